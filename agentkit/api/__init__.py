@@ -1,0 +1,1 @@
+"""The HTTP API: routes, event streams and who may call."""

@@ -1,0 +1,80 @@
+"""`agentkit dev`."""
+
+import json
+import os
+import shlex
+import socket
+import sys
+import uuid
+from contextlib import ExitStack
+
+import click
+
+from agentkit.cli.serve import load_app, resolve_app
+from agentkit.errors import SetupError
+from agentkit.project import find_project
+from agentkit.settings import Settings
+from agentkit.store.schema import register_agent
+
+HOST = "127.0.0.1"
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+def dev(app: str | None, port: int) -> None:
+    """Serve APP with reload, on a private local Postgres unless a database is configured."""
+    if sys.platform == "win32":
+        raise SetupError("`agentkit dev` needs Linux, macOS or WSL. Here, set DATABASE_URL and run `agentkit serve`.")
+    # These need POSIX or are slow to load, and the other commands must not depend on them.
+    from agentkit.cli.dev_database import local_database
+    from agentkit.cli.dev_server import exit_on_signals, supervise
+    from agentkit.store.migrate import migrate
+
+    exit_on_signals()
+    os.environ["AGENTKIT_DEV"] = "true"
+    path = resolve_app(app)
+    settings = _settings_of(path)
+    if "drain_timeout" not in settings.model_fields_set:
+        os.environ["AGENTKIT_DRAIN_TIMEOUT"] = "1"  # every reload waits for a drain
+
+    with ExitStack() as stack:
+        psql = None
+        if not settings.has_database:
+            database = stack.enter_context(local_database(find_project().root / ".agentkit"))
+            os.environ["AGENTKIT_DATABASE_URL"] = database.url
+            settings = settings.model_copy(update={"database_url": database.url})
+            psql = database.psql_command
+        _require_free(port)
+        migrate(settings)
+        register_agent(settings)
+        status = supervise(path, HOST, port, on_ready=lambda: click.echo(_welcome(path, port, settings, psql)))
+    sys.exit(status)
+
+
+def _settings_of(path: str) -> Settings:
+    from agentkit.server import DurableAgentServer
+
+    app = load_app(path)
+    if not isinstance(app, DurableAgentServer):
+        return Settings()
+    app.check()
+    return app.settings
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise SetupError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
+
+
+def _welcome(path: str, port: int, settings: Settings, psql: str | None) -> str:
+    url = f"http://{HOST}:{port}"
+    body = json.dumps({"id": str(uuid.uuid4()), "input": "Hello", "stream": True})
+    curl = shlex.join(["curl", "-N", f"{url}/api/invocations", "-H", "Content-Type: application/json", "-d", body])
+    if settings.api_token:
+        curl += ' -H "Authorization: Bearer $AGENTKIT_API_TOKEN"'
+    database = f"Look inside its Postgres:\n  {psql}" if psql else "It uses the database that you configured."
+    return f"\n{path} is ready at {url}. Ctrl-C stops it.\n\nCall it:\n  {curl}\n\n{database}\n"

@@ -1,0 +1,99 @@
+"""Fixtures for real Postgres and real server processes. Each xdist worker has a cluster of its own."""
+
+import os
+import secrets
+import shutil
+from contextlib import closing
+
+import pytest
+from pytest_postgresql import factories
+
+from agentkit.cli.cluster import HOST, SUPERUSER
+from tests.support import waiting
+from tests.support.ports import free_port
+from tests.support.postgres import ROLE, connect, migrate, running_postgres
+from tests.support.servers import Servers, configures_agentkit
+
+# pytest-postgresql needs the address before any fixture runs.
+PORT = free_port()
+PASSWORD = secrets.token_hex(16)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_inherited_configuration():
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in filter(configures_agentkit, list(os.environ)):
+            patch.delenv(variable)
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """The shared cluster. A test that stops Postgres takes `own_postgres` instead."""
+    directory = tmp_path_factory.mktemp("postgres")
+    with running_postgres(directory, PORT, PASSWORD) as cluster:
+        yield cluster
+    shutil.rmtree(directory)
+
+
+@pytest.fixture
+def own_postgres(tmp_path_factory):
+    """A cluster to `crash()`, `stop()` and `start()`. `create_database()` gives the URL of a migrated database."""
+    directory = tmp_path_factory.mktemp("postgres")
+    with running_postgres(directory, free_port()) as cluster:
+        yield cluster
+    print(f"--- Postgres ---\n{cluster.log()[-10_000:]}")
+    shutil.rmtree(directory)
+
+
+# pytest-postgresql cannot start a server as root, so it attaches to ours, and clones a template for each test.
+_attached = factories.postgresql_noproc(host=HOST, port=PORT, user=SUPERUSER, password=PASSWORD)
+_clone = factories.postgresql("_attached")
+
+
+@pytest.fixture(scope="session")
+def _migrated_template(postgres, _attached):
+    postgres.execute("alter database {} owner to {}", _attached.template_dbname, ROLE)
+    migrate(postgres.url(_attached.template_dbname, ROLE))
+
+
+@pytest.fixture
+def database_url(postgres, _migrated_template, _clone):
+    """A migrated database of this test's own, whose owner is no superuser."""
+    name = _clone.info.dbname
+    # Tests count the connections to their database.
+    _clone.close()
+    postgres.execute("alter database {} owner to {}", name, ROLE)
+    return postgres.url(name, ROLE)
+
+
+@pytest.fixture
+def empty_database_url(postgres):
+    """The same, never migrated."""
+    url = postgres.create_database(migrated=False)
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def db(database_url):
+    """An autocommit connection to `database_url`, with dict rows and `agentkit` as its search path."""
+    with connect(database_url) as connection:
+        yield connection
+
+
+@pytest.fixture
+def serve(database_url, tmp_path_factory):
+    """Starts server processes, by default on `database_url`. See `Servers.__call__`."""
+    with closing(Servers(tmp_path_factory.mktemp("servers"), database_url)) as servers:
+        yield servers
+
+
+@pytest.fixture
+def wait_until():
+    return waiting.wait_until
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

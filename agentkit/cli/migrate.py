@@ -1,0 +1,28 @@
+"""`agentkit migrate`."""
+
+import click
+
+from agentkit.settings import Settings
+from agentkit.store.schema import check_schema
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Change nothing; exit with 1 if a migration is needed.")
+@click.option("--sql", is_flag=True, help="Print the script for a new schema instead. Needs no database.")
+def migrate(check: bool, sql: bool) -> None:
+    """Create the agent's schema, or bring it up to date."""
+    if check and sql:
+        raise click.UsageError("Give --check or --sql, not both.")
+    # Alembic and SQLAlchemy are slow to load, and no other command should pay for them.
+    from agentkit.store import migrate as migrations
+
+    settings = Settings()
+    if sql:
+        click.echo(migrations.migration_sql(settings).encode(), nl=False)
+    elif check:
+        check_schema(settings)
+        click.echo(f'The schema "{settings.schema_name}" is up to date.')
+    elif migrations.migrate(settings):
+        click.echo(f'Migrated the schema "{settings.schema_name}".')
+    else:
+        click.echo(f'The schema "{settings.schema_name}" is up to date.')

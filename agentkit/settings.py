@@ -1,0 +1,193 @@
+"""Settings: a keyword argument, else `AGENTKIT_<NAME>` in the environment or `.env`, else the default."""
+
+import os
+import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated, Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from agentkit.errors import SetupError
+from agentkit.project import find_project
+
+MIB = 1024 * 1024
+LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1"))
+
+_LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
+# pydantic reserves the attribute `schema`, and an alias gets no prefix, so the alias spells the prefix out.
+_SCHEMA_ALIAS = "agentkit_schema"
+
+
+class _Source(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
+
+
+class _Unprefixed(_Source):
+    """Read apart, so that `AGENTKIT_DATABASE_URL` in `.env` wins over `DATABASE_URL` in the environment."""
+
+    database_url: str | None = Field(None, repr=False)
+
+
+class Settings(_Source):
+    """How a server or a command is configured. Durations are seconds. A keyword of `None` counts as not given."""
+
+    model_config = SettingsConfigDict(env_prefix="AGENTKIT_")
+
+    database_url: str | None = Field(None, repr=False)
+    schema_name: str = Field("agentkit", validation_alias=_SCHEMA_ALIAS)
+    name: str = Field(default_factory=lambda: find_project().agent.name or "agent")
+    concurrency: int = Field(1000, ge=0)
+    heartbeat_interval: float = Field(1, gt=0)
+    stale_after: float = Field(4, gt=0)
+    timeout: float | None = Field(None, gt=0)
+    stall_limit: float = Field(300, gt=0)
+    drain_timeout: float = Field(10, ge=0)
+    max_payload_bytes: int = Field(16 * MIB, gt=0, le=64 * MIB)
+    max_queued: int = Field(100_000, ge=0)
+    retention_days: float | None = Field(None, gt=0)
+    api_token: SecretStr | None = None
+    trust_proxy: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()
+    no_auth: bool = False
+    allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    dev: bool = False
+
+    def __init__(self, **keywords: Any) -> None:
+        if unknown := sorted(keywords.keys() - NAMES):
+            raise SetupError(f"Unknown setting {', '.join(unknown)}. The settings are {', '.join(sorted(NAMES))}.")
+        given = {_SCHEMA_ALIAS if key == "schema" else key: v for key, v in keywords.items() if v is not None}
+        files: dict[str, Any] = {"_env_file": (find_project().root / ".env", ".env")}
+        try:
+            super().__init__(**files, **given)
+            if self.database_url is None:
+                object.__setattr__(self, "database_url", _Unprefixed(**files).database_url)
+        except ValidationError as error:
+            raise SetupError(_describe(error)) from None
+        except UnicodeDecodeError:
+            raise SetupError("The file .env is not UTF-8 text. Save it as UTF-8.") from None
+
+    @property
+    def has_database(self) -> bool:
+        return bool(self.database_url) or any(os.environ.get(name) for name in _LIBPQ_VARIABLES)
+
+    @property
+    def conninfo(self) -> str:
+        """The string to give libpq; empty when the `PG*` variables say everything."""
+        if not self.has_database:
+            raise SetupError(
+                "No database is configured. Set DATABASE_URL (or AGENTKIT_DATABASE_URL, or the PG* variables), "
+                "or run `agentkit dev`, which starts a local Postgres."
+            )
+        return _checked_conninfo(self.database_url.strip()) if self.database_url else ""
+
+    @property
+    def on_databricks_apps(self) -> bool:
+        # Never read from `.env`: a copied file must not make a laptop believe forwarded headers.
+        return bool(os.environ.get("DATABRICKS_APP_NAME"))
+
+    @field_validator("schema_name")
+    @classmethod
+    def _is_a_private_schema(cls, value: str) -> str:
+        if not 1 <= len(value.encode()) <= 63 or "\0" in value:
+            raise ValueError("must be 1 to 63 bytes long, without NUL")
+        # A search path reads "$user" as the role's name, however it is quoted.
+        if value in ("public", "information_schema", "$user") or value.startswith("pg_"):
+            raise ValueError(f"must name a schema for the agent alone, not {value}")
+        return value
+
+    @field_validator("name")
+    @classmethod
+    def _is_printable(cls, value: str) -> str:
+        if not value or not value.isprintable():
+            raise ValueError("must be printable text, and not empty")
+        return value
+
+    @field_validator("api_token")
+    @classmethod
+    def _fits_in_a_header(cls, value: SecretStr | None) -> SecretStr | None:
+        if value is None:
+            return None
+        token = value.get_secret_value().strip()  # a secret read from a file ends in a newline
+        if not re.fullmatch(r"[ -~]+", token):
+            raise ValueError("must be printable ASCII, and not empty")
+        return SecretStr(token)
+
+    @field_validator("trust_proxy", mode="before")
+    @classmethod
+    def _read_networks(cls, value: object) -> object:
+        word = str(value).strip().lower()
+        if word in ("true", "1", "yes", "on"):
+            return LOOPBACK
+        if word in ("false", "0", "no", "off"):
+            return ()
+        try:
+            return tuple(ip_network(item, strict=False) for item in _items(value))
+        except ValueError:
+            raise ValueError("must be true, false, or IP addresses and networks such as 10.0.0.0/8") from None
+
+    @field_validator("allowed_origins", mode="before")
+    @classmethod
+    def _read_origins(cls, value: object) -> object:
+        # Browsers send an origin in lower case with no final slash; people copy one from the address bar.
+        origins = tuple(item.lower().rstrip("/") for item in _items(value))
+        if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s\"]+", origin) for origin in origins):
+            raise ValueError("must be origins such as https://app.example.com, separated by commas, or *")
+        return origins
+
+    @model_validator(mode="after")
+    def _survives_missed_heartbeats(self) -> "Settings":
+        if round(self.stale_after - 3 * self.heartbeat_interval, 9) < 0:
+            raise ValueError(
+                f"stale_after ({self.stale_after:g}) must be at least three times "
+                f"heartbeat_interval ({self.heartbeat_interval:g})"
+            )
+        return self
+
+
+NAMES = frozenset("schema" if name == "schema_name" else name for name in Settings.model_fields)
+
+
+def _items(value: object) -> list[str]:
+    parts = value if isinstance(value, list | tuple | set | frozenset) else str(value).split(",")
+    return [text for part in parts if (text := str(part).strip())]
+
+
+def _describe(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["loc"]:
+            name = str(problem["loc"][0]).removeprefix("agentkit_")
+            text = f"{name} (AGENTKIT_{name.upper()}) {text}"
+        problems.append(text)
+    return f"Invalid setting: {'; '.join(problems)}."
+
+
+def _checked_conninfo(text: str) -> str:
+    """Refuse what libpq cannot read or would misread: its own complaints quote pieces of the password."""
+    # libpq ends the credentials at the first @, but a role that is an e-mail address has one of its own.
+    text = re.sub(r"^postgres(?:ql)?://[^/?]*(?=@)", lambda match: match[0].replace("@", "%40"), text)
+    try:
+        parts = {key: str(value) for key, value in conninfo_to_dict(text).items()}
+    except (psycopg.Error, UnicodeError):
+        parts = None
+    if (
+        parts is None
+        or "@" in parts.get("host", "")[1:]
+        or not re.fullmatch(r"[\d,]*", parts.get("port", ""))
+        or re.match(r"postgres(?:ql)?://[^/@]*/[^?]*@", text)
+    ):
+        raise SetupError(
+            "The database URL is malformed. Write it as postgresql://user:password@host:5432/database, with "
+            "special characters in the password percent-encoded (/ as %2F, % as %25), or as key=value pairs."
+        )
+    return text

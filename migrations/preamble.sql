@@ -1,0 +1,40 @@
+-- Opens every migration: checks the server, waits for other migrations of the schema, creates the schema if it
+-- is missing, and makes it the place where unqualified names go. All of this ends with the transaction.
+
+-- Whoever waited for the lock must see what its holder committed.
+set transaction isolation level read committed;
+set local client_encoding = 'UTF8';
+set local agentkit.schema = :'schema';
+
+do $$
+declare
+    target text := current_setting('agentkit.schema');
+begin
+    if current_setting('server_version_num')::int < 150000 then
+        raise 'AgentKit needs Postgres 15 or later, and this server is %.', current_setting('server_version');
+    end if;
+    if current_setting('server_encoding') <> 'UTF8' then
+        raise 'AgentKit needs a UTF8 database, and "%" is %. Create one with: createdb -E UTF8 -T template0 NAME',
+            current_database(), current_setting('server_encoding');
+    end if;
+
+    perform pg_advisory_xact_lock(hashtextextended('agentkit migrate ' || target, 0));
+
+    -- CREATE SCHEMA IF NOT EXISTS would need the CREATE privilege even when the schema is there.
+    if not exists (select from pg_namespace where nspname = target) then
+        if not has_database_privilege(current_database(), 'create') then
+            raise insufficient_privilege using
+                message = format('the role %I may not create the schema %I', current_user, target),
+                hint = format(
+                    'Have an administrator run GRANT CREATE ON DATABASE %1$I TO %2$I, '
+                    'or CREATE SCHEMA %3$I AUTHORIZATION %2$I.', current_database(), current_user, target);
+        end if;
+        execute format('create schema %I', target);
+    end if;
+
+    -- A search path skips a schema that the role may not use, and the tables would then be made in pg_temp.
+    if not has_schema_privilege(target, 'usage') then
+        raise insufficient_privilege using message = format('the role %I may not use the schema %I', current_user, target);
+    end if;
+    execute format('set local search_path = %I, pg_temp', target);
+end $$;

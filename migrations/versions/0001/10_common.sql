@@ -1,0 +1,118 @@
+-- A tour
+--
+-- Every change of state is one of these functions, called as one autocommit statement. An unfinished invocation
+-- has a row in _queue, which moves like this:
+--
+--   submit ──> submitted ──admit──┐
+--                                 ├──> blocked ──promote──> ready ──claim──> active ──finish──> (gone)
+--   accept ───────────────────────┘                           ^                │ │
+--                                                             └────release─────┘ └──stop──> stopping ──> (gone)
+--
+-- A step with nothing to wait for is skipped: accept and finish usually make an invocation active themselves.
+-- A stop (cancel or timeout) can come in any state.
+--
+-- Locks are taken in one order: advisory locks (sessions and the claim token) sorted by number, then rows of _queue
+-- sorted by key. A session's lock guards which of its invocations is the head. A row's lock is the fence: a write by
+-- an attempt counts only if the locked row is active and bears that attempt's number.
+--
+-- A function that can start attempts takes an offer: the worker's id, its free slots, and a token that is stored on
+-- the rows it claims. A worker that missed the reply asks attempts_claimed() what the token got.
+--
+-- Batches arrive as JSON arrays, with each payload inside as a string, and replies leave as JSON.
+-- 90_settings.sql gives the entry points their search path, lock timeout and planner settings.
+
+
+-- The advisory lock of a session; null for no session.
+create or replace function session_lock(p_owner text, p_session_id text) returns bigint
+language sql stable as $$
+    select hashtextextended(p_session_id, hashtextextended(p_owner, hashtextextended(current_schema(), 0)))
+$$;
+
+
+-- Takes advisory locks until the end of the transaction, in the order that all callers share. Skips nulls.
+create or replace function take_locks(p_locks bigint[]) returns void
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(lock) from (select distinct unnest(p_locks) order by 1) sorted (lock);
+end $$;
+
+
+-- Locks the sessions of these invocations, and a claim token if there is one.
+create or replace function lock_sessions(p_keys bigint[], p_token bigint default null) returns void
+language plpgsql as $$
+begin
+    perform take_locks(p_token || array(select session_lock(owner, session_id) from _queue where key = any(p_keys)));
+end $$;
+
+
+-- Whether a new invocation of this session would have to wait. Holds for as long as the session's lock does.
+create or replace function session_has_head(p_owner text, p_session_id text) returns boolean
+language plpgsql as $$
+begin
+    return exists (
+        select from _queue
+        where session_id = p_session_id and owner = p_owner and state in ('ready', 'active', 'stopping')
+    );
+end $$;
+
+
+-- Tells listeners, at commit, where to look: "<topic> <sender> <key>:<event id> ...". It is only a hint.
+create or replace function send_hint(p_topic text, p_sender text default '-', p_items text[] default '{}')
+returns void
+language plpgsql as $$
+begin
+    -- 190 items stay under NOTIFY's 8000 bytes, however long their numbers are.
+    for first in 1 .. greatest(cardinality(p_items), 1) by 190 loop
+        perform pg_notify(
+            current_schema(), concat_ws(' ', p_topic, p_sender, array_to_string(p_items[first : first + 189], ' '))
+        );
+    end loop;
+end $$;
+
+
+-- Lets a worker find out whether hints reach it.
+create or replace function send_probe(p_worker text) returns boolean
+language plpgsql as $$
+begin
+    perform send_hint('probe', p_worker);
+    return true;
+end $$;
+
+
+-- What makes two requests the same: input and session, whatever their key order, white space, escapes or way of
+-- writing a number. It is computed only when an id comes again.
+create or replace function request_hash(p_input json, p_session_id text) returns bytea
+language plpgsql immutable as $$
+declare
+    -- From here on every backslash starts an escape.
+    v_text text := replace(p_input::text, '\\', '\u005c');
+begin
+    -- jsonb refuses NUL and lone surrogates, so spell them out. Doubling real backslashes keeps that unambiguous.
+    v_text := regexp_replace(v_text, '\\u005c', '\&\&', 'gi');
+    v_text := regexp_replace(
+        v_text, '\\(u0000|ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\)ud[c-f]..)', '\\u005c\1', 'gi'
+    );
+    v_text := jsonb_build_array(v_text::jsonb, p_session_id)::text;
+    -- jsonb keeps trailing zeros. Drop those that stand outside strings.
+    if v_text ~ '\.\d*0[],}]' then
+        v_text := regexp_replace(v_text, '("(?:[^"\\]|\\.)*")|(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)', '\1\2', 'g');
+    end if;
+    return sha256(convert_to(v_text, 'UTF8'));
+end $$;
+
+
+-- Whether a request repeats the stored invocation of the same id. Equal text needs no hashing.
+create or replace function repeats_request(p_stored _invocations, p_input text, p_session_id text) returns boolean
+language plpgsql immutable as $$
+begin
+    return p_stored.session_id is not distinct from p_session_id and (
+        p_stored.input::text = p_input
+        or request_hash(p_stored.input, p_stored.session_id) = request_hash(p_input::json, p_session_id)
+    );
+end $$;
+
+
+create or replace function started_event(p_attempt int) returns text
+language sql immutable as $$
+    select '{"type": "run.started", "attempt": ' || p_attempt::text || '}'
+$$;

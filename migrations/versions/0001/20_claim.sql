@@ -1,0 +1,110 @@
+-- Starting attempts.
+
+
+-- Whether an invocation is waiting for a slot. While one is, nothing starts ahead of claim_invocations().
+create or replace function work_is_waiting() returns boolean
+language plpgsql as $$
+begin
+    return exists (select from _queue where state = 'ready' and (resume_at is null or resume_at <= now()));
+end $$;
+
+
+-- What a worker needs to run these attempts. Only a small input comes along: locks are held until the reply is
+-- sent, and a large reply would wait on a worker that has stopped reading.
+create or replace function describe_attempts(p_rows _queue[]) returns json
+language plpgsql as $$
+begin
+    if cardinality(p_rows) = 0 then
+        return '[]';
+    end if;
+    return (
+        select json_agg(claim)
+        from (
+            select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, i.*,
+                   q.last_event_id as event_id,
+                   extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
+            from unnest(p_rows) q,
+            lateral (
+                select id, created_at, metadata,
+                       case when pg_column_size(input) <= 1024 and pg_column_compression(input) is null
+                            then input::text end as input
+                from _invocations where key = q.key limit 1
+            ) i
+            order by q.priority desc, q.position
+        ) claim
+    );
+end $$;
+
+
+-- Writes run.started for rows that have just become active, and describes their attempts.
+create or replace function open_attempts(p_rows _queue[]) returns json
+language plpgsql as $$
+begin
+    if cardinality(p_rows) > 0 then
+        insert into _events (key, id, attempt, type, data, bytes)
+        select key, last_event_id, attempt, 'run.started', started_event(attempt)::json, length(started_event(attempt))
+        from unnest(p_rows);
+    end if;
+    return describe_attempts(p_rows);
+end $$;
+
+
+-- Starts the next attempt of invocations that the caller has chosen and holds locked.
+create or replace function start_attempts(p_keys bigint[], p_worker text, p_token bigint) returns json
+language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    v_rows _queue[];
+begin
+    if cardinality(p_keys) = 0 then
+        return '[]';
+    end if;
+    with started as (
+        update _queue q
+        set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1,
+            worker = p_worker, claim_token = p_token, resume_at = null,
+            attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
+            deadline = coalesce(deadline, v_now + make_interval(secs => timeout))
+        where key = any(p_keys)
+        returning q
+    )
+    select array_agg(q) into v_rows from started;
+
+    perform send_hint('events', p_worker, array(select key || ':' || last_event_id from unnest(v_rows)));
+    return open_attempts(v_rows);
+end $$;
+
+
+-- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
+-- those that never ran.
+-- Locks: the token, then rows, skipping any that are locked.
+create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)
+returns json
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(p_token);
+    return start_attempts(
+        array(
+            select key from _queue
+            where state = 'ready'
+              and (resume_at is null or resume_at <= now() and p_can_recover)
+              and (deadline is null or deadline > now())
+            order by priority desc, position
+            limit p_slots
+            for update skip locked
+        ),
+        p_worker, p_token
+    );
+end $$;
+
+
+-- The attempts that a call started, for a worker that never got that call's reply.
+-- Locks: the token, so that a call which is still running ends first.
+create or replace function attempts_claimed(p_worker text, p_token bigint) returns json
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(p_token);
+    return describe_attempts(
+        array(select q from _queue q where state = 'active' and worker = p_worker and claim_token = p_token)
+    );
+end $$;

@@ -1,0 +1,40 @@
+-- What every entry point runs with. The functions that it calls inherit these settings.
+--
+-- A plan is cached for the life of a connection, and often made while the tables are empty. So the planner is left
+-- one kind of plan, index lookups in nested loops, which is right at any size. For the same reason, a query that
+-- should not be led to a partial index by its state compares state::text.
+do $$
+declare
+    v_function regprocedure;
+    v_entry_points text[] := array[
+        'accept_invocations', 'admit_submitted', 'append_events', 'apply_cancel_requests', 'attempts_claimed',
+        'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
+        'find_invocation', 'finish_attempts', 'free_stopped', 'read_events', 'read_invocation', 'read_progress',
+        'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
+        'supports_format'
+    ];
+begin
+    for v_function in
+        select oid from pg_proc
+        where pronamespace = (select oid from pg_namespace where nspname = current_schema())
+          and proname = any(v_entry_points)
+    loop
+        execute format(
+            'alter function %s
+                set search_path from current
+                set standard_conforming_strings = on
+                set timezone = ''UTC''
+                set lock_timeout = ''100ms''
+                set plan_cache_mode = force_generic_plan
+                set jit = off
+                set enable_seqscan = off
+                set enable_bitmapscan = off
+                set enable_hashjoin = off
+                set enable_mergejoin = off
+                set enable_material = off
+                set enable_memoize = off',
+            v_function
+        );
+    end loop;
+    execute format('revoke all on all functions in schema %I from public', current_schema());
+end $$;

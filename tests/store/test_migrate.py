@@ -1,0 +1,217 @@
+import shutil
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from psycopg.sql import SQL, Identifier
+
+from agentkit.errors import SetupError
+from agentkit.settings import Settings
+from agentkit.store.migrate import migrate, migration_sql
+from agentkit.store.schema import FORMAT, check_schema, register_agent
+from tests.support.ports import free_port
+from tests.support.postgres import ROLE, connect
+from tests.support.servers import ROOT, environment
+
+ODD_NAMES = ["My Agent", "select", "a\"b'c\\", "100%s:name $$", "代理.v2"]
+
+DEFINITIONS = """
+    select pg_get_functiondef(oid) || coalesce(obj_description(oid, 'pg_proc'), '') as text
+    from pg_proc where pronamespace = 'agentkit'::regnamespace
+    union all
+    select relname || pg_get_viewdef(oid) || coalesce(obj_description(oid, 'pg_class'), '')
+    from pg_class where relnamespace = 'agentkit'::regnamespace and relkind = 'v'
+"""
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(*arguments, **settings):
+        argv = [sys.executable, "-m", "agentkit", "migrate", *arguments]
+        return subprocess.run(argv, env=environment(**settings), cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def query(url, statement):
+    with connect(url) as connection:
+        return [next(iter(row.values())) for row in connection.execute(statement)]
+
+
+def psql(postgres, url, script):
+    program = str(postgres.binaries.directory / "psql")
+    subprocess.run([program, "-Xq", "-v", "ON_ERROR_STOP=1", url], input=script.encode(), check=True)
+
+
+def test_the_second_migration_changes_nothing(empty_database_url):
+    settings = Settings(database_url=empty_database_url)
+    assert [migrate(settings), migrate(settings)] == [True, False]
+    assert query(empty_database_url, "select format from _agent") == [FORMAT]
+
+
+def test_of_many_processes_at_once_one_migrates_and_all_succeed(empty_database_url, command, wait_until):
+    waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+    with connect(empty_database_url, autocommit=False) as holder, ThreadPoolExecutor(4) as pool:
+        holder.execute(
+            SQL("alter database {} set default_transaction_isolation = serializable").format(
+                Identifier(holder.info.dbname)
+            )
+        )
+        holder.commit()
+        # An uncommitted schema of the same name holds the first process back until all have arrived.
+        holder.execute("create schema agentkit")
+        runs = [pool.submit(command, database_url=empty_database_url) for _ in range(4)]
+        try:
+            wait_until(lambda: query(empty_database_url, waiting) == [4], timeout=90)
+        finally:
+            holder.rollback()
+    results = [run.result() for run in runs]
+    assert [(result.returncode, result.stderr) for result in results] == [(0, "")] * 4
+    assert sum("Migrated" in result.stdout for result in results) == 1
+
+
+def test_check_fails_until_the_schema_is_migrated_and_changes_nothing(empty_database_url, command):
+    before = command("--check", database_url=empty_database_url)
+    assert before.returncode == 1
+    assert "Run `agentkit migrate`" in before.stderr
+    assert migrate(Settings(database_url=empty_database_url))
+    assert command("--check", database_url=empty_database_url).returncode == 0
+
+
+def test_the_printed_script_needs_no_database_and_makes_the_same_schema(
+    postgres, empty_database_url, database_url, command
+):
+    psql(postgres, empty_database_url, command("--sql").stdout)
+    assert not migrate(Settings(database_url=empty_database_url))
+    for statement in (DEFINITIONS, "select version_num from _alembic_version"):
+        assert sorted(query(empty_database_url, statement)) == sorted(query(database_url, statement))
+
+
+def test_schemas_of_any_name_share_a_database_without_meeting(postgres, empty_database_url):
+    for number, name in enumerate(ODD_NAMES):
+        settings = Settings(database_url=empty_database_url, schema=name, name=f"agent {number}%")
+        assert migrate(settings)
+        register_agent(settings)
+    with connect(empty_database_url) as connection:
+        for number, name in enumerate(ODD_NAMES):
+            rows = connection.execute(SQL("select name from {}").format(Identifier(name, "_agent"))).fetchall()
+            assert rows == [{"name": f"agent {number}%"}]
+
+
+@pytest.mark.parametrize("name", ODD_NAMES[2:4])
+def test_the_printed_script_quotes_the_schema(postgres, empty_database_url, name):
+    psql(postgres, empty_database_url, migration_sql(Settings(schema=name)))
+    assert not migrate(Settings(database_url=empty_database_url, schema=name))
+
+
+def test_nothing_is_made_in_public(database_url):
+    for catalog, column in [("pg_class", "relnamespace"), ("pg_proc", "pronamespace"), ("pg_type", "typnamespace")]:
+        assert query(database_url, f"select oid from {catalog} where {column} = 'public'::regnamespace") == []
+
+
+def test_no_function_is_executable_by_public(database_url):
+    ours = "from pg_proc where pronamespace = 'agentkit'::regnamespace"
+    assert set(query(database_url, f"select has_function_privilege('public', oid, 'execute') {ours}")) == {False}
+
+
+def test_a_migrated_database_equals_the_sql_folder(db):
+    migrated = {row["text"] for row in db.execute(DEFINITIONS)}
+    with db.transaction():
+        db.execute("drop schema agentkit cascade; create schema agentkit; set local search_path = agentkit, pg_temp")
+        for path in [*sorted(ROOT.glob("migrations/versions/*/tables.sql")), *sorted(ROOT.glob("sql/*.sql"))]:
+            db.execute(path.read_text(encoding="utf-8"))
+    assert migrated
+    assert migrated == {row["text"] for row in db.execute(DEFINITIONS)}, "run scripts/freeze-sql"
+
+
+def test_freezing_copies_what_changed_into_the_newest_revision_only(tmp_path):
+    files = {
+        "sql/10_same.sql": "same",
+        "sql/20_changed.sql": "new",
+        "migrations/versions/0001_first.py": "",
+        "migrations/versions/0001/10_same.sql": "same",
+        "migrations/versions/0001/20_changed.sql": "old",
+        "migrations/versions/0002_second.py": "",
+        "migrations/versions/0002/tables.sql": "tables",
+        "migrations/versions/0002/30_removed.sql": "removed",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "scripts").mkdir()
+    subprocess.run([sys.executable, shutil.copy(ROOT / "scripts/freeze-sql", tmp_path / "scripts")], check=True)
+    versions = tmp_path / "migrations/versions"
+    assert {path.relative_to(versions).as_posix(): path.read_text() for path in versions.glob("*/*.sql")} == {
+        "0001/10_same.sql": "same",
+        "0001/20_changed.sql": "old",
+        "0002/20_changed.sql": "new",
+        "0002/tables.sql": "tables",
+    }
+
+
+def test_a_newer_compatible_schema_is_used_as_it_is(db, database_url):
+    db.execute("update _agent set format = format + 1; update _alembic_version set version_num = '9999'")
+    register_agent(Settings(database_url=database_url))
+    assert not migrate(Settings(database_url=database_url))
+
+
+@pytest.mark.parametrize("action", [migrate, check_schema, register_agent])
+def test_a_newer_incompatible_schema_is_refused(db, database_url, action):
+    db.execute("update _agent set format = format + 1, oldest_format = format + 1")
+    with pytest.raises(SetupError, match="Upgrade AgentKit"):
+        action(Settings(database_url=database_url))
+
+
+def test_an_older_schema_asks_for_a_migration(db, database_url):
+    db.execute("update _agent set format = 0, oldest_format = 0")
+    with pytest.raises(SetupError, match=r"out of date\. Run `agentkit migrate`"):
+        check_schema(Settings(database_url=database_url))
+
+
+def test_the_first_agent_to_start_keeps_the_schema(db, database_url):
+    register_agent(Settings(database_url=database_url, name="first"))
+    register_agent(Settings(database_url=database_url, name="first", max_payload_bytes=1000))
+    with pytest.raises(SetupError, match='belongs to the agent "first", not "second"'):
+        register_agent(Settings(database_url=database_url, name="second", max_payload_bytes=5))
+    assert db.execute("select name, max_payload_bytes from _agent").fetchall() == [
+        {"name": "first", "max_payload_bytes": 1000}
+    ]
+
+
+def test_a_role_that_cannot_create_schemas_is_told_what_to_ask_for(postgres, empty_database_url):
+    database = empty_database_url.rpartition("/")[2]
+    postgres.execute("revoke create on database {} from {}", database, ROLE)
+    with pytest.raises(SetupError, match=f"CREATE SCHEMA agentkit AUTHORIZATION {ROLE}"):
+        migrate(Settings(database_url=empty_database_url))
+    with connect(postgres.url(database)) as administrator:
+        administrator.execute(f"CREATE SCHEMA agentkit AUTHORIZATION {ROLE}")
+    assert migrate(Settings(database_url=empty_database_url))
+
+
+@pytest.mark.parametrize("grant", ["", f"grant usage on schema agentkit to {ROLE}"])
+def test_a_schema_of_another_role_is_refused_with_the_cure(postgres, empty_database_url, grant):
+    with connect(postgres.url(empty_database_url.rpartition("/")[2])) as administrator:
+        administrator.execute(f"create schema agentkit; {grant}")
+    with pytest.raises(SetupError, match="Connect as the role that owns the schema"):
+        migrate(Settings(database_url=empty_database_url))
+
+
+def test_a_database_that_is_not_utf8_is_refused(postgres):
+    name = f"test_{uuid.uuid4().hex}"
+    postgres.execute("create database {} owner {} encoding 'SQL_ASCII' locale 'C' template template0", name, ROLE)
+    with pytest.raises(SetupError, match="needs a UTF8 database"):
+        migrate(Settings(database_url=postgres.url(name, ROLE)))
+    postgres.drop_database(postgres.url(name))
+
+
+@pytest.mark.parametrize("listening", [True, False])
+def test_a_failed_connection_is_one_line_without_the_password(postgres, command, listening):
+    result = command(
+        database_url=f"postgresql://{ROLE}:hunter2@127.0.0.1:{postgres.port if listening else free_port()}/x"
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: Cannot connect to the database")
+    assert len(result.stderr.splitlines()) == 1
+    assert "hunter2" not in result.stdout + result.stderr

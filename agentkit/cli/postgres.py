@@ -70,11 +70,7 @@ def binaries_in(directory: Path) -> Binaries | None:
 
 def installed(major: int | None = None) -> Binaries | None:
     """The first supported server on this machine; of that major version, if one is given."""
-    for directory in _candidates():
-        found = binaries_in(directory)
-        if found and found.major >= OLDEST_MAJOR and major in (None, found.major):
-            return found
-    return None
+    return next((found for found in _servers() if found.major >= OLDEST_MAJOR and major in (None, found.major)), None)
 
 
 def obtain(major: int | None = None) -> Binaries:
@@ -82,10 +78,15 @@ def obtain(major: int | None = None) -> Binaries:
     if found := installed(major):
         return found
     conda = shutil.which("micromamba") or shutil.which("conda") or os.environ.get("CONDA_EXE")
-    if conda is None:
-        wanted = major or f"{OLDEST_MAJOR} or later"
-        raise SetupError(f"No Postgres server ({wanted}) is installed. Install one with: {install_command()}")
-    return _fetch(conda, major)
+    if conda:
+        return _fetch(conda, major)
+    if other := next(_servers(), None):
+        # The system's own package is likely the one that is there, so its install command would not help.
+        raise SetupError(
+            f"Postgres {other.major} is installed, but {major or f'{OLDEST_MAJOR} or later'} is needed. "
+            "Get it from https://www.postgresql.org/download/, or install micromamba and try again."
+        )
+    raise SetupError(f"No Postgres server is installed. Install one with: {install_command()}")
 
 
 def install_command() -> str:
@@ -94,6 +95,10 @@ def install_command() -> str:
         if shutil.which(manager):
             return sudo + command
     return "brew install postgresql@17"
+
+
+def _servers() -> Iterator[Binaries]:
+    return filter(None, map(binaries_in, _candidates()))
 
 
 def _candidates() -> Iterator[Path]:

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: gets a fresh machine to a working environment, and does nothing on a ready one.
+#
+#   PYTHON  the interpreter that a new environment is made from (default: the first Python 3.10 or later found)
+#   VENV    the environment's folder (default: .venv, or .venv-3.N when PYTHON is set)
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'Error: %s\n' "$*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null; }
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+if [ -n "${PYTHON:-}" ]; then
+    PYTHON=$("$PYTHON" -c 'import sys; print(sys.executable)') || die "PYTHON does not name a working interpreter."
+    default_venv=.venv-$("$PYTHON" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+fi
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+VENV=${VENV:-$ROOT/${default_venv:-.venv}}
+[[ $VENV = /* ]] || VENV=$PWD/$VENV
+export VENV PYTHON
+cd "$ROOT" || exit
+
+apt_install() {
+    say "Installing $* with apt-get"
+    as_root apt-get update -qq >&2 || true # one unreachable source should not stop an install from the others
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
+}
+
+# Debian starts a service as it installs it, and again at every boot. We want only the programs.
+retire_service() {
+    as_root invoke-rc.d "$1" stop >/dev/null 2>&1 || true
+    as_root update-rc.d "$1" disable >/dev/null 2>&1 || true
+}
+
+find_python() {
+    local candidate
+    for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11 python3.10; do
+        # Debian ships Python without ensurepip, and so unable to make an environment.
+        if "$candidate" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+        [ -z "${PYTHON:-}" ] || break
+    done
+    return 1
+}
+
+install_python() {
+    if have apt-get; then apt_install python3 python3-venv
+    elif have dnf; then as_root dnf install -y python3.12
+    elif have brew; then brew install python@3.13
+    fi
+}
+
+# setup_environment TARGET: installs `.` or `.[dev]`, editable and pinned, unless nothing changed since the last time.
+setup_environment() {
+    local python stamp=$VENV/installed-${1//[^a-z]/}.stamp wanted
+    if ! "$VENV/bin/python" -c '' 2>/dev/null || [ ! -e "$VENV/bin/pip" ]; then
+        find_python >/dev/null || [ -n "${PYTHON:-}" ] || install_python || true
+        python=$(find_python) || die "Python 3.10 or later, with its venv module, is needed. Name one in PYTHON."
+        say "Creating $VENV"
+        "$python" -m venv "$VENV"
+        rm -f "$VENV"/installed-*.stamp
+    fi
+    wanted="$ROOT $(cat pyproject.toml constraints.txt | cksum)"
+    if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+        say "Installing Python packages"
+        "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e "$1" >&2
+        echo "$wanted" >"$stamp"
+    fi
+    export PATH=$VENV/bin:$PATH
+}
+
+has_postgres() {
+    python -c 'import sys; from agentkit.cli.postgres import installed; sys.exit(installed() is None)'
+}
+
+install_postgres() {
+    if have apt-get; then
+        # If this machine has clusters already, the service is somebody's and stays as it is.
+        if [ -d /etc/postgresql ]; then apt_install postgresql
+        else apt_install postgresql && retire_service postgresql
+        fi
+    elif have dnf; then as_root dnf install -y postgresql-server
+    elif have brew; then brew install postgresql@17
+    fi
+}
+
+# If the package manager cannot help, the program itself tries conda-forge and then says what to install.
+setup_postgres() {
+    has_postgres || install_postgres || say "The system's package manager did not install Postgres"
+}
+
+setup_pgbouncer() {
+    export PATH=$PATH:/usr/sbin # where Debian puts it
+    if ! have pgbouncer && have apt-get; then
+        if apt_install pgbouncer; then retire_service pgbouncer; else say "PgBouncer could not be installed"; fi
+    fi
+}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any
 
@@ -106,10 +107,10 @@ class Settings(_Source):
 
     @field_validator("name")
     @classmethod
-    def _is_printable(cls, value: str) -> str:
-        if not value or not value.isprintable():
-            raise ValueError("must be printable text, and not empty")
-        return value
+    def _is_a_line_of_text(cls, value: str) -> str:
+        if not value or any(unicodedata.category(character) in ("Cc", "Cs") for character in value):
+            raise ValueError("must be text without control characters, and not empty")
+        return unicodedata.normalize("NFC", value)  # names that look the same must claim the same schema
 
     @field_validator("api_token")
     @classmethod

@@ -122,6 +122,10 @@ def test_three_heartbeats_are_enough_despite_rounding():
     assert Settings(heartbeat_interval=0.1, stale_after=0.3).stale_after == 0.3
 
 
+def test_a_name_is_the_same_however_its_accents_were_typed():
+    assert Settings(name="Cafe\u0301").name == "Caf\u00e9"
+
+
 def test_the_schema_keyword_is_spelled_schema():
     assert "schema" in NAMES
     assert "schema_name" not in NAMES

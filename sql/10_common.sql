@@ -62,9 +62,9 @@ returns void
 language plpgsql as $$
 begin
     -- 190 items stay under NOTIFY's 8000 bytes, however long their numbers are.
-    for first in 1 .. greatest(cardinality(p_items), 1) by 190 loop
+    for v_from in 1 .. greatest(cardinality(p_items), 1) by 190 loop
         perform pg_notify(
-            current_schema(), concat_ws(' ', p_topic, p_sender, array_to_string(p_items[first : first + 189], ' '))
+            current_schema(), concat_ws(' ', p_topic, p_sender, array_to_string(p_items[v_from : v_from + 189], ' '))
         );
     end loop;
 end $$;

@@ -58,7 +58,7 @@ def _settings_of(path: str) -> Settings:
     app = load_app(path)
     if not isinstance(app, DurableAgentServer):
         return Settings()
-    app.check()
+    app._check()
     return app.settings
 
 

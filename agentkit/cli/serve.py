@@ -63,7 +63,7 @@ def prepare_app(path: str, *, migrate: bool) -> Settings:
     durable = isinstance(app, DurableAgentServer)
     settings: Settings = app.settings if durable else Settings()
     if durable:
-        app.check()
+        app._check()
     if migrate:
         # Alembic is slow to load, and large to keep in a server that does not need it.
         from agentkit.store import migrate as migrations

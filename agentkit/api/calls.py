@@ -1,0 +1,79 @@
+"""What a route asks of the engine, with each way of failing turned into the error that the client gets."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+from uuid import UUID
+
+from agentkit.api.access import owner_of
+from agentkit.api.parsing import AnyRequest, not_found
+from agentkit.api.watch import DisconnectWatch
+from agentkit.engine.intake import Admission
+from agentkit.engine.subscription import Subscription
+from agentkit.engine.worker import Worker
+from agentkit.errors import AgentError
+from agentkit.store.functions import Part
+from agentkit.store.records import Invocation, Request
+
+_REFUSALS = {
+    "conflict": ("ID_CONFLICT", "That id was already used with another input or session_id.", 409),
+    "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
+    "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
+}
+
+
+def worker_of(request: AnyRequest) -> Worker:
+    worker: Worker | None = cast(Any, request.scope["litestar_app"])._worker
+    if worker is None:
+        raise AgentError("UNAVAILABLE", "The server has not started: its ASGI lifespan has to run.", 503)
+    return worker
+
+
+async def accept(worker: Worker, request: Request, subscription: Subscription | None) -> Admission:
+    """Stores the request, or raises and detaches the subscription."""
+    try:
+        if worker.intake.closed:
+            raise _draining()
+        admission = await worker.intake.accept(request, subscription)
+        if admission.verdict in _REFUSALS:
+            raise AgentError(*_REFUSALS[admission.verdict])
+    except BaseException:
+        if subscription:
+            worker.feed.detach(subscription)
+        raise
+    return admission
+
+
+async def wait_for_end(worker: Worker, request: AnyRequest, subscription: Subscription) -> Invocation:
+    """Returns the finished invocation, and detaches the subscription."""
+    try:
+        with DisconnectWatch(request.receive, subscription):
+            if not await subscription.wait_for_end():
+                raise _draining()
+    finally:
+        worker.feed.detach(subscription)
+    return subscription.invocation or await read(worker, subscription.key, ["output"])
+
+
+async def find(request: AnyRequest, id: UUID, include: Sequence[Part] = ()) -> Invocation:
+    invocation = await worker_of(request).store.reads.find_invocation(id, owner_of(request.scope), include)
+    if invocation is None:
+        raise not_found()
+    return invocation
+
+
+async def read(worker: Worker, key: int, include: Sequence[Part] = ()) -> Invocation:
+    invocation = await worker.store.reads.read_invocation(key, include)
+    if invocation is None:
+        raise not_found()
+    return invocation
+
+
+def follow(worker: Worker, invocation: Invocation, after: int | None) -> Subscription:
+    subscription = worker.feed.subscription(after)
+    worker.feed.attach(subscription, invocation.key)
+    subscription.advance(invocation.last_event_id, ended=invocation.finished_at is not None)
+    return subscription
+
+
+def _draining() -> AgentError:
+    return AgentError("DRAINING", "This server is shutting down. Send the same request again.", 503)

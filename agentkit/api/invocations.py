@@ -1,0 +1,127 @@
+"""The routes under /api/invocations."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp
+
+from agentkit.api import calls, parsing, schemas
+from agentkit.api.access import owner_of
+from agentkit.api.openapi import Documented, operation, refusal
+from agentkit.api.parsing import AnyRequest
+from agentkit.api.replies import JsonReply, describe, final_reply
+from agentkit.api.sse import EventStream
+from agentkit.engine.worker import Worker
+from agentkit.store.functions import Part
+from agentkit.store.records import Request
+
+PATH = "/api/invocations"
+
+_PARTS: tuple[Part, ...] = ("input", "output", "attempts")
+_NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
+
+
+@post(
+    operation_class=operation(
+        {
+            200: Documented("The completed invocation or, with stream, its events.", schemas.Invocation, streams=True),
+            202: Documented("Accepted to run in the background.", schemas.BackgroundReply),
+            400: refusal("The body is not JSON, or the handler raised an AgentError."),
+            409: refusal("ID_CONFLICT, SESSION_BUSY or CANCELLED."),
+            413: refusal("The body is larger than max_payload_bytes."),
+            415: refusal("The body is not application/json."),
+            422: refusal("A field is invalid."),
+            429: refusal("More invocations are waiting than max_queued allows."),
+            500: refusal("The invocation failed. The reply also describes it."),
+            504: refusal("The invocation ran past its timeout."),
+        },
+        body=schemas.InvocationRequest,
+    ),
+    operation_id="invoke",
+    summary="Run the agent",
+)
+async def invoke(request: AnyRequest) -> ASGIApp:
+    worker = calls.worker_of(request)
+    settings = worker.settings
+    body = parsing.validate(schemas.InvocationRequest, await parsing.read_json(request, settings.max_payload_bytes))
+    asked = Request(
+        id=body.id,
+        owner=owner_of(request.scope),
+        session_id=body.session_id,
+        input=parsing.encode_input(body.input),
+        metadata=body.metadata or {},
+        priority=body.priority,
+        timeout=body.timeout or settings.timeout,
+        on_busy=body.on_busy if body.session_id else "enqueue",
+    )
+    if body.background:
+        return await _run_in_background(worker, asked, request.scope.get("root_path", ""))
+    subscription = worker.feed.subscription(after=0 if body.stream else None)
+    await calls.accept(worker, asked, subscription)
+    if body.stream:
+        return EventStream(worker.feed, subscription)
+    return final_reply(await calls.wait_for_end(worker, request, subscription))
+
+
+async def _run_in_background(worker: Worker, asked: Request, root_path: str) -> JsonReply:
+    admission = await calls.accept(worker, asked, None)
+    status = "active" if admission.started else "queued"
+    if admission.verdict == "existing":
+        status = (await calls.read(worker, admission.key)).status
+    url = f"{root_path}{PATH}/{asked.id}"
+    document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
+    return JsonReply(document, 202, {"Location": url})
+
+
+@get(
+    "/{id:str}",
+    operation_class=operation(
+        {200: Documented("The invocation, failed or not.", schemas.Invocation), **_NOT_FOUND},
+        query={"include": "input, attempts or both, separated by a comma."},
+    ),
+    operation_id="getInvocation",
+    summary="Get an invocation",
+)
+async def get_invocation(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    include = parsing.read_choices(request, "include", _PARTS)
+    return JsonReply(describe(await calls.find(request, parsing.read_id(id), [*include, "output"])))
+
+
+@get(
+    "/{id:str}/events",
+    operation_class=operation(
+        {
+            200: Documented("Stored events, then live ones, until the final one.", streams=True),
+            204: Documented("Last-Event-ID is at or past the final event."),
+            **_NOT_FOUND,
+        },
+        query={"after": "The id of the last event seen. The header Last-Event-ID counts too; the larger wins."},
+    ),
+    operation_id="streamEvents",
+    summary="Follow an invocation's events",
+)
+async def stream_events(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    reconnected_at = parsing.read_cursor(request.headers.get("last-event-id"), "Last-Event-ID")
+    after = max(parsing.read_cursor(request.query_params.get("after"), "after"), reconnected_at)
+    invocation = await calls.find(request, parsing.read_id(id))
+    if invocation.finished_at and reconnected_at >= invocation.last_event_id:
+        return ASGIResponse(status_code=204)  # or a browser's EventSource would reconnect for ever
+    worker = calls.worker_of(request)
+    return EventStream(worker.feed, calls.follow(worker, invocation, after))
+
+
+@post(
+    "/{id:str}/cancel",
+    operation_class=operation({200: Documented("The invocation, now finished.", schemas.Invocation), **_NOT_FOUND}),
+    operation_id="cancelInvocation",
+    summary="Cancel an invocation",
+)
+async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    worker = calls.worker_of(request)
+    invocation = await calls.find(request, parsing.read_id(id))
+    if not invocation.finished_at:
+        await worker.intake.cancel(invocation.key)
+    return JsonReply(describe(await calls.read(worker, invocation.key, ["output"])))
+
+
+router = Router(PATH, route_handlers=[invoke, get_invocation, stream_events, cancel], tags=["Invocations"])

@@ -1,0 +1,72 @@
+"""Documents routes that read their own requests and write their own replies, which Litestar cannot infer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from litestar.openapi.spec import OpenAPIMediaType, OpenAPIResponse, Operation, Parameter, RequestBody
+from pydantic import BaseModel
+
+from agentkit.api.schemas import ErrorReply
+
+
+@dataclass(frozen=True)
+class Documented:
+    """One status of a route. With `streams`, it may be an event stream."""
+
+    description: str
+    model: type[BaseModel] | None = None
+    streams: bool = False
+
+
+def refusal(description: str) -> Documented:
+    return Documented(description, ErrorReply)
+
+
+def operation(
+    replies: Mapping[int, Documented], body: type[BaseModel] | None = None, query: Mapping[str, str] | None = None
+) -> type[Operation]:
+    @dataclass
+    class Described(Operation):
+        def __post_init__(self) -> None:
+            everywhere = {
+                401: refusal("The caller is not authenticated."),
+                403: refusal("The caller is not allowed."),
+                503: refusal("The database is unreachable, or the server is shutting down. Send the request again."),
+            }
+            self.responses = {
+                str(status): OpenAPIResponse(reply.description, content=_content(reply.model, reply.streams) or None)
+                for status, reply in sorted({**everywhere, **replies}.items())
+            }
+            if body:
+                self.request_body = RequestBody(_content(body), required=True)
+            self.parameters = [
+                *(self.parameters or []),
+                *(
+                    Parameter(name, "query", schema=cast(Any, {"type": "string"}), description=description)
+                    for name, description in (query or {}).items()
+                ),
+            ]
+
+    return Described
+
+
+def _content(model: type[BaseModel] | None, streams: bool = False) -> dict[str, OpenAPIMediaType]:
+    schemas: dict[str, Any] = {}
+    if model:
+        schema = model.model_json_schema()
+        schemas["application/json"] = _inline(schema, schema.pop("$defs", {}))
+    if streams:
+        schemas["text/event-stream"] = {"type": "string"}
+    return {media_type: OpenAPIMediaType(schema=schema) for media_type, schema in schemas.items()}
+
+
+def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+    """Replaces pydantic's references, which would point nowhere in the whole document."""
+    if isinstance(node, list):
+        return [_inline(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        return _inline(definitions[node["$ref"].rpartition("/")[2]], definitions)
+    return {key: _inline(value, definitions) for key, value in node.items()}

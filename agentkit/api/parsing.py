@@ -1,0 +1,114 @@
+"""Reads bodies and parameters, and refuses bad ones with a message that names the field or the limit."""
+
+import json
+from collections.abc import Collection
+from typing import Any, TypeAlias, TypeVar
+from uuid import UUID
+
+from litestar import Request
+from pydantic import BaseModel, ValidationError
+
+from agentkit import values
+from agentkit.errors import AgentError
+
+AnyRequest: TypeAlias = Request[Any, Any, Any]
+Model = TypeVar("Model", bound=BaseModel)
+Choice = TypeVar("Choice", bound=str)
+
+_MAX_PROBLEMS = 5
+_MAX_CURSOR = 2**62
+
+
+def invalid(message: str) -> AgentError:
+    return AgentError("INVALID_REQUEST", message, 422)
+
+
+def not_found() -> AgentError:
+    return AgentError("NOT_FOUND", "There is no invocation with that id.", 404)
+
+
+async def read_json(request: AnyRequest, max_bytes: int) -> dict[str, Any]:
+    body = await _read_body(request, max_bytes)
+    try:
+        document = json.loads(body)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise AgentError("INVALID_JSON", f"The body is not valid JSON: {error}") from None
+    except ValueError:
+        raise invalid("The body has an integer of more digits than Python reads (4300).") from None
+    except RecursionError:
+        raise invalid(str(values.too_deep("The body"))) from None
+    if not isinstance(document, dict):
+        raise invalid("The body must be a JSON object.")
+    return document
+
+
+def validate(model: type[Model], fields: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problems = [
+            f"{'.'.join(str(part)[:80] for part in problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]
+        ]
+        raise invalid("; ".join(problems)) from None
+
+
+def encode_input(value: Any) -> str:
+    try:
+        return values.encode(value, "input")
+    except values.InvalidValue as error:
+        raise invalid(str(error)) from None
+
+
+def read_id(text: str) -> UUID:
+    try:
+        return UUID(text)
+    except ValueError:
+        raise AgentError("NOT_FOUND", "There is no such invocation: an id is a UUID.", 404) from None
+
+
+def read_cursor(text: str | None, name: str) -> int:
+    digits = (text or "").strip() or "0"
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 100):
+        raise invalid(f"{name} must be a whole number, 0 or more.")
+    return min(int(digits), _MAX_CURSOR)
+
+
+def read_choices(request: AnyRequest, name: str, allowed: Collection[Choice]) -> list[Choice]:
+    """A parameter that may be repeated, or list its values with commas."""
+    given = {part.strip() for value in request.query_params.getall(name, []) for part in value.split(",")} - {""}
+    if given - set(allowed):
+        raise invalid(f"{name} takes only {', '.join(allowed)}.")
+    return [choice for choice in allowed if choice in given]
+
+
+async def _read_body(request: AnyRequest, max_bytes: int) -> bytes:
+    # Request.body() does the same at several times the cost, and cannot name the limit.
+    media_type, announced = b"", 0
+    for name, value in request.scope["headers"]:
+        if name == b"content-type":
+            media_type = value.partition(b";")[0].strip().lower()
+        elif name == b"content-length":
+            announced = int(value)
+    if media_type != b"application/json":
+        raise AgentError("UNSUPPORTED_MEDIA_TYPE", "Send the body with Content-Type: application/json.", 415)
+    if isinstance(known := request._connection_state.body, bytes):  # authenticate= or a guard has read it
+        chunks, size = [known], len(known)
+    else:
+        chunks, size = await _receive(request, max_bytes) if announced <= max_bytes else ([], announced)
+    if size > max_bytes:
+        raise AgentError("PAYLOAD_TOO_LARGE", f"The body is larger than max_payload_bytes ({max_bytes}).", 413)
+    return b"".join(chunks)
+
+
+async def _receive(request: AnyRequest, max_bytes: int) -> tuple[list[bytes], int]:
+    chunks, size = [], 0
+    while size <= max_bytes:
+        message: Any = await request.receive()
+        if message["type"] != "http.request":
+            raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if not message.get("more_body"):
+            break
+    return chunks, size

@@ -1,0 +1,74 @@
+"""The shapes of requests and replies. Requests are validated by these; replies are only documented by them."""
+
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from agentkit.store.records import OnBusy, Status
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not contain NUL")
+    return text
+
+
+SessionId = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_without_nul)]
+TagName = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_without_nul)]
+TagValue = Annotated[str, Field(max_length=512), AfterValidator(_without_nul)]
+
+
+class InvocationRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    id: UUID = Field(strict=False, description="The idempotency key.")
+    input: Any = Field(default_factory=list, description="Any JSON value. The default is [].")
+    session_id: SessionId | None = Field(None, description="Invocations that share one run one at a time, in order.")
+    stream: bool = Field(False, description="Reply with the event stream.")
+    background: bool = Field(False, description="Reply at once. Wins over stream.")
+    on_busy: OnBusy = Field("enqueue", description="What to do if the session has unfinished work.")
+    timeout: float | None = Field(None, gt=0, le=1e9, description="Seconds from the first start.")
+    priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher starts first when slots are scarce.")
+    metadata: dict[TagName, TagValue] | None = Field(None, max_length=32, description="Tags to find it by.")
+
+
+class Error(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorReply(BaseModel):
+    error: Error
+    detail: str = Field(description="The error's message again.")
+
+
+class Attempt(BaseModel):
+    attempt: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: str | None
+
+
+class Invocation(BaseModel):
+    id: UUID
+    status: Status
+    session_id: str | None
+    attempt: int
+    metadata: dict[str, str]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    output: Any = Field(None, description="Present when completed.")
+    error: Error | None = Field(None, description="Present when failed.")
+    input: Any = Field(None, description="Present when included.")
+    attempts: list[Attempt] | None = Field(None, description="Present when included.")
+
+
+class BackgroundReply(BaseModel):
+    id: UUID
+    status: Status
+    status_url: str
+    events_url: str

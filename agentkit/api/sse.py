@@ -1,0 +1,60 @@
+"""Sends a subscription as server-sent events."""
+
+import asyncio
+from collections.abc import Callable
+
+from litestar.types import Receive, Scope, Send
+
+from agentkit.api.watch import DisconnectWatch
+from agentkit.engine.feed import Feed
+from agentkit.engine.subscription import Subscription
+from agentkit.store.records import Event
+
+KEEP_ALIVE_SECONDS = 15
+
+_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+)
+_COMMENT = b": keep-alive\n\n"
+
+
+def frames(events: list[Event]) -> bytes:
+    """Neither a type nor its JSON can hold a line break, so no event can forge a frame."""
+    return "".join([f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events]).encode()
+
+
+class EventStream:
+    """An ASGI response that takes over a subscription, and detaches it however the response ends."""
+
+    def __init__(self, feed: Feed, subscription: Subscription, render: Callable[[list[Event]], bytes] = frames) -> None:
+        self._feed = feed
+        self._subscription = subscription
+        self._render = render
+
+    async def __call__(self, _: Scope, receive: Receive, send: Send) -> None:
+        self._schedule_keep_alive()
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+            with DisconnectWatch(receive, self._subscription):
+                last = await self._send_all_but_last(send)
+            await send({"type": "http.response.body", "body": last, "more_body": False})
+        finally:
+            self._timer.cancel()
+            self._feed.detach(self._subscription)
+
+    async def _send_all_but_last(self, send: Send) -> bytes:
+        while (events := await self._subscription.read()) is not None:
+            if events and events[-1].is_final:
+                return self._render(events)
+            body = self._render(events) if events else _COMMENT
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+        return b""
+
+    def _schedule_keep_alive(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
+
+    def _keep_alive(self) -> None:
+        self._subscription.nudge()
+        self._schedule_keep_alive()

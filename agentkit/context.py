@@ -1,0 +1,109 @@
+"""What a handler is given besides its input."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, is_dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from agentkit import values
+from agentkit.engine.attempt import Attempt
+
+_MAX_STEP_NAME = 512
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEvent:
+    id: int
+    attempt: int
+    data: dict[str, Any]
+
+
+class InvocationContext:
+    """Says which invocation and attempt this is, and stores its events and steps."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        claim = attempt.claim
+        self.invocation_id: str = claim.id
+        self.session_id: str | None = claim.session_id
+        self.attempt: int = claim.attempt
+        self.is_recovery: bool = claim.attempt > 1
+        self.recovery_reason: Literal["crash", "drain"] | None = claim.recovery_reason
+        self.owner: str = claim.owner
+        self.metadata: dict[str, str] = dict(claim.metadata)
+        self._attempt = attempt
+        self._step_names: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"InvocationContext(invocation_id={self.invocation_id!r}, attempt={self.attempt})"
+
+    async def emit(self, event: Any, *, wait: bool = True) -> int:
+        """Stores a JSON object as the invocation's next event, and returns its id once it is committed.
+
+        With `wait=False` it returns before the commit, so a crash may void the id. Order is kept either way, and
+        every event is committed before the result.
+        """
+        self._require_own_loop()
+        fields = event if type(event) is dict else _as_object(event)
+        name = fields.get("type")
+        if isinstance(name, str) and name.startswith("run."):
+            raise ValueError(f"event types that start with 'run.' are the server's own: {name[:80]!r}")
+        data = values.encode(fields, "The event", self._attempt.settings.max_payload_bytes)
+        # The slice makes a plain string of an enum member.
+        shown = name[:] if isinstance(name, str) and name and name.isprintable() else "message"
+        return await self._attempt.outbox.add(shown, data, wait)
+
+    async def events(self, after: int = 0) -> AsyncIterator[StoredEvent]:
+        """The events stored so far with ids above `after`, those of earlier attempts too."""
+        self._require_own_loop()
+        last = await self._attempt.outbox.flush()
+        after = max(after, 0)
+        while after < last and (page := await self._attempt.read_events(after)):
+            for event in page[: last - after]:
+                yield StoredEvent(event.id, event.attempt, json.loads(event.data))
+            after = page[-1].id
+
+    async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs `fn` and stores its result, which later attempts get without running it. Returns the JSON form.
+
+        A sync `fn` runs in a thread. One that raises stores nothing, and its name may be used again.
+        """
+        self._require_own_loop()
+        if not (isinstance(name, str) and 0 < len(name) <= _MAX_STEP_NAME and values.is_storable_text(name)):
+            raise ValueError(f"a step's name is text of 1 to {_MAX_STEP_NAME} characters, without NUL: {name!r:.80}")
+        if name in self._step_names:
+            raise ValueError(f"step {name!r} is already running or finished in this attempt; give each its own name")
+        self._attempt.outbox.require_open()
+        self._step_names.add(name)
+        try:
+            if self.is_recovery and (stored := await self._attempt.read_step(name)) is not None:
+                return json.loads(stored)
+            output = await _call(fn, args, kwargs)
+            result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)
+        except BaseException:
+            self._step_names.discard(name)
+            raise
+        await self._attempt.save_step(name, result)
+        return json.loads(result)
+
+    def _require_own_loop(self) -> None:
+        if asyncio.get_running_loop() is not self._attempt.task.get_loop():
+            raise RuntimeError(
+                "a context works only on its handler's event loop; from a thread, use asyncio.run_coroutine_threadsafe"
+            )
+
+
+def _as_object(event: Any) -> dict[str, Any]:
+    fields = to_jsonable_python(event) if isinstance(event, BaseModel) or is_dataclass(event) else event
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"an event must be a JSON object, not {type(event).__name__}")
+    return dict(fields)
+
+
+async def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    output = fn(*args, **kwargs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, *args, **kwargs)
+    return await output if inspect.isawaitable(output) else output

@@ -1,0 +1,107 @@
+"""One run of a handler."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agentkit.engine import outcomes
+from agentkit.engine.feed import PAGE_BYTES
+from agentkit.engine.journal import Journal
+from agentkit.engine.outbox import Outbox
+from agentkit.errors import AttemptEnded
+from agentkit.settings import Settings
+from agentkit.store.errors import Contended, Unavailable
+from agentkit.store.functions import Functions
+from agentkit.store.records import Claim, Event, Fence, Json, Outcome, Step
+
+T = TypeVar("T")
+
+current_claim: ContextVar[Claim | None] = ContextVar("current_claim", default=None)
+"""Set in a handler's task and those it starts, for log lines."""
+
+
+@dataclass(frozen=True)
+class Services:
+    """What all of a worker's attempts share."""
+
+    settings: Settings
+    handler: "Callable[[Any, Attempt], Awaitable[Any]]"
+    journal: Journal
+    reads: Functions
+    on_end: "Callable[[Attempt, Outcome | None], None]"
+    """Called once, when the handler has stopped and its events are committed. An abandoned attempt has no outcome."""
+
+
+class Attempt:
+    def __init__(self, claim: Claim, services: Services) -> None:
+        self.claim = claim
+        self.fence = Fence(claim.key, claim.attempt)
+        self.outbox = Outbox(self.fence, claim.event_id, services.journal.events.put)
+        self.settings = services.settings
+        self.abandoned = False
+        self.handler_is_running = False
+        self._services = services
+        self.task = asyncio.create_task(self._run(), name=f"invocation {claim.id}")
+
+    def abandon(self) -> None:
+        """Stops an attempt that is no longer the active one. It writes no result."""
+        if not self.abandoned:
+            self.abandoned = True
+            if self.handler_is_running:
+                self.task.cancel()
+            self.outbox.fail(AttemptEnded("it was cancelled, timed out or was handed to another worker"))
+
+    async def read_events(self, after: int) -> list[Event]:
+        return await self._patiently(lambda: self._services.reads.read_events(self.claim.key, after, PAGE_BYTES))
+
+    async def read_step(self, name: str) -> Json | None:
+        return await self._patiently(lambda: self._services.reads.read_step(self.claim.key, name))
+
+    async def save_step(self, name: str, result: Json) -> None:
+        # A later attempt will skip this step, so what it emitted must not be lost while its result survives.
+        await self.outbox.flush()
+        self.outbox.require_open()
+        await self._services.journal.save_step(Step(self.claim.key, self.claim.attempt, name, result))
+
+    async def _run(self) -> None:
+        current_claim.set(self.claim)
+        outcome = None
+        self.handler_is_running = True
+        try:
+            if not self.abandoned:
+                output = await self._services.handler(json.loads(await self._input()), self)
+                outcome = outcomes.of_output(output, self.settings)
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # SystemExit, or a CancelledError that is not ours, is a failure like any other
+            if not self.abandoned:
+                outcome = outcomes.of_exception(error, self.settings)
+        self.handler_is_running = False
+        self.outbox.close(lambda: self._end(outcome))
+
+    def _end(self, outcome: Outcome | None) -> None:
+        if self.abandoned:
+            outcome = None
+        elif self.outbox.failure:
+            outcome = outcomes.failure("INVALID_OUTPUT", f"An event could not be stored: {self.outbox.failure}", 500)
+        self._services.on_end(self, outcome)
+
+    async def _input(self) -> Json:
+        if self.claim.input is not None:
+            return self.claim.input
+        stored = await self._patiently(lambda: self._services.reads.read_invocation(self.claim.key, ["input"]))
+        if stored is None or stored.input is None:
+            raise AttemptEnded("the invocation was purged")
+        return stored.input
+
+    async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Waits out an outage, which is no failure of the handler's."""
+        while True:
+            try:
+                return await read()
+            except (Unavailable, Contended):
+                self.outbox.require_open()
+                await asyncio.sleep(0.25)

@@ -1,0 +1,44 @@
+"""Fills free slots with invocations that are ready."""
+
+from collections.abc import Callable
+
+from agentkit.engine.loops import Loop
+from agentkit.engine.runner import Runner
+from agentkit.engine.slots import Slots
+from agentkit.store.batching import MAX_ROWS
+from agentkit.store.functions import Functions
+
+
+class Claimer:
+    def __init__(
+        self, functions: Functions, slots: Slots, runner: Runner, can_recover: bool, interval: Callable[[], float]
+    ) -> None:
+        self.loop = Loop(self._claim, interval)
+        self._functions = functions
+        self._slots = slots
+        self._runner = runner
+        self._can_recover = can_recover
+        self._short_of_slots = False
+
+    def slots_changed(self) -> None:
+        if self._short_of_slots and self._slots.free:
+            self._short_of_slots = False
+            self.loop.wake()
+
+    async def _claim(self) -> None:
+        await self._adopt_lost_claims()
+        while count := min(self._slots.free, MAX_ROWS):
+            with self._slots.offer(count) as offer:
+                claims = await self._functions.claim_invocations(offer, self._can_recover)
+                self._runner.start(claims)
+            if len(claims) < count:
+                return
+        self._short_of_slots = True
+
+    async def _adopt_lost_claims(self) -> None:
+        """Starts what was claimed by calls whose replies never came. Each offer is settled once, so none runs twice."""
+        while self._slots.in_doubt:
+            offer = self._slots.in_doubt[0]
+            self._runner.start(await self._functions.attempts_claimed(offer))
+            self._slots.in_doubt.remove(offer)
+            self._slots.settle(offer)

@@ -1,0 +1,102 @@
+"""Stores what clients ask for: new invocations, and cancellations."""
+
+import asyncio
+from dataclasses import dataclass
+
+from agentkit.engine.feed import Feed
+from agentkit.engine.runner import Runner
+from agentkit.engine.slots import Slots
+from agentkit.engine.subscription import Subscription
+from agentkit.store.batching import Awaited, Batcher
+from agentkit.store.errors import Unavailable
+from agentkit.store.functions import Functions
+from agentkit.store.records import Claim, Request, Verdict
+from agentkit.store.store import Store
+
+
+@dataclass(slots=True)
+class Admission(Awaited):
+    """A request and, once it is done, what became of it."""
+
+    request: Request
+    subscription: Subscription | None
+    verdict: Verdict = "full"
+    key: int = 0
+    started: bool = False
+
+
+@dataclass(slots=True)
+class Cancellation(Awaited):
+    key: int
+
+
+class Intake:
+    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, max_queued: int) -> None:
+        self.admissions = Batcher(self._accept, store.accepts, store.spare, patient=False)
+        self.cancellations = Batcher(self._cancel, store.control, store.spare, patient=False)
+        self.closed = False
+        self._feed = feed
+        self._slots = slots
+        self._runner = runner
+        self._max_queued = max(max_queued, 1)
+        self._queued = 0
+        """The last count, plus what was queued here since. Never too low by this worker's doing."""
+        self._counted = False
+
+    async def accept(self, request: Request, subscription: Subscription | None) -> Admission:
+        """Stores a request. If its invocation then exists, `subscription` follows it from the start."""
+        lane = (request.owner, request.session_id or request.id)
+        admission = Admission(lane, len(request.input), self._future(), request, subscription)
+        self.admissions.put(admission)
+        await admission.done
+        return admission
+
+    async def cancel(self, key: int) -> None:
+        cancellation = Cancellation(key, 0, self._future(), key)
+        self.cancellations.put(cancellation)
+        await cancellation.done
+
+    async def recount(self, functions: Functions) -> None:
+        self._queued = await functions.count_queued(self._max_queued)
+        self._counted = True
+
+    def _future(self) -> asyncio.Future[None]:
+        if self.closed:
+            raise Unavailable("the server is shutting down")
+        return asyncio.get_running_loop().create_future()
+
+    async def _is_full(self, functions: Functions) -> bool:
+        if self._queued >= self._max_queued and not self._counted:
+            await self.recount(functions)  # nobody is refused on an estimate
+        return self._queued >= self._max_queued
+
+    async def _accept(self, functions: Functions, batch: list[Admission]) -> None:
+        full = await self._is_full(functions)
+        with self._slots.offer(min(len(batch), self._slots.free)) as offer:
+            reply = await functions.accept_invocations([item.request for item in batch], offer, full)
+            claims = {claim.key: claim for claim in reply.claims}
+            for item, receipt in zip(batch, reply.receipts, strict=True):
+                item.verdict, item.key = receipt.verdict, receipt.key or 0
+                if item.verdict in ("created", "existing"):
+                    self._follow(item, claims.get(item.key))
+                item.succeed()
+            self._runner.start(reply.claims)
+
+    def _follow(self, item: Admission, claim: Claim | None) -> None:
+        if claim:
+            item.started = True
+            claim.input = claim.input or item.request.input
+        elif item.verdict == "created":
+            self._queued += 1
+            self._counted = False
+        if item.subscription:
+            self._feed.attach(item.subscription, item.key)
+            if item.verdict == "existing":
+                self._feed.check(item.key)
+
+    async def _cancel(self, functions: Functions, batch: list[Cancellation]) -> None:
+        await functions.cancel_invocations([item.key for item in batch])
+        for item in batch:
+            self._runner.abandon_invocation(item.key)
+            self._feed.check(item.key)
+            item.succeed()

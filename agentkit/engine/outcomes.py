@@ -1,0 +1,45 @@
+"""Turns what a handler returned or raised into what is stored."""
+
+import logging
+import traceback
+from typing import Any
+
+from agentkit import values
+from agentkit.errors import AgentError
+from agentkit.settings import Settings
+from agentkit.store.records import Outcome
+
+log = logging.getLogger("agentkit")
+
+_MAX_TEXT = 64 * 1024
+
+
+def of_output(output: Any, settings: Settings) -> Outcome:
+    try:
+        return Outcome("completed", 200, values.encode(output, "The handler's result", settings.max_payload_bytes))
+    except values.InvalidValue as error:
+        log.error("%s", error)
+        return failure("INVALID_OUTPUT", str(error), 500)
+
+
+def of_exception(error: BaseException, settings: Settings) -> Outcome:
+    trace = values.storable_text(_shorten("".join(traceback.format_exception(error))))
+    if isinstance(error, AgentError):
+        return failure(error.code, error.message, error.status, trace)
+    log.error("The handler raised %s.", type(error).__name__, exc_info=error)
+    if not settings.dev:
+        return failure(
+            "HANDLER_ERROR", "The handler raised an exception. The server's log has the details.", 500, trace
+        )
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    return failure("HANDLER_ERROR", summary, 500, trace, type=type(error).__name__, traceback=trace)
+
+
+def failure(code: str, message: str, status: int, trace: str | None = None, **details: str) -> Outcome:
+    error = {"code": _shorten(code), "message": _shorten(message), **details}
+    return Outcome("failed", status, values.encode(error, "The error"), trace)
+
+
+def _shorten(text: str) -> str:
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"

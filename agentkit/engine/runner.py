@@ -1,0 +1,136 @@
+"""Starts the attempts that this worker claims, and stores how they end."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agentkit.engine import outcomes
+from agentkit.engine.attempt import Attempt, Services
+from agentkit.engine.feed import Feed
+from agentkit.engine.journal import Journal
+from agentkit.engine.slots import Slots
+from agentkit.settings import Settings
+from agentkit.store.batching import Batcher, Item
+from agentkit.store.errors import Rejected
+from agentkit.store.functions import Functions
+from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, Result
+from agentkit.store.store import Store
+
+log = logging.getLogger("agentkit")
+
+Handler = Callable[[Any, Attempt], Awaitable[Any]]
+
+
+@dataclass(slots=True)
+class PendingEnding(Item):
+    attempt: Attempt
+    outcome: Outcome | None
+    on_failure: "Callable[[PendingEnding, Exception], None]"
+
+    def fail(self, error: Exception) -> None:
+        self.on_failure(self, error)
+
+
+class Runner:
+    def __init__(
+        self,
+        worker: str,
+        settings: Settings,
+        store: Store,
+        feed: Feed,
+        slots: Slots,
+        handler: Handler,
+        on_deadline: Callable[[], None],
+    ) -> None:
+        self.attempts: dict[Fence, Attempt] = {}
+        """Every attempt that holds a slot: from its start until its end is stored."""
+        self.journal = Journal(store, feed, worker, self.abandon)
+        self.endings = Batcher(self._finish, store.finishes, store.spare, patient=True)
+        self._services = Services(settings, handler, self.journal, store.reads, self._end)
+        self._feed = feed
+        self._slots = slots
+        self._on_deadline = on_deadline
+        self._latest: dict[int, Attempt] = {}
+        self._timers: dict[Fence, asyncio.TimerHandle] = {}
+
+    def start(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            if other := self._latest.get(claim.key):
+                if other.claim.attempt >= claim.attempt:
+                    continue
+                other.abandon()
+            attempt = Attempt(claim, self._services)
+            self.attempts[attempt.fence] = self._latest[claim.key] = attempt
+            self._slots.occupy()
+            if claim.seconds_left is not None:
+                # A little late, so that the database's clock agrees.
+                timer = asyncio.get_running_loop().call_later(claim.seconds_left + 0.005, self._on_deadline)
+                self._timers[attempt.fence] = timer
+            if claim.attempt > 1:
+                log.info(
+                    "Recovering invocation %s after a %s: attempt %d.", claim.id, claim.recovery_reason, claim.attempt
+                )
+            started = f'{{"type": "run.started", "attempt": {claim.attempt}}}'
+            self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", started)])
+
+    def abandon(self, fence: Fence) -> None:
+        if attempt := self.attempts.get(fence):
+            attempt.abandon()
+
+    def abandon_invocation(self, key: int) -> None:
+        if attempt := self._latest.get(key):
+            attempt.abandon()
+
+    def _end(self, attempt: Attempt, outcome: Outcome | None) -> None:
+        size = len(outcome.result) if outcome else 0
+        self.endings.put(PendingEnding(attempt.fence.key, size, attempt, outcome, self._end_differently))
+
+    def _end_differently(self, pending: PendingEnding, error: Exception) -> None:
+        if isinstance(error, Rejected) and pending.outcome and pending.outcome.status == "completed":
+            self._end(pending.attempt, outcomes.failure("INVALID_OUTPUT", f"The result was not stored: {error}", 500))
+        else:
+            self._forget(pending.attempt)  # its heartbeat stops, so it will be recovered
+
+    async def _finish(self, functions: Functions, batch: list[PendingEnding]) -> None:
+        endings = [Ending(item.attempt.fence.key, item.attempt.fence.attempt, item.outcome) for item in batch]
+        # Each attempt offers its own slot to the next invocation of its session.
+        with self._slots.offer(sum(item.attempt.claim.session_id is not None for item in batch)) as offer:
+            reply = await functions.finish_attempts(endings, offer)
+            self.start(reply.claims)
+        results = {(result.key, result.attempt): result for result in reply.finished}
+        for item in batch:
+            claim = item.attempt.claim
+            self._forget(item.attempt)
+            result = results.get((claim.key, claim.attempt))
+            if result and item.outcome and result.status == item.outcome.status:
+                self._feed.publish_end(_as_finished(claim, item.outcome, result))
+            else:
+                self._feed.check(claim.key)
+
+    def _forget(self, attempt: Attempt) -> None:
+        if self.attempts.pop(attempt.fence, None):
+            if self._latest.get(attempt.fence.key) is attempt:
+                del self._latest[attempt.fence.key]
+            if self._timers and (timer := self._timers.pop(attempt.fence, None)):
+                timer.cancel()
+            self._slots.vacate()
+
+
+def _as_finished(claim: Claim, outcome: Outcome, result: Result) -> Invocation:
+    """The invocation as the database now has it, which saves reading it back."""
+    return Invocation(
+        key=claim.key,
+        id=claim.id,
+        status=result.status,
+        session_id=claim.session_id,
+        attempt=claim.attempt,
+        metadata=claim.metadata,
+        created_at=claim.created_at,
+        started_at=claim.started_at,
+        finished_at=result.finished_at,
+        last_event_id=result.event_id,
+        http_status=outcome.http_status,
+        result=outcome.result,
+    )

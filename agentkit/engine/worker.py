@@ -1,0 +1,151 @@
+"""One process's engine: its parts, how hints reach them, and how they start and stop."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentkit.engine.chores import Chores
+from agentkit.engine.claimer import Claimer
+from agentkit.engine.feed import Feed
+from agentkit.engine.heartbeat import Heartbeat
+from agentkit.engine.intake import Intake
+from agentkit.engine.runner import Handler, Runner
+from agentkit.engine.slots import Slots
+from agentkit.settings import Settings
+from agentkit.store.errors import StoreError
+from agentkit.store.listener import Hint, Listener
+from agentkit.store.schema import FORMAT, register_agent
+from agentkit.store.store import Store
+
+log = logging.getLogger("agentkit")
+
+_POLL_SECONDS = 0.5
+_POLL_SECONDS_WITHOUT_HINTS = 0.1
+_LAST_WORDS_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(self, settings: Settings, handler: Handler, can_recover: bool) -> None:
+        # The id goes into hints, where a space separates fields.
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}".replace(" ", "-")
+        self.settings = settings
+        self.store = store = Store(settings)
+        self.feed = Feed(store.reads, lambda: 2 * self._poll_seconds())
+        self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
+        self.runner = Runner(self.id, settings, store, self.feed, self.slots, handler, lambda: self._chores.loop.wake())
+        self.intake = Intake(store, self.feed, self.slots, self.runner, settings.max_queued)
+        self.listener = Listener(store.database, settings.schema_name, self.id, store.control, self._on_hint)
+        self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
+        fails_interrupted = not can_recover and settings.concurrency > 0
+        self._chores: Chores = Chores(self.id, store.control, self.intake, fails_interrupted, lambda: _POLL_SECONDS)
+        self._heartbeat = Heartbeat(self.id, settings, store.database, self.slots, self.runner)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._drain: asyncio.Task[None] | None = None
+        self._hurried = False
+
+    async def start(self) -> None:
+        await asyncio.to_thread(register_agent, self.settings)
+        await self.store.open()
+        await self._heartbeat.start()
+        services = (
+            self.listener,
+            self.intake.admissions,
+            self.intake.cancellations,
+            self.runner.journal.events,
+            self.runner.journal.steps,
+            self.runner.endings,
+            self.feed.poll,
+            self.feed.checks,
+            self._claimer.loop,
+            self._chores.loop,
+        )
+        self._tasks = [asyncio.create_task(service.run()) for service in services]
+
+    @property
+    def draining(self) -> bool:
+        return self._drain is not None
+
+    async def reaches_database(self) -> bool:
+        with suppress(StoreError):
+            return await self.store.reads.supports_format(FORMAT)
+        return False
+
+    def drain(self) -> asyncio.Task[None]:
+        """Claims no more, gives running attempts `drain_timeout` to finish, and hands the rest to other workers."""
+        if self._drain is None:
+            self.slots.closed = True
+            self._drain = asyncio.create_task(self._wind_down())
+        return self._drain
+
+    def hurry(self) -> None:
+        """Ends the drain's wait for running attempts."""
+        self._hurried = True
+
+    async def stop(self) -> None:
+        await self.drain()
+        self.store.sever()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks, timeout=_LAST_WORDS_SECONDS)
+        await self.store.close()
+
+    async def _wind_down(self) -> None:
+        attempts = self.runner.attempts
+        if attempts:
+            log.info("Draining: waiting up to %g s for %d attempts.", self.settings.drain_timeout, len(attempts))
+        await _wait_until(lambda: self._hurried or not (attempts or self._claiming()), self.settings.drain_timeout)
+
+        self.intake.closed = True
+        flushes = [asyncio.create_task(attempt.outbox.flush()) for attempt in attempts.values()]
+        flushed = asyncio.gather(*flushes, return_exceptions=True)
+        await _wait_until(lambda: flushed.done() and self._nothing_in_flight(), _LAST_WORDS_SECONDS)
+        await self._heartbeat.stop()
+        retirement = asyncio.create_task(self._retire())
+        self._tasks.append(retirement)
+        await asyncio.wait([retirement], timeout=_LAST_WORDS_SECONDS)
+
+        for attempt in list(attempts.values()):
+            attempt.abandon()
+        self.feed.close()
+        await _wait_until(lambda: not attempts, _LAST_WORDS_SECONDS / 2)  # lets handlers run their `finally`
+
+    def _claiming(self) -> bool:
+        return any(offer.slots for offer in self.slots.offers.values())
+
+    def _nothing_in_flight(self) -> bool:
+        return not self._claiming() and all(attempt.handler_is_running for attempt in self.runner.attempts.values())
+
+    async def _retire(self) -> None:
+        """If this never gets through, the attempts are recovered as after a crash."""
+        while True:
+            with suppress(StoreError):
+                if released := await self.store.finishes.retire_worker(self.id):
+                    log.info("Released %d attempts to other workers.", released)
+                return
+            await asyncio.sleep(0.05)
+
+    def _poll_seconds(self) -> float:
+        return _POLL_SECONDS if self.listener.hears else _POLL_SECONDS_WITHOUT_HINTS
+
+    def _on_hint(self, hint: Hint) -> None:
+        for news in hint.progress:
+            self.feed.advance(news)
+            if news.ended:
+                self.runner.abandon_invocation(news.key)
+        if hint.topic in ("ready", "listening"):
+            self._claimer.loop.wake()
+        if hint.topic in ("chores", "listening"):
+            self._chores.loop.wake()
+        if hint.topic == "listening":
+            self.feed.poll.wake()
+
+
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    while not condition() and loop.time() < deadline:
+        await asyncio.sleep(0.02)

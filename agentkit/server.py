@@ -1,0 +1,118 @@
+"""The application that users build their agent on."""
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from litestar import Litestar, handlers
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.types import ControllerRouterHandler
+from litestar.utils import is_async_callable
+
+from agentkit.api import invocations, probes
+from agentkit.api.access import Authenticate, access_middleware, cors_config
+from agentkit.api.replies import EXCEPTION_HANDLERS
+from agentkit.context import InvocationContext
+from agentkit.engine.attempt import Attempt
+from agentkit.engine.signals import drain_on_signal
+from agentkit.engine.worker import Worker
+from agentkit.errors import SetupError
+from agentkit.settings import NAMES, Settings
+
+log = logging.getLogger("agentkit")
+
+Handler = Callable[[Any, InvocationContext], Awaitable[Any]]
+H = TypeVar("H", bound=Handler)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class DurableAgentServer(Litestar):
+    """A Litestar application that serves one agent durably. Takes AgentKit's settings and Litestar's arguments."""
+
+    def __init__(
+        self,
+        route_handlers: Sequence[ControllerRouterHandler] | None = None,
+        *,
+        authenticate: Authenticate | None = None,
+        **options: Any,
+    ) -> None:
+        self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
+        self._handlers: dict[str, Handler] = {}
+        self._worker: Worker | None = None
+
+        options["middleware"] = [access_middleware(self.settings, authenticate), *(options.get("middleware") or ())]
+        options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
+        options.setdefault("cors_config", cors_config(self.settings, authenticate))
+        options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
+        options.setdefault(
+            "openapi_config",
+            OpenAPIConfig(self.settings.name, version("durable-agentkit"), render_plugins=[JsonRenderPlugin()]),
+        )
+        super().__init__([invocations.router, probes.router, *(route_handlers or ())], **options)
+
+    def invoke(self, handler: H) -> H:
+        """Registers the function that runs each invocation, whether its caller waits, streams or does neither."""
+        self._add_handler("invoke", handler)
+        return handler
+
+    def recover(self, handler: H) -> H:
+        """Registers the function that takes over an invocation whose attempt was interrupted."""
+        self._add_handler("recover", handler)
+        return handler
+
+    def get(self, path: str, **options: Any) -> Callable[[F], F]:
+        return self._add_route(handlers.get(path, **options))
+
+    def post(self, path: str, **options: Any) -> Callable[[F], F]:
+        return self._add_route(handlers.post(path, **options))
+
+    def put(self, path: str, **options: Any) -> Callable[[F], F]:
+        return self._add_route(handlers.put(path, **options))
+
+    def patch(self, path: str, **options: Any) -> Callable[[F], F]:
+        return self._add_route(handlers.patch(path, **options))
+
+    def delete(self, path: str, **options: Any) -> Callable[[F], F]:
+        return self._add_route(handlers.delete(path, **options))
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncGenerator[None, None]:
+        """Runs the engine inside the program's own hooks, so that what they open is there for every handler."""
+        self._check()
+        if "recover" not in self._handlers:
+            log.warning("There is no @app.recover handler, so an invocation cut short by a crash or a deploy fails.")
+        async with super().lifespan():
+            worker = Worker(self.settings, self._run_handler, can_recover="recover" in self._handlers)
+            await worker.start()
+            self._worker = worker
+            with drain_on_signal(worker):
+                try:
+                    yield
+                finally:
+                    await worker.stop()
+                    self._worker = None
+
+    def _check(self) -> None:
+        if "invoke" not in self._handlers:
+            raise SetupError("The server has no invoke handler. Decorate an async function with @app.invoke.")
+
+    def _add_handler(self, role: str, handler: Handler) -> None:
+        if not is_async_callable(handler):
+            raise TypeError(f"The {role} handler must be an async function that returns its result.")
+        if role in self._handlers:
+            raise ValueError(f"This server already has its {role} handler.")
+        self._handlers[role] = handler
+
+    def _add_route(self, route: handlers.HTTPRouteHandler) -> Callable[[F], F]:
+        def add(function: F) -> F:
+            self.register(route(function))
+            return function
+
+        return add
+
+    def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
+        context = InvocationContext(attempt)
+        return self._handlers["recover" if context.is_recovery else "invoke"](input, context)

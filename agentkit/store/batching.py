@@ -1,0 +1,158 @@
+"""Group commit without a timer: send what is waiting, and gather the next batch meanwhile."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Generic, TypeVar
+
+from agentkit.store.errors import Contended, Rejected, Unavailable
+from agentkit.store.functions import Functions
+
+log = logging.getLogger("agentkit")
+
+MAX_ROWS = 256
+MAX_BYTES = 1024 * 1024
+
+
+@dataclass(slots=True)
+class Item:
+    """Something to write. Items of one lane are written in the order they were put."""
+
+    lane: Hashable
+    size: int
+
+    def fail(self, error: Exception) -> None:
+        """Called instead of a successful send, once the batcher has given up on this item."""
+        raise NotImplementedError
+
+
+T = TypeVar("T", bound=Item)
+
+
+class Batcher(Generic[T]):
+    """Hands batches to `send`, which must be safe to repeat.
+
+    An item that meets a lock, or that Postgres rejects, costs the others one retry: its lane is then set aside and
+    tried on the `spare` connection. A `patient` batcher waits out an outage; any other fails what it holds.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[Functions, list[T]], Awaitable[None]],
+        main: Functions,
+        spare: Functions,
+        *,
+        patient: bool,
+    ) -> None:
+        self._send = send
+        self._main = main
+        self._spare = spare
+        self._patient = patient
+        self._waiting: deque[T] = deque()
+        self._wake = asyncio.Event()
+        self._aside: dict[Hashable, deque[T]] = {}
+        self._retries: set[asyncio.Task[None]] = set()
+
+    def put(self, item: T) -> None:
+        self._waiting.append(item)
+        self._wake.set()
+
+    async def run(self) -> None:
+        batch: list[T] = []
+        try:
+            while True:
+                await self._wake.wait()
+                while batch := self._take():
+                    await self._deliver(batch)
+                self._wake.clear()
+        finally:
+            for retry in self._retries:
+                retry.cancel()
+            _fail(chain(batch, self._waiting, *self._aside.values()), Unavailable("the server is shutting down"))
+
+    def _take(self) -> list[T]:
+        batch: list[T] = []
+        size = 0
+        while self._waiting and len(batch) < MAX_ROWS and size < MAX_BYTES:
+            item = self._waiting.popleft()
+            if item.lane in self._aside:
+                self._aside[item.lane].append(item)
+            else:
+                batch.append(item)
+                size += item.size
+        return batch
+
+    async def _deliver(self, batch: list[T]) -> None:
+        try:
+            await self._send_through_outage(self._main, batch)
+        except (Contended, Rejected):
+            lanes: dict[Hashable, list[T]] = {}
+            for item in batch:
+                lanes.setdefault(item.lane, []).append(item)
+            if len(lanes) == 1:
+                self._set_aside(batch)
+            else:
+                for items in lanes.values():
+                    await self._deliver(items)
+        except Unavailable as error:
+            _fail(chain(batch, self._waiting), error)
+            self._waiting.clear()
+        except Exception as error:
+            log.exception("A batch could not be written.")
+            _fail(batch, error)
+
+    def _set_aside(self, items: list[T]) -> None:
+        self._aside[items[0].lane] = deque(items)
+        retry = asyncio.create_task(self._retry_first(items[0]))
+        self._retries.add(retry)
+        retry.add_done_callback(self._retries.discard)
+
+    async def _retry_first(self, item: T) -> None:
+        """Settles a lane's first item alone, then puts the rest of the lane back at the front."""
+        for pause in chain((0.02, 0.1, 0.25), repeat(0.5)):
+            try:
+                await self._send_through_outage(self._spare, [item])
+            except Contended:
+                await asyncio.sleep(pause)
+                continue
+            except Exception as error:
+                item.fail(error)
+            break
+        rest = self._aside.pop(item.lane)
+        rest.popleft()
+        self._waiting.extendleft(reversed(rest))
+        self._wake.set()
+
+    async def _send_through_outage(self, functions: Functions, batch: list[T]) -> None:
+        # The first retry is immediate, since most often only the connection has died.
+        for pause in chain((0, 0.1, 0.25), repeat(0.5) if self._patient else [None]):
+            try:
+                await self._send(functions, batch)
+                return
+            except Unavailable:
+                if pause is None:
+                    raise
+                await asyncio.sleep(pause)
+
+
+def _fail(items: Iterable[Item], error: Exception) -> None:
+    for item in list(items):
+        item.fail(error)
+
+
+@dataclass(slots=True)
+class Awaited(Item):
+    """An item that somebody waits for. It is written even if they stop waiting."""
+
+    done: asyncio.Future[None]
+
+    def succeed(self) -> None:
+        if not self.done.done():
+            self.done.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        if not self.done.done():
+            self.done.set_exception(error)

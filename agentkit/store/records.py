@@ -1,0 +1,170 @@
+"""What goes to the SQL functions and what comes back. A field of type `Json` holds JSON text, already encoded."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeAlias
+from uuid import UUID
+
+Json: TypeAlias = str
+Status = Literal["queued", "active", "completed", "failed", "cancelled"]
+OnBusy = Literal["enqueue", "reject", "interrupt"]
+Verdict = Literal["created", "existing", "conflict", "busy", "full"]
+RecoveryReason = Literal["crash", "drain"]
+
+
+@dataclass(slots=True)
+class Request:
+    id: UUID
+    owner: str
+    session_id: str | None
+    input: Json
+    metadata: dict[str, str]
+    priority: int
+    timeout: float | None
+    on_busy: OnBusy
+
+
+class Offer(NamedTuple):
+    """Free slots that a call may start attempts in. The token marks those that it does start."""
+
+    worker: str
+    token: int
+    slots: int
+
+
+@dataclass(slots=True)
+class Claim:
+    """An attempt that this worker is to run. `event_id` is that of its `run.started`."""
+
+    key: int
+    id: str
+    owner: str
+    session_id: str | None
+    attempt: int
+    recovery_reason: RecoveryReason | None
+    event_id: int
+    input: Json | None  # left out when large
+    metadata: dict[str, str]
+    created_at: datetime
+    started_at: datetime
+    seconds_left: float | None
+
+
+@dataclass(slots=True)
+class Receipt:
+    key: int | None
+    verdict: Verdict
+
+
+@dataclass(slots=True)
+class Accepted:
+    receipts: list[Receipt]
+    claims: list[Claim]
+
+
+@dataclass(slots=True, frozen=True)
+class Fence:
+    """Names an attempt. Its writes land only while it is the invocation's active one."""
+
+    key: int
+    attempt: int
+
+
+@dataclass(slots=True)
+class Event:
+    id: int
+    attempt: int
+    type: str
+    data: Json
+
+    @property
+    def is_final(self) -> bool:
+        return self.type in ("run.completed", "run.failed", "run.cancelled")
+
+
+@dataclass(slots=True)
+class Append:
+    key: int
+    attempt: int
+    events: list[Event]
+
+
+@dataclass(slots=True)
+class Step:
+    key: int
+    attempt: int
+    name: str
+    result: Json
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: Literal["completed", "failed"]
+    http_status: int
+    result: Json  # the output or the error
+    traceback: str | None = None
+
+
+@dataclass(slots=True)
+class Ending:
+    key: int
+    attempt: int
+    outcome: Outcome | None  # none when the engine stopped the handler
+
+
+@dataclass(slots=True)
+class Result:
+    key: int
+    attempt: int
+    event_id: int
+    status: Status
+    finished_at: datetime
+
+
+@dataclass(slots=True)
+class Finished:
+    finished: list[Result]
+    claims: list[Claim]
+
+
+@dataclass(slots=True)
+class AttemptSummary:
+    attempt: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: str | None
+
+
+@dataclass(slots=True)
+class Invocation:
+    key: int
+    id: str
+    status: Status
+    session_id: str | None
+    attempt: int
+    metadata: dict[str, str]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    last_event_id: int
+    http_status: int | None
+    result: Json | None = None  # the output or the error
+    input: Json | None = None
+    attempts: list[AttemptSummary] | None = None
+
+
+@dataclass(slots=True)
+class Progress:
+    key: int
+    event_id: int
+    ended: bool = False
+
+
+@dataclass(slots=True)
+class WorkerState:
+    id: str
+    heartbeat_interval: float
+    stale_after: float
+    concurrency: int
+    draining: bool

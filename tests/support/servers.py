@@ -109,6 +109,13 @@ class Servers:
         variables = environment(**{"database_url": url or self._database_url, **settings})
         return self.start(command, port, env={**variables, **(env or {})}, cwd=cwd, wait=wait)
 
+    def several(self, count: int, **options) -> list[Server]:
+        """Replicas, started side by side."""
+        servers = [self(wait=False, **options) for _ in range(count)]
+        for server in servers:
+            server.wait_ready()
+        return servers
+
     def start(
         self, command: Sequence[str], port: int, *, env: Mapping[str, str], cwd: Path | None = None, wait: bool = True
     ) -> Server:

@@ -1,0 +1,94 @@
+"""The package works once installed, with no checkout to lean on."""
+
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import uuid
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.ports import free_port
+from tests.support.servers import ROOT, environment
+
+EXAMPLE = """
+from agentkit import DurableAgentServer, InvocationContext
+
+app = DurableAgentServer()
+
+@app.invoke
+async def invoke(input, context: InvocationContext) -> dict:
+    await context.emit({"type": "status", "message": "Working"})
+    return {"echo": input}
+
+@app.recover
+async def recover(input, context: InvocationContext) -> dict:
+    return await invoke(input, context)
+
+@app.get("/status")
+async def status() -> dict:
+    return {"ready": True}
+"""
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as one commit, so that changes not yet committed are tested too."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in ("agentkit", "migrations", "sql"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Snapshot"]):
+        run(*git, *arguments, cwd=folder)
+    return folder
+
+
+@pytest.fixture(params=["wheel", "git"])
+def installed(request, repository, tmp_path):
+    """The `bin` folder of a new environment that holds the package, and borrows only its dependencies."""
+    source = f"git+{repository.as_uri()}"
+    if request.param == "wheel":
+        run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
+        [source] = tmp_path.glob("*.whl")
+    home = tmp_path / "environment"
+    venv.create(home, symlinks=True)
+    run(*PIP, "--python", home / "bin/python", "install", "--no-deps", source)
+    # The .pth files of a folder added this way are not read, so the editable install stays out of sight.
+    packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return home / "bin"
+
+
+def test_an_installed_package_migrates_and_serves_the_first_example(installed, empty_database_url, serve, tmp_path):
+    (tmp_path / "main.py").write_text(EXAMPLE)
+    env = {**environment(), "PYTHONPATH": "", "DATABASE_URL": empty_database_url}
+    where = "from agentkit.store.migrate import MIGRATIONS; print(MIGRATIONS)"
+    assert Path(run(installed / "python", "-c", where, env=env, cwd=tmp_path).strip()).is_relative_to(installed.parent)
+
+    run(installed / "agentkit", "migrate", env=env, cwd=tmp_path)
+    port = free_port()
+    server = serve.start(
+        [installed / "agentkit", "serve", "main:app", "--port", str(port)], port, env=env, cwd=tmp_path
+    )
+    request = {"id": str(uuid.uuid4()), "input": "hi"}
+    assert server.http.post("/api/invocations", json=request).json()["output"] == {"echo": "hi"}
+    assert "event: status" in server.http.post("/api/invocations", json={**request, "stream": True}).text
+    assert server.http.get("/status").json() == {"ready": True}
+
+
+def test_importing_the_package_loads_neither_alembic_nor_the_databricks_sdk():
+    program = "import sys, agentkit.cli; from agentkit import DurableAgentServer; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", program).split())
+    assert "agentkit.server" in loaded
+    assert not loaded & {"alembic", "databricks.sdk"}

@@ -8,7 +8,6 @@ from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from agentkit import values
 from agentkit.engine.attempt import Attempt
@@ -50,11 +49,12 @@ class InvocationContext:
         self._require_own_loop()
         fields = event if type(event) is dict else _as_object(event)
         name = fields.get("type")
+        if name is not None and type(name) is not str:
+            name = values.json_form(name, "The event")  # an enum member counts as its value
         if isinstance(name, str) and name.startswith("run."):
             raise ValueError(f"event types that start with 'run.' are the server's own: {name[:80]!r}")
         data = values.encode(fields, "The event", self._attempt.settings.max_payload_bytes)
-        # The slice makes a plain string of an enum member.
-        shown = name[:] if isinstance(name, str) and name and name.isprintable() else "message"
+        shown = name if isinstance(name, str) and name and name.isprintable() else "message"
         return await self._attempt.outbox.add(shown, data, wait)
 
     async def events(self, after: int = 0) -> AsyncIterator[StoredEvent]:
@@ -98,7 +98,7 @@ class InvocationContext:
 
 
 def _as_object(event: Any) -> dict[str, Any]:
-    fields = to_jsonable_python(event) if isinstance(event, BaseModel) or is_dataclass(event) else event
+    fields = values.json_form(event, "The event") if isinstance(event, BaseModel) or is_dataclass(event) else event
     if not isinstance(fields, Mapping):
         raise TypeError(f"an event must be a JSON object, not {type(event).__name__}")
     return dict(fields)

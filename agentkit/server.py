@@ -1,22 +1,22 @@
 """The application that users build their agent on."""
 
+import inspect
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from typing import Any, TypeVar
 
 from litestar import Litestar, handlers
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ControllerRouterHandler
 from litestar.utils import is_async_callable
 
 from agentkit.api import invocations, probes
 from agentkit.api.access import Authenticate, access_middleware, cors_config
+from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
 from agentkit.context import InvocationContext
 from agentkit.engine.attempt import Attempt
+from agentkit.engine.exits import contain_exits
 from agentkit.engine.signals import drain_on_signal
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
@@ -47,10 +47,7 @@ class DurableAgentServer(Litestar):
         options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
-        options.setdefault(
-            "openapi_config",
-            OpenAPIConfig(self.settings.name, version("durable-agentkit"), render_plugins=[JsonRenderPlugin()]),
-        )
+        options.setdefault("openapi_config", openapi_config(self.settings.name))
         super().__init__([invocations.router, probes.router, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
@@ -76,7 +73,13 @@ class DurableAgentServer(Litestar):
         return self._add_route(handlers.patch(path, **options))
 
     def delete(self, path: str, **options: Any) -> Callable[[F], F]:
-        return self._add_route(handlers.delete(path, **options))
+        def add(function: F) -> F:
+            # Litestar's default is always 204, with which it refuses a function that returns a body.
+            status = 204 if inspect.signature(function).return_annotation in (None, "None") else 200
+            with_status: dict[str, Any] = {"status_code": status, **options}
+            return self._add_route(handlers.delete(path, **with_status))(function)
+
+        return add
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncGenerator[None, None]:
@@ -88,7 +91,7 @@ class DurableAgentServer(Litestar):
             worker = Worker(self.settings, self._run_handler, can_recover="recover" in self._handlers)
             await worker.start()
             self._worker = worker
-            with drain_on_signal(worker):
+            with drain_on_signal(worker), contain_exits():
                 try:
                     yield
                 finally:

@@ -1,17 +1,19 @@
 """Turns users' values into the JSON text that is stored, and refuses those that could not come back equal."""
 
 import json
+import math
+from collections.abc import Iterator
+from dataclasses import is_dataclass
 from itertools import chain
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
+from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
 MAX_DEPTH = 200
 
-_READABLE, _COMPACT = (
-    json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=to_jsonable_python, separators=separators)
-    for separators in ((", ", ": "), (",", ":"))
-)
+_NOT_FINITE = "NaN and Infinity are not JSON"
+_ANY = SchemaSerializer(core_schema.any_schema())
 
 
 class InvalidValue(ValueError):
@@ -31,6 +33,11 @@ def encode(value: Any, what: str, max_bytes: int | None = None) -> str:
     return text
 
 
+def json_form(value: Any, what: str) -> Any:
+    """`value` as it would be read back."""
+    return json.loads(encode(value, what))
+
+
 def too_deep(what: str) -> InvalidValue:
     return InvalidValue(f"{what} is nested more than {MAX_DEPTH} levels deep")
 
@@ -44,18 +51,51 @@ def is_storable_text(text: str) -> bool:
     return "\0" not in text and (text.isascii() or storable_text(text) == text)
 
 
+def _convert(value: Any) -> Any:
+    """What `json` cannot write by itself."""
+    if isinstance(value, Iterator):  # it may never end, and can be read only once
+        raise ValueError(f"a {type(value).__name__} is not JSON; make a list of it")
+    # In a model's untyped fields, pydantic would turn NaN into null without a word.
+    if (isinstance(value, BaseModel | dict | list | tuple) or is_dataclass(value)) and _has_nan(_ANY.to_python(value)):
+        raise ValueError(_NOT_FINITE)
+    return to_jsonable_python(value)
+
+
+_READABLE, _COMPACT = (
+    json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_convert, separators=separators)
+    for separators in ((", ", ": "), (",", ":"))
+)
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    if isinstance(value, dict):
+        return any(map(_has_nan, value.values()))
+    return isinstance(value, list | tuple | set | frozenset) and any(map(_has_nan, value))
+
+
 def _encode_with(encoder: json.JSONEncoder, value: Any, what: str) -> tuple[str, int]:
     try:
-        text = encoder.encode(value)
+        try:
+            text = encoder.encode(value)
+        except TypeError:  # `default` is never asked about keys, such as UUIDs
+            text = encoder.encode(_convert(value))
     except RecursionError:
         raise too_deep(what) from None
-    except (TypeError, ValueError) as error:
-        reason = "NaN and Infinity are not JSON" if "Out of range float" in str(error) else error
-        raise InvalidValue(f"{what} cannot be stored: {reason}") from error
+    except Exception as error:
+        raise InvalidValue(f"{what} cannot be stored: {_reason(error)}") from error
     if text.isascii():
         return text, len(text)
     raw = text.encode(errors="backslashreplace")  # Python's escape for a lone surrogate is also JSON's
     return raw.decode(), len(raw)
+
+
+def _reason(error: Exception) -> str:
+    if error.__cause__ or not isinstance(error, TypeError | ValueError):
+        # The program's own serializer raised it, and clients are not shown the text of such exceptions.
+        return f"serializing it raised {type(error.__cause__ or error).__name__}"
+    return _NOT_FINITE if "Out of range float" in str(error) else str(error)
 
 
 def _nests_too_deep(text: str) -> bool:

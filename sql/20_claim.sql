@@ -64,7 +64,7 @@ begin
         set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1,
             worker = p_worker, claim_token = p_token, resume_at = null,
             attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
-            deadline = coalesce(deadline, v_now + make_interval(secs => timeout))
+            deadline = coalesce(deadline, deadline_after(v_now, timeout))
         where key = any(p_keys)
         returning q
     )

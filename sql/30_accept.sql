@@ -38,7 +38,7 @@ begin
         select key, key, owner, session_id, priority, timeout,
                (case when starts then 'active' when is_head then 'ready' else 'blocked' end)::_state,
                starts::int, starts::int,
-               claim.worker, claim.token, claim.at, claim.at, claim.at, claim.at + make_interval(secs => timeout)
+               claim.worker, claim.token, claim.at, claim.at, claim.at, deadline_after(claim.at, timeout)
         from chosen
         left join (values (p_worker, p_token, v_now)) claim (worker, token, at) on starts
         returning q
@@ -48,35 +48,46 @@ begin
 end $$;
 
 
--- Applies a request's on_busy to its session, and says whether the request may go on to be stored.
--- A repeat of a stored request is never refused, and interrupts nothing. The caller holds the session's lock.
-create or replace function make_way(p_id uuid, p_owner text, p_session_id text, p_on_busy text) returns boolean
+-- The invocations of a session that have not ended: all of them, or at most p_limit.
+create or replace function unfinished_in_session(p_owner text, p_session_id text, p_limit int default null)
+returns bigint[]
+language plpgsql as $$
+begin
+    return array(
+        select key from _queue
+        where session_id = p_session_id and owner = p_owner and state in ('ready', 'active')
+        union all
+        select key from _queue
+        where session_id = p_session_id and owner = p_owner and state in ('submitted', 'blocked')
+        limit p_limit
+    );
+end $$;
+
+
+-- Stores one request as its on_busy says, without starting it, and returns its row if it is new.
+-- The caller holds the session's lock.
+create or replace function enqueue_by_policy(p_request jsonb) returns _queue[]
 language plpgsql as $$
 declare
-    v_unfinished bigint[];
+    v_owner text := p_request ->> 'owner';
+    v_session_id text := p_request ->> 'session_id';
+    v_rows _queue[];
 begin
-    if p_on_busy = 'enqueue' or exists (select from _invocations where id = p_id and owner = p_owner) then
-        return true;
+    if p_request ->> 'on_busy' = 'reject' and unfinished_in_session(v_owner, v_session_id, 1) <> '{}' then
+        return '{}';
     end if;
-    v_unfinished := array(
-        (select key from _queue
-         where session_id = p_session_id and owner = p_owner and state in ('ready', 'active', 'stopping')
-           and not exists (select from _results where _results.key = _queue.key)
-         union all
-         select key from _queue
-         where session_id = p_session_id and owner = p_owner and state in ('submitted', 'blocked'))
-        limit case when p_on_busy = 'reject' then 1 end
-    );
-    if p_on_busy = 'reject' then
-        return cardinality(v_unfinished) = 0;
+    v_rows := enqueue_requests(jsonb_build_array(p_request), null, null, 0);
+    -- Only the insert can tell that the id is new, and a repeat or a conflict must interrupt nothing.
+    if p_request ->> 'on_busy' = 'interrupt' and cardinality(v_rows) > 0 then
+        perform cancel_invocations(array_remove(unfinished_in_session(v_owner, v_session_id), (v_rows[1]).key));
     end if;
-    perform cancel_invocations(v_unfinished);
-    return true;
+    return v_rows;
 end $$;
 
 
 -- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores none.
 -- Returns the attempts it started, and a verdict per request: created, existing, conflict, busy or full.
+-- Copies of one request in a batch get the same verdict.
 -- Locks: sessions and the token; then, only to interrupt, rows.
 create or replace function accept_invocations(
     p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean
@@ -103,10 +114,7 @@ begin
     else
         -- Each request must see what the one before it did. None starts here, as the next may interrupt it.
         for v_request in select jsonb_array_elements(p_requests) loop
-            continue when not make_way(
-                (v_request ->> 'id')::uuid, v_request ->> 'owner', v_request ->> 'session_id', v_request ->> 'on_busy'
-            );
-            v_rows := v_rows || enqueue_requests(jsonb_build_array(v_request), p_worker, p_token, 0);
+            v_rows := v_rows || enqueue_by_policy(v_request);
         end loop;
     end if;
 

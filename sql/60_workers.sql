@@ -37,7 +37,11 @@ begin
         );
     end if;
     update _queue set heartbeat_at = clock_timestamp()
-    where key = any(array(select key from _queue where key = any(v_alive) for update skip locked));
+    where key = any(array(
+        -- Look again under the lock: an attempt may have been taken over since.
+        select key from _queue where key = any(v_alive) and state::text = 'active' and worker = v_worker
+        for update skip locked
+    ));
     return coalesce(v_lost, '[]');
 end $$;
 
@@ -102,7 +106,7 @@ begin
         array(
             select key
             from _queue q,
-            lateral (select coalesce(make_interval(secs => (v_spans -> q.worker)::float8), v_judge.stale_after)) s (span)
+            coalesce(make_interval(secs => (v_spans -> q.worker)::float8), v_judge.stale_after) span
             where state = 'active' and heartbeat_at < now() - span and is_steady(v_judge, span)
             limit p_limit
             for update of q skip locked

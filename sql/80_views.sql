@@ -2,22 +2,28 @@
 --
 -- jsonb refuses NUL and lone surrogates, so each payload has those replaced by U+FFFD on its way there. That is
 -- written out in each view: a function would need a grant of its own from everyone who shares a view.
+-- The steps: respell backslashes, so that each one left starts an escape; hide surrogate pairs as \P; replace; unhide.
+-- (Finding pairs with a lookbehind would read the text from its start again for every match.)
 
 
 create or replace view invocations as
 select id, owner, session_id, status, attempt,
-       regexp_replace(
+       replace(regexp_replace(regexp_replace(
            replace(input::text, '\\', '\u005c'),
-           '\\u(0000|d[89ab]..(?!\\ud[c-f]))|(?<!\\ud[89ab]..)\\ud[c-f]..', '\\ufffd', 'gi'
+           '\\u(d[89ab]..)\\u(d[c-f]..)', '\\P\1\\P\2', 'gi'),
+           '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
+           '\P', '\u'
        )::jsonb as input,
        case when status = 'completed' then shown.result end as output,
        case when status = 'failed' then shown.result end as error,
        metadata, priority, created_at, started_at, finished_at, heartbeat_at
 from _standings s,
 lateral (
-    select regexp_replace(
+    select replace(regexp_replace(regexp_replace(
         replace(s.result::text, '\\', '\u005c'),
-        '\\u(0000|d[89ab]..(?!\\ud[c-f]))|(?<!\\ud[89ab]..)\\ud[c-f]..', '\\ufffd', 'gi'
+        '\\u(d[89ab]..)\\u(d[c-f]..)', '\\P\1\\P\2', 'gi'),
+        '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
+        '\P', '\u'
     )::jsonb
 ) shown (result);
 
@@ -40,9 +46,11 @@ comment on column invocations.heartbeat_at is 'The running attempt''s last sign 
 
 create or replace view events as
 select i.id as invocation_id, i.owner, e.id, e.attempt, e.type,
-       regexp_replace(
+       replace(regexp_replace(regexp_replace(
            replace(e.data, '\\', '\u005c'),
-           '\\u(0000|d[89ab]..(?!\\ud[c-f]))|(?<!\\ud[89ab]..)\\ud[c-f]..', '\\ufffd', 'gi'
+           '\\u(d[89ab]..)\\u(d[c-f]..)', '\\P\1\\P\2', 'gi'),
+           '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
+           '\P', '\u'
        )::jsonb as data,
        e.created_at
 from _stream e join _invocations i using (key);
@@ -74,9 +82,11 @@ comment on column attempts.traceback is 'The type, text and traceback of the han
 
 create or replace view steps as
 select i.id as invocation_id, i.owner, s.name, s.attempt,
-       regexp_replace(
+       replace(regexp_replace(regexp_replace(
            replace(s.result::text, '\\', '\u005c'),
-           '\\u(0000|d[89ab]..(?!\\ud[c-f]))|(?<!\\ud[89ab]..)\\ud[c-f]..', '\\ufffd', 'gi'
+           '\\u(d[89ab]..)\\u(d[c-f]..)', '\\P\1\\P\2', 'gi'),
+           '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
+           '\P', '\u'
        )::jsonb as result,
        s.created_at
 from _steps s join _invocations i using (key);
@@ -112,10 +122,12 @@ comment on column sessions.last_invoked_at is 'When the newest one was accepted.
 
 
 create or replace view workers as
-select id, heartbeat_at > clock_timestamp() - stale_after as alive, draining, active, concurrency, started_at, heartbeat_at
+select id, heartbeat_at > clock_timestamp() - stale_after as alive, draining, active, concurrency,
+       started_at, heartbeat_at
 from _workers;
 
-comment on view workers is 'One row for each server process. One that stops cleanly leaves at once, a dead one after an hour.';
+comment on view workers is
+    'One row for each server process. One that stops cleanly leaves at once, a dead one after an hour.';
 comment on column workers.id is 'Host name, process id and a random part; new at each start.';
 comment on column workers.alive is 'Whether its last heartbeat is younger than its stale_after.';
 comment on column workers.draining is 'Whether it is shutting down, and so claims nothing.';

@@ -32,8 +32,8 @@ _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
             415: refusal("The body is not application/json."),
             422: refusal("A field is invalid."),
             429: refusal("More invocations are waiting than max_queued allows."),
-            500: refusal("The invocation failed. The reply also describes it."),
-            504: refusal("The invocation ran past its timeout."),
+            500: Documented("The invocation failed.", schemas.FailedInvocation),
+            504: Documented("The invocation ran past its timeout.", schemas.FailedInvocation),
         },
         body=schemas.InvocationRequest,
     ),
@@ -55,7 +55,9 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         on_busy=body.on_busy if body.session_id else "enqueue",
     )
     if body.background:
-        return await _run_in_background(worker, asked, request.scope.get("root_path", ""))
+        return await _run_in_background(
+            worker, asked, request.scope.get("root_path", "") + request.scope["path_template"]
+        )
     subscription = worker.feed.subscription(after=0 if body.stream else None)
     await calls.accept(worker, asked, subscription)
     if body.stream:
@@ -63,12 +65,12 @@ async def invoke(request: AnyRequest) -> ASGIApp:
     return final_reply(await calls.wait_for_end(worker, request, subscription))
 
 
-async def _run_in_background(worker: Worker, asked: Request, root_path: str) -> JsonReply:
+async def _run_in_background(worker: Worker, asked: Request, path: str) -> JsonReply:
     admission = await calls.accept(worker, asked, None)
     status = "active" if admission.started else "queued"
     if admission.verdict == "existing":
         status = (await calls.read(worker, admission.key)).status
-    url = f"{root_path}{PATH}/{asked.id}"
+    url = f"{path}/{asked.id}"
     document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
     return JsonReply(document, 202, {"Location": url})
 

@@ -2,8 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any, cast
 
+from litestar import Response, Router
+from litestar.exceptions import NotFoundException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import OpenAPIMediaType, OpenAPIResponse, Operation, Parameter, RequestBody
 from pydantic import BaseModel
 
@@ -17,6 +22,18 @@ class Documented:
     description: str
     model: type[BaseModel] | None = None
     streams: bool = False
+
+
+def openapi_config(title: str) -> OpenAPIConfig:
+    router = Router("/schema", route_handlers=[], include_in_schema=False, after_request=_raise_if_not_found)
+    return OpenAPIConfig(title, version("durable-agentkit"), render_plugins=[JsonRenderPlugin()], openapi_router=router)
+
+
+async def _raise_if_not_found(response: Response[Any]) -> Response[Any]:
+    """Under /schema, Litestar answers with an HTML page instead of raising."""
+    if response.status_code == 404:
+        raise NotFoundException
+    return response
 
 
 def refusal(description: str) -> Documented:

@@ -47,7 +47,7 @@ def validate(model: type[Model], fields: dict[str, Any]) -> Model:
         return model.model_validate(fields)
     except ValidationError as error:
         problems = [
-            f"{'.'.join(str(part)[:80] for part in problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
+            f"{_place(problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
             for problem in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]
         ]
         raise invalid("; ".join(problems)) from None
@@ -80,6 +80,11 @@ def read_choices(request: AnyRequest, name: str, allowed: Collection[Choice]) ->
     if given - set(allowed):
         raise invalid(f"{name} takes only {', '.join(allowed)}.")
     return [choice for choice in allowed if choice in given]
+
+
+def _place(location: tuple[int | str, ...]) -> str:
+    # pydantic gives no location for a name that is not valid Unicode.
+    return ".".join(str(part)[:80] for part in location) or "A field's name"
 
 
 async def _read_body(request: AnyRequest, max_bytes: int) -> bytes:

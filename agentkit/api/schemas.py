@@ -67,6 +67,11 @@ class Invocation(BaseModel):
     attempts: list[Attempt] | None = Field(None, description="Present when included.")
 
 
+class FailedInvocation(Invocation):
+    error: Error
+    detail: str = Field(description="The error's message again.")
+
+
 class BackgroundReply(BaseModel):
     id: UUID
     status: Status

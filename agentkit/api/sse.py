@@ -22,7 +22,11 @@ _COMMENT = b": keep-alive\n\n"
 
 def frames(events: list[Event]) -> bytes:
     """Neither a type nor its JSON can hold a line break, so no event can forge a frame."""
-    return "".join([f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events]).encode()
+    text = "".join([f"id: {event.id}\nevent: {event.type}\ndata: {event.data}\n\n" for event in events])
+    if not text.isascii():
+        # JSON allows these three in a string, but readers built on str.splitlines, as httpx's is, end a line at them.
+        text = text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
+    return text.encode()
 
 
 class EventStream:

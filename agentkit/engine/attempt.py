@@ -74,8 +74,6 @@ class Attempt:
             if not self.abandoned:
                 output = await self._services.handler(json.loads(await self._input()), self)
                 outcome = outcomes.of_output(output, self.settings)
-        except GeneratorExit:
-            raise
         except BaseException as error:  # SystemExit, or a CancelledError that is not ours, is a failure like any other
             if not self.abandoned:
                 outcome = outcomes.of_exception(error, self.settings)

@@ -89,9 +89,15 @@ declare
 begin
     -- jsonb refuses NUL and lone surrogates, so spell them out. Doubling real backslashes keeps that unambiguous.
     v_text := regexp_replace(v_text, '\\u005c', '\&\&', 'gi');
-    v_text := regexp_replace(
-        v_text, '\\(u0000|ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\)ud[c-f]..)', '\\u005c\1', 'gi'
-    );
+    if v_text ~* '\\ud[89a-f]' then
+        -- Hex digits that are spelled out need one letter case.
+        select string_agg(case when n = 1 then part else lower(left(part, 4)) || substr(part, 5) end, '\u' order by n)
+        into v_text
+        from string_to_table(v_text, '\u') with ordinality split (part, n);
+        -- Pairs hide as \U meanwhile. A lookbehind would read the text from its start again for every match.
+        v_text := regexp_replace(v_text, '\\u(d[89ab]..)\\u(d[c-f]..)', '\\U\1\\U\2', 'g');
+    end if;
+    v_text := replace(regexp_replace(v_text, '\\u(?=0000|d[89a-f])', '\\u005cu', 'g'), '\U', '\u');
     v_text := jsonb_build_array(v_text::jsonb, p_session_id)::text;
     -- jsonb keeps trailing zeros. Drop those that stand outside strings.
     if v_text ~ '\.\d*0[],}]' then
@@ -110,6 +116,13 @@ begin
         or request_hash(p_stored.input, p_stored.session_id) = request_hash(p_input::json, p_session_id)
     );
 end $$;
+
+
+-- When a timeout runs out; null for none. An absurd one would overflow, and fail every batch that tried to start it.
+create or replace function deadline_after(p_start timestamptz, p_timeout float8) returns timestamptz
+language sql stable as $$
+    select p_start + make_interval(secs => case when p_timeout > 1e9 then 1e9 else p_timeout end)
+$$;
 
 
 create or replace function started_event(p_attempt int) returns text

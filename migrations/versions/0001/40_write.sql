@@ -23,9 +23,10 @@ begin
           and first_id <= last_event_id + 1 and last_id - first_id + 1 = jsonb_array_length(events)
     ), appended as (
         insert into _events (key, id, attempt, type, data, bytes)
-        select f.key, e.id, f.attempt, e.type, e.data::json, octet_length(e.data)
-        from fenced f, jsonb_to_recordset(f.events) as e (id bigint, type text, data text)
-        where e.id > f.last_event_id
+        -- Counting from the first id leaves no gap, whatever the ids between it and the last say.
+        select f.key, f.first_id + e.ordinality - 1, f.attempt, e.type, e.data::json, octet_length(e.data)
+        from fenced f, rows from (jsonb_to_recordset(f.events) as (type text, data text)) with ordinality e
+        where f.first_id + e.ordinality - 1 > f.last_event_id
     )
     select array_agg(key), array_agg(greatest(last_id, last_event_id)), array_agg(key || ':' || last_id),
            json_agg(json_build_object('key', key, 'attempt', attempt))

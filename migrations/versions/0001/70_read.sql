@@ -66,12 +66,12 @@ end $$;
 create or replace function read_events(p_key bigint, p_after bigint, p_bytes int) returns json
 language plpgsql stable as $$
 begin
-    return coalesce(json_agg(json_build_object('id', id, 'attempt', attempt, 'type', type, 'data', data) order by id), '[]')
+    return coalesce(json_agg(event order by event.id), '[]')
     from (
         select id, sum(bytes) over (order by id) - bytes as bytes_before
-        from _stream where key = p_key and id > p_after and id <= p_after + 500
+        from _stream where key = p_key and id > p_after and id <= least(p_after, 1e18::bigint) + 500
     ) sized
-    join lateral (select attempt, type, data from _stream where key = p_key and id = sized.id limit 1) event
+    join lateral (select id, attempt, type, data from _stream where key = p_key and id = sized.id limit 1) event
         on true
     where bytes_before < p_bytes;
 end $$;
@@ -85,7 +85,8 @@ begin
         select k.key, coalesce(r.event_id, q.last_event_id, k.event_id) as event_id, q.last_event_id is null as ended
         from jsonb_to_recordset(p_known) as k (key bigint, event_id bigint)
         left join lateral (select last_event_id from _queue where key = k.key and state <> 'stopping' limit 1) q on true
-        left join lateral (select event_id from _results where key = k.key and q.last_event_id is null limit 1) r on true
+        left join lateral (select event_id from _results where key = k.key and q.last_event_id is null limit 1) r
+            on true
         where q.last_event_id is null or q.last_event_id > k.event_id
     ) progress;
 end $$;

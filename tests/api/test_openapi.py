@@ -1,0 +1,56 @@
+"""The OpenAPI document describes what the server really does."""
+
+import pytest
+
+from tests.support.calls import API, call, get, script
+
+
+@pytest.fixture(scope="module")
+def paths(server):
+    document = server.http.get("/schema/openapi.json").json()
+    assert document["openapi"].startswith("3.1")
+    return document["paths"]
+
+
+def schema(part):
+    return part["content"]["application/json"]["schema"]
+
+
+def test_built_in_and_custom_routes_are_listed(paths):
+    routes = {(method, path) for path, item in paths.items() for method in item}
+    reads = [f"{API}/{{id}}", f"{API}/{{id}}/events", "/healthz", "/readyz", "/inside"]
+    assert routes >= {("post", API), *(("get", path) for path in reads)}
+
+
+def test_the_request_body_is_described(paths):
+    body = schema(paths[API]["post"]["requestBody"])
+    fields = {"id", "input", "session_id", "stream", "background", "on_busy", "timeout", "priority", "metadata"}
+    assert (body["properties"].keys(), body["required"], body["additionalProperties"]) == (fields, ["id"], False)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"background": True}, {"id": "bad"}, {"input": script(("fail", "x"))}], ids=lambda f: str(list(f))
+)
+def test_a_reply_has_the_fields_documented_for_its_status(server, paths, fields):
+    reply = call(server, **fields)
+    described = schema(paths[API]["post"]["responses"][str(reply.status_code)])
+    assert set(described["required"]) <= reply.json().keys() <= described["properties"].keys()
+
+
+def test_an_invocation_with_everything_included_is_described(server, paths):
+    invocation = get(server, call(server).json()["id"], include="input,attempts")
+    described = schema(paths[f"{API}/{{id}}"]["get"]["responses"]["200"])["properties"]
+    assert described.keys() == {*invocation, "error"}
+    assert described["attempts"]["anyOf"][0]["items"]["properties"].keys() == invocation["attempts"][0].keys()
+
+
+def test_streams_and_their_cursor_are_described(paths):
+    follow = paths[f"{API}/{{id}}/events"]["get"]
+    assert {(item["in"], item["name"]) for item in follow["parameters"]} == {("path", "id"), ("query", "after")}
+    assert "204" in follow["responses"]
+    for operation in (follow, paths[API]["post"]):
+        assert "text/event-stream" in operation["responses"]["200"]["content"]
+
+
+def test_no_reference_points_at_pydantics_own_definitions(paths):
+    assert "$defs" not in str(paths)

@@ -1,0 +1,131 @@
+"""The SQL functions as tests call them. An attempt is any mapping with `key` and `attempt`, such as a claim."""
+
+import json
+import secrets
+import uuid
+
+from psycopg.sql import SQL, Identifier, Placeholder
+
+WORKER = "w1"
+STALE_AFTER = 600  # so long that a slow machine ages nothing by itself
+
+
+def request(session=None, input="[]", **fields):
+    """`input` is JSON text, so that a test decides its spelling."""
+    defaults = {"id": str(uuid.uuid4()), "owner": "", "metadata": {}, "priority": 0, "timeout": None}
+    return {**defaults, "on_busy": "enqueue", "session_id": session, "input": input, **fields}
+
+
+def fence(attempt):
+    return {"key": attempt["key"], "attempt": attempt["attempt"]}
+
+
+def keys(rows):
+    return [row["key"] for row in rows]
+
+
+def appending(attempt, *ids, data='{"type": "tick"}'):
+    return {**fence(attempt), "events": [{"id": id, "type": "tick", "data": data} for id in ids]}
+
+
+def ending(attempt, result='"done"', status="completed", traceback=None):
+    """With no result, the report of a handler that was stopped."""
+    http_status = 200 if status == "completed" else 500
+    outcome = {"status": status, "http_status": http_status, "result": result, "traceback": traceback}
+    return {**fence(attempt), "outcome": None if result is None else outcome}
+
+
+class Engine:
+    def __init__(self, db):
+        self.db = db
+
+    def call(self, function, *arguments):
+        placeholders = SQL(", ").join(Placeholder() * len(arguments))
+        query = SQL("select to_json({}({}))").format(Identifier(function), placeholders)
+        return self.value(query, *(None if argument is None else str(argument) for argument in arguments))
+
+    def value(self, query, *arguments):
+        return self.column(query, *arguments)[0]
+
+    def column(self, query, *arguments):
+        return [next(iter(row.values())) for row in self.db.execute(query, arguments or None)]
+
+    def accept(self, *requests, slots=0, full=False, worker=WORKER, token=None):
+        return self.call("accept_invocations", json.dumps(requests), worker, token or _token(), slots, full)
+
+    def verdicts(self, *requests, **options):
+        return [receipt["verdict"] for receipt in self.accept(*requests, **options)["receipts"]]
+
+    def enqueue(self, session=None, **fields):
+        """Accepts one request without starting it, and returns its key."""
+        return self.accept(request(session, **fields))["receipts"][0]["key"]
+
+    def start(self, session=None, worker=WORKER, **fields):
+        """Accepts one request that starts at once, and returns its claim."""
+        (claim,) = self.accept(request(session, **fields), slots=1, worker=worker)["claims"]
+        return claim
+
+    def claim(self, slots=100, worker=WORKER, token=None, can_recover=True):
+        return self.call("claim_invocations", worker, token or _token(), slots, can_recover)
+
+    def append(self, *appends, worker=WORKER):
+        return self.call("append_events", json.dumps(appends), worker)
+
+    def save_step(self, attempt, name, result="1"):
+        return self.call("save_steps", json.dumps([{**fence(attempt), "name": name, "result": result}]))
+
+    def finish(self, *endings, slots=0, worker=WORKER, token=None):
+        return self.call("finish_attempts", json.dumps(endings), worker, token or _token(), slots)
+
+    def cancel(self, *keys):
+        return self.call("cancel_invocations", _array(keys))
+
+    def beat(self, *attempts, worker=WORKER, tokens=(), stale_after=STALE_AFTER):
+        state = {"id": worker, "heartbeat_interval": 1, "stale_after": stale_after, "concurrency": 9, "draining": False}
+        return self.call("record_heartbeat", json.dumps(state), json.dumps(list(map(fence, attempts))), _array(tokens))
+
+    def chore(self, name, limit=100):
+        return self.call(name, limit)
+
+    def read(self, key, *include):
+        return self.call("read_invocation", key, _array(include))
+
+    def status(self, key):
+        return self.read(key)["status"]
+
+    def events(self, key, after=0, max_bytes=1_000_000):
+        return self.call("read_events", key, after, max_bytes)
+
+    def types(self, key):
+        return [event["type"] for event in self.events(key)]
+
+    def outcomes(self, key):
+        return [attempt["outcome"] for attempt in self.read(key, "attempts")["attempts"]]
+
+    def rewind(self, key, column, seconds):
+        """Stands in for the passing of time, by moving one of an invocation's timestamps back."""
+        query = SQL("update _queue set {0} = {0} - make_interval(secs => %s) where key = %s")
+        self.db.execute(query.format(Identifier(column)), (seconds, key))
+
+    def make_steady(self, worker="judge", seconds=STALE_AFTER):
+        """Registers a worker whose heartbeats have been on time for `seconds`."""
+        self.beat(worker=worker)
+        query = "update _workers set steady_since = heartbeat_at - make_interval(secs => %s) where id = %s"
+        self.db.execute(query, (seconds, worker))
+
+    def take_over(self):
+        return self.call("release_stale", "judge", 100)
+
+    def crash(self, attempt):
+        """Lets an attempt's heartbeat go stale, and has another worker notice."""
+        self.rewind(attempt["key"], "heartbeat_at", STALE_AFTER + 1)
+        self.make_steady()
+        assert self.take_over() == 1
+
+
+def _token():
+    return secrets.randbits(63)
+
+
+def _array(items):
+    return "{" + ",".join(map(str, items)) + "}"

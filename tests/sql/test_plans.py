@@ -1,0 +1,132 @@
+"""Plans are cached while the tables are nearly empty, and must still be right once they are large."""
+
+import json
+from collections import defaultdict
+
+import pytest
+
+from tests.sql.engine import WORKER, Engine, appending, ending, request
+
+# For one call. A scan of the backlog passes the first limit; one of a large index, which may return no row, the second.
+MAX_ROWS = 60
+MAX_BLOCKS = 200
+
+TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
+CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_interrupted"]
+
+TOUCHED = """
+    select sum(pg_stat_get_xact_tuples_returned(oid)) as rows, sum(pg_stat_get_xact_blocks_fetched(oid)) as blocks
+    from pg_class where relnamespace = 'agentkit'::regnamespace
+"""
+
+# Keys from 1000 on are free. Values ascend, which keeps the load quick.
+LOAD = """
+    insert into _invocations (key, id, priority, owner, session_id, metadata, input)
+    select key, lpad(to_hex(key), 32, '0')::uuid, 0, '',
+           case when key >= 1000 + {finished} then 'busy' when key % 10 = 0 then 'old' end, '{{}}', '[]'
+    from generate_series(1000, 999 + {finished} + 10000) key;
+
+    insert into _results (key, event_id, attempt, http_status, status, result)
+    select key, 2, 1, 200, 'completed', '1' from generate_series(1000, 999 + {finished}) key;
+
+    insert into _queue (key, position, state, priority, owner, session_id)
+    select key, key, 'blocked', 0, '', 'busy' from generate_series(1000 + {finished}, 999 + {finished} + 10000) key;
+
+    -- Only the first 50,000 get a history: that is enough for a scan of it to show.
+    insert into _events (key, id, attempt, bytes, type, data)
+    select key, 1, 1, 2, 'run.started', '{{}}' from generate_series(1000, 50999) key;
+    insert into _attempts (key, started_at, attempt, worker, outcome)
+    select key, now(), 1, 'gone', 'completed' from generate_series(1000, 50999) key;
+    insert into _steps (key, attempt, name, result) select key, 1, 'step', '1' from generate_series(1000, 50999) key;
+
+    select setval('_serial', 1000 + {finished} + 10000);
+"""
+
+
+class Metered(Engine):
+    """Remembers the most that any call of each function has touched."""
+
+    def __init__(self, db):
+        super().__init__(db)
+        self.most = defaultdict(lambda: {"rows": 0, "blocks": 0})
+
+    def call(self, function, *arguments):
+        with self.db.transaction():  # the counters are only flushed between transactions
+            before = self.db.execute(TOUCHED).fetchone()
+            reply = super().call(function, *arguments)
+            after = self.db.execute(TOUCHED).fetchone()
+        for unit, most in self.most[function].items():
+            self.most[function][unit] = max(most, int(after[unit] - before[unit]))
+        return reply
+
+
+def exercise(engine, head):
+    """Takes every path that a server does. `head` runs in the session "busy"; its successor is returned."""
+    key = head["key"]
+    engine.enqueue("busy")
+    verdicts = engine.verdicts(request("busy", on_busy="reject"), request("busy", "2", id=head["id"]))
+    assert verdicts == ["busy", "conflict"]
+    engine.cancel(engine.enqueue("busy"))
+    engine.append(appending(head, head["event_id"] + 1))
+    engine.save_step(head, "step")
+    engine.beat(head, tokens=[7])
+    engine.call("attempts_claimed", WORKER, 7)
+    engine.crash(head)
+    engine.claim()
+    engine.call("retire_worker", WORKER)
+    (successor,) = engine.finish(ending(*engine.claim()), slots=1)["claims"]
+
+    overdue = engine.start("other", timeout=600)
+    engine.rewind(overdue["key"], "deadline", 600)
+    assert engine.chore("fail_overdue") == 1
+    engine.enqueue("other")
+    engine.enqueue("other", on_busy="interrupt")
+    engine.rewind(overdue["key"], "deadline", 5)
+    assert engine.chore("free_stopped") == 1
+    engine.crash(*engine.claim())
+    assert engine.chore("fail_interrupted") == 1
+    engine.finish(ending(engine.start()))
+    for chore in CHORES:
+        assert engine.chore(chore) == 0
+
+    engine.chore("count_queued", 10)
+    engine.call("find_invocation", successor["id"], "", "{input,output,attempts}")
+    engine.call("find_invocation", "ffffffff-ffff-ffff-ffff-ffffffffffff", "", "{}")
+    engine.read(key, "input", "output", "attempts")
+    engine.events(key)
+    engine.call("read_step", key, "step")
+    engine.call("read_progress", json.dumps([{"key": key, "event_id": 1}, {"key": successor["key"], "event_id": 1}]))
+    return successor
+
+
+def exercise_cheaply(db, head):
+    metered = Metered(db)
+    successor = exercise(metered, head)
+    assert all(most["blocks"] for most in metered.most.values()), "the counters do not count"
+    costly = {name: m for name, m in metered.most.items() if m["rows"] > MAX_ROWS or m["blocks"] > MAX_BLOCKS}
+    assert costly == {}
+    return successor
+
+
+# The planner makes something else of each starting point. A scan shows at any size, so only one loads a million.
+@pytest.mark.parametrize(
+    ("start", "finished"), [("new", 100_000), ("analysed empty", 1_000_000), ("analysed small", 100_000)]
+)
+def test_calls_touch_few_rows_among_many_finished_and_10000_queued(engine, start, finished):
+    for table in TABLES:
+        engine.db.execute(f"alter table {table} set (autovacuum_enabled = off)")  # it would discard the plans
+    analyse = f"vacuum analyze {', '.join(TABLES)}"
+    if start == "analysed empty":
+        engine.db.execute(analyse)
+    head = engine.start("busy")
+    if start == "analysed small":
+        head = exercise(engine, head)
+        engine.db.execute(analyse)
+    head = exercise(engine, head)
+
+    engine.db.execute(LOAD.format(finished=finished))
+    head = exercise_cheaply(engine.db, head)
+
+    # Plans made now see statistics in which one owner and one session hold nearly everything.
+    engine.db.execute(f"analyze {', '.join(TABLES)}")
+    exercise_cheaply(engine.db, head)

@@ -1,0 +1,137 @@
+"""Each race is staged: one call stays uncommitted until the other is really waiting for one of its locks."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from tests.sql.engine import STALE_AFTER, WORKER, appending, ending, keys, request
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def race(engine, rival):
+    """Runs `first` on `engine` and `second` on `rival`, and returns both replies."""
+    # With its usual 100 ms, the waiting call would give up before a busy machine saw it wait.
+    for function in engine.column("""
+        select oid::regprocedure::text from pg_proc
+        where pronamespace = 'agentkit'::regnamespace and 'lock_timeout=100ms' = any(proconfig)
+    """):
+        engine.db.execute(f"alter function {function} set lock_timeout = '60s'")
+
+    def run(first, second):
+        pid = rival.db.info.backend_pid
+        with ThreadPoolExecutor(1) as pool:
+            with engine.db.transaction():
+                reply = first()
+                waiter = pool.submit(second)
+                wait_until(lambda: waiter.done() or engine.value("select pg_blocking_pids(%s)", pid))
+                assert not waiter.done(), f"the second call did not wait: {waiter.result()}"
+            return reply, waiter.result()
+
+    return run
+
+
+@pytest.mark.parametrize(("input", "verdict"), [("[ ]", "existing"), ("2", "conflict")])
+def test_one_id_from_two_workers_is_stored_once(engine, rival, race, input, verdict):
+    asked = request()
+    won, lost = race(lambda: engine.accept(asked, slots=1), lambda: rival.accept(asked | {"input": input}, slots=1))
+    assert lost == {"receipts": [{"key": won["claims"][0]["key"], "verdict": verdict}], "claims": []}
+
+
+def test_an_interrupt_that_loses_its_id_to_another_request_cancels_nothing(engine, rival, race):
+    head, asked = engine.start("s"), request()
+    interrupt = asked | {"session_id": "s", "on_busy": "interrupt"}
+    _, verdicts = race(lambda: engine.accept(asked), lambda: rival.verdicts(interrupt))
+    assert (verdicts, engine.status(head["key"])) == (["conflict"], "active")
+
+
+@pytest.mark.parametrize(("on_busy", "verdict"), [("enqueue", "created"), ("reject", "busy")])
+def test_two_first_requests_of_a_session_do_not_both_start(engine, rival, race, on_busy, verdict):
+    _, reply = race(lambda: engine.start("s"), lambda: rival.accept(request("s", on_busy=on_busy), slots=1))
+    assert (reply["receipts"][0]["verdict"], reply["claims"], engine.claim()) == (verdict, [], [])
+
+
+def test_a_finish_promotes_a_follower_that_was_being_accepted(engine, rival, race):
+    head = engine.start("s")
+    follower, reply = race(lambda: engine.enqueue("s"), lambda: rival.finish(ending(head), slots=1))
+    assert keys(reply["claims"]) == [follower]
+
+
+def test_a_request_does_not_queue_behind_a_head_that_was_finishing(engine, rival, race):
+    head = engine.start("s")
+    _, reply = race(lambda: engine.finish(ending(head)), lambda: rival.accept(request("s"), slots=1))
+    assert len(reply["claims"]) == 1
+
+
+def test_a_finish_passes_over_a_follower_that_was_being_cancelled(engine, rival, race):
+    head, second, third = engine.start("s"), engine.enqueue("s"), engine.enqueue("s")
+    _, reply = race(lambda: engine.cancel(second), lambda: rival.finish(ending(head), slots=1))
+    assert keys(reply["claims"]) == [third]
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+def test_of_cancel_and_finish_the_first_decides(engine, rival, race, session):
+    claim = engine.start(session)
+    race(lambda: engine.finish(ending(claim)), lambda: rival.cancel(claim["key"]))
+    assert engine.types(claim["key"]) == ["run.started", "run.completed"]
+    claim = engine.start(session)
+    race(lambda: engine.cancel(claim["key"]), lambda: rival.finish(ending(claim)))
+    assert engine.types(claim["key"]) == ["run.started", "run.cancelled"]
+
+
+def test_a_cancel_numbers_its_event_after_an_append_in_flight(engine, rival, race):
+    claim = engine.start()
+    race(lambda: engine.append(appending(claim, 2)), lambda: rival.cancel(claim["key"]))
+    assert [(event["id"], event["type"]) for event in engine.events(claim["key"], 1)] == [
+        (2, "tick"),
+        (3, "run.cancelled"),
+    ]
+
+
+def test_a_cancel_that_waited_for_a_claim_holds_the_session_for_the_new_attempt(engine, rival, race):
+    head, _ = engine.enqueue("s"), engine.enqueue("s")
+    race(engine.claim, lambda: rival.cancel(head))
+    assert (engine.types(head), engine.claim()) == (["run.started", "run.cancelled"], [])
+
+
+def test_an_append_repeated_while_the_original_is_in_flight_stores_nothing_twice(engine, rival, race):
+    claim = engine.start()
+    first, second = race(lambda: engine.append(appending(claim, 2)), lambda: rival.append(appending(claim, 2, 3)))
+    assert first == second
+    assert engine.types(claim["key"]) == ["run.started", "tick", "tick"]
+
+
+WRITES = {
+    "append": lambda engine, claim: engine.append(appending(claim, 2)),
+    "step": lambda engine, claim: engine.save_step(claim, "step"),
+    "finish": lambda engine, claim: engine.finish(ending(claim))["finished"],
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_that_waited_for_a_takeover_is_refused(engine, rival, race, write):
+    claim = engine.start()
+    engine.rewind(claim["key"], "heartbeat_at", STALE_AFTER + 1)
+    engine.make_steady()
+    assert race(engine.take_over, lambda: WRITES[write](rival, claim)) == (1, [])
+
+
+def test_asking_about_a_token_waits_for_the_call_that_bears_it(engine, rival, race):
+    engine.enqueue()
+    claims, found = race(lambda: engine.claim(token=7), lambda: rival.call("attempts_claimed", WORKER, 7))
+    assert found == claims != []
+
+
+def test_a_worker_that_cannot_recover_spares_what_another_was_claiming(engine, rival, race):
+    engine.crash(engine.start())
+    (claim,), failed = race(engine.claim, lambda: rival.chore("fail_interrupted"))
+    assert (failed, engine.status(claim["key"])) == (0, "active")
+
+
+def test_a_batch_gives_up_on_a_held_session_and_other_sessions_go_on(engine, rival):
+    with engine.db.transaction():
+        engine.start("s")
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            rival.accept(request("t"), request("s"))
+        assert rival.verdicts(request("t"), request("s", owner="bob")) == ["created", "created"]

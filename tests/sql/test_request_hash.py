@@ -1,0 +1,74 @@
+import json
+from collections import defaultdict
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+# Each row spells one value, and no two rows the same one.
+SPELLINGS = [
+    ['{"a": 1, "b": {"c": [], "d": null}}', '{"b":{"d":null,"c":[ ]},\n\t"a":1}'],
+    ["[1, 2]"],
+    ["[2, 1]"],
+    ["1", "1.0", "1.000", "1e0", "100e-2", "0.1E+1"],
+    ["10", "10.0", "1e1"],
+    ["0", "-0", "0.00", "0e5"],
+    ["1.1", "1.10", "11e-1"],
+    ["1.01", "1.0100"],
+    ['{"a": [1.50, 2.0], "b": 3.0}', '{"a": [1.5, 2], "b": 3}'],
+    ["12345678901234567890123456789012345678901"],
+    ["12345678901234567890123456789012345678902"],
+    ['"1"'],
+    ['["1.1", 1.0]', '["1.1", 1]'],
+    ['["1.10", 1.0]', '["1.10", 1]'],
+    ['["1.1]", 1.0]'],
+    ['["1.10]", 1.0]'],
+    [r'["\" 1.1,", 1.0]'],
+    [r'["\" 1.10,", 1.0]'],
+    [r'["\\", 1.10]', r'["\u005c", 1.1]'],
+    ['"é/"', r'"\u00e9\/"', r'"\u00E9\u002f"'],
+    ['"😀"', r'"\ud83d\ude00"', r'"\uD83D\uDE00"'],
+    ['""'],
+    [r'"\u0000"'],
+    [r'"\\u0000"', r'"\u005cu0000"', r'"\u005Cu0000"'],
+    [r'"\\\u0000"'],
+    [r'"\\\\u0000"'],
+    ['"u0000"'],
+    [r'{"\u0000": 1}'],
+    [r'"\ufffd"'],
+    [r'"\ud83d"', r'"\uD83D"'],
+    [r'"\ude00"', r'"\uDe00"'],
+    [r'"\\ud83d"'],
+    [r'"\\uD83D"'],
+    [r'"\\ud83d\ude00"'],
+    [r'"\ude00\ud83d"'],
+    [r'"\ud83d\ud83d\ude00\ude00"', r'"\ud83d😀\ude00"'],
+]
+
+PIECES = ["\\", "\0", "\ud83d", "\ude00", "u0000", "ud83d", "U", '"', "1.10", "0", "]", "é"]
+texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
+
+
+def test_spellings_of_one_value_share_a_hash_that_no_other_value_has(engine):
+    by_hash = defaultdict(list)
+    for row in SPELLINGS:
+        for text in row:
+            by_hash[engine.call("request_hash", text, None)].append(text)
+    assert list(by_hash.values()) == SPELLINGS
+
+
+def test_the_session_is_part_of_the_hash(engine):
+    sessions = [None, "null", "1.1]", "1.10]"]
+    assert len({engine.call("request_hash", "1.0", session) for session in sessions}) == len(sessions)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
+@given(st.lists(texts, min_size=20, max_size=40))
+def test_awkward_strings_have_one_hash_each(engine, strings):
+    spelled = {json.dumps([string, 1.0]) for string in strings}
+    assert len({engine.call("request_hash", text, None) for text in spelled}) == len(spelled)
+
+
+def test_a_payload_made_of_escapes_does_not_take_quadratic_time(engine):
+    engine.db.execute("set statement_timeout = '20s'")
+    text = json.dumps("\0\ude00😀" * 50_000)
+    assert engine.call("request_hash", text, None) == engine.call("request_hash", f" {text}", None)

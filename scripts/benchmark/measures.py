@@ -1,0 +1,22 @@
+"""The measures other than the six workloads, by the names that `--only` takes."""
+
+from collections.abc import Callable, Iterator
+
+from .figures import Figure
+from .growth import backlog, history
+from .latency import latency
+from .recovery import active, kill
+from .replay import replay
+from .rig import Rig
+from .streams import idle, no_wait
+
+MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
+    "kill": kill,
+    "idle": idle,
+    "active": active,
+    "no-wait": no_wait,
+    "history": history,
+    "backlog": backlog,
+    "replay": replay,
+    "latency": latency,
+}

@@ -1,0 +1,50 @@
+"""The benchmark still runs, and its own checks of the replies pass. Nothing here judges a speed."""
+
+import math
+
+import pytest
+
+from scripts.benchmark.figures import Figure, Target
+from scripts.benchmark.latency import delayed
+from scripts.benchmark.measures import MEASURES
+from scripts.benchmark.rig import Rig
+from scripts.benchmark.workloads import WORKLOADS, run_once
+
+
+@pytest.fixture
+def rig(postgres, tmp_path):
+    return Rig(postgres, tmp_path, runs=1, seconds=0.05, scale=0.005)
+
+
+def test_the_six_workloads_run_through_the_delaying_proxy(rig):
+    with delayed(rig) as route:
+        assert route(rig.postgres.url()) != rig.postgres.url()
+        figures = run_once(rig, "agentkit", list(WORKLOADS), route)
+    assert figures.keys() == WORKLOADS.keys()
+    assert all(figure > 0 for figure in figures.values())
+
+
+# Left out: latency needs DBOS, and kill and active mostly wait for heartbeats.
+@pytest.mark.parametrize(
+    ("name", "count"), [("idle", 3), ("no-wait", 1), ("history", 3), ("backlog", 4), ("replay", 4)]
+)
+def test_a_measure_gives_its_figures_with_targets(rig, name, count):
+    figures = list(MEASURES[name](rig))
+    assert len(figures) == count
+    assert all(figure.target and math.isfinite(figure.value) for figure in figures)
+
+
+@pytest.mark.parametrize(
+    ("value", "target", "missed"),
+    [
+        (1.99, Target(">=", 2), True),
+        (2, Target(">=", 2), False),
+        (600, Target("<", 600), True),
+        (10, Target("<=", 10), False),
+        (11, Target("<=", 10), True),
+        (11, None, False),
+    ],
+)
+def test_a_figure_past_its_target_is_a_miss(value, target, missed):
+    figure = Figure("label", value, "x", target)
+    assert figure.missed == missed == ("MISSED" in str(figure))

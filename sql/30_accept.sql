@@ -85,6 +85,25 @@ begin
 end $$;
 
 
+-- Says what became of each request of a batch, given the keys of the invocations that the batch created.
+create or replace function judge_requests(p_requests jsonb, p_created bigint[], p_full boolean) returns json
+language plpgsql as $$
+begin
+    return json_agg(json_build_object('key', stored.key, 'verdict', case
+        when stored.key is null then case when r.on_busy = 'reject' and not p_full then 'busy' else 'full' end
+        when not stored.same then 'conflict'
+        when stored.key = any(p_created) then 'created'
+        else 'existing'
+    end) order by r.ordinality)
+    from rows from (
+        jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
+    ) with ordinality r
+    left join lateral (
+        select key, repeats_request(i, r.input, r.session_id) as same from invocation_by_id(r.id, r.owner) i limit 1
+    ) stored on true;
+end $$;
+
+
 -- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores none.
 -- Returns the attempts it started, and a verdict per request: created, existing, conflict, busy or full.
 -- Copies of one request in a batch get the same verdict.
@@ -98,11 +117,15 @@ declare
     v_keys bigint[];
     v_active _queue[];
     v_any_ready boolean;
+    v_all_created json;
     v_request jsonb;
 begin
-    perform take_locks(p_token || array(
+    perform pg_advisory_xact_lock(lock) from (
+        select p_token
+        union all
         select session_lock(owner, session_id) from jsonb_to_recordset(p_requests) as r (owner text, session_id text)
-    ));
+        order by 1
+    ) sorted (lock);
     if work_is_waiting() then
         p_slots := 0;
     end if;
@@ -118,26 +141,16 @@ begin
         end loop;
     end if;
 
-    select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready')
-    into v_keys, v_active, v_any_ready
+    select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready'),
+           json_agg(json_build_object('key', key, 'verdict', 'created') order by key)  -- keys follow the batch's order
+    into v_keys, v_active, v_any_ready, v_all_created
     from unnest(v_rows) q;
     if v_any_ready then
         perform send_hint('ready');
     end if;
 
-    return json_build_object('claims', open_attempts(v_active), 'receipts', (
-        select json_agg(json_build_object('key', stored.key, 'verdict', case
-            when stored.key is null then case when r.on_busy = 'reject' and not p_full then 'busy' else 'full' end
-            when not stored.same then 'conflict'
-            when stored.key = any(v_keys) then 'created'
-            else 'existing'
-        end) order by r.ordinality)
-        from rows from (
-            jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
-        ) with ordinality r
-        left join lateral (
-            select key, repeats_request(i, r.input, r.session_id) as same
-            from _invocations i where id = r.id and owner = r.owner limit 1
-        ) stored on true
-    ));
+    return json_build_object('claims', open_attempts(v_active), 'receipts', case
+        when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
+        else judge_requests(p_requests, v_keys, p_full)
+    end);
 end $$;

@@ -123,6 +123,13 @@ language plpgsql as $$
 begin
     delete from _workers where id = p_worker;
     return release_attempts(
-        array(select key from _queue where state = 'active' and worker = p_worker order by key for update), 'drain'
+        array(
+            -- Sorting these in the same query would invite a walk along the primary key, past every queued row.
+            select key from _queue
+            where key = any(array(select key from _queue where state = 'active' and worker = p_worker))
+              and state::text = 'active' and worker = p_worker
+            order by key for update
+        ),
+        'drain'
     );
 end $$;

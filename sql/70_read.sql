@@ -58,7 +58,7 @@ end $$;
 create or replace function find_invocation(p_id uuid, p_owner text, p_include text[]) returns json
 language plpgsql stable as $$
 begin
-    return read_invocation((select key from _invocations where id = p_id and owner = p_owner), p_include);
+    return read_invocation((select key from invocation_by_id(p_id, p_owner)), p_include);
 end $$;
 
 

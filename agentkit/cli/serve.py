@@ -1,6 +1,9 @@
 """`agentkit serve`, and the way every command finds and runs an application."""
 
 import copy
+import errno
+import os
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +14,14 @@ import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 from uvicorn.importer import ImportFromStringError, import_from_string
 
+from agentkit.cli import process
 from agentkit.errors import SetupError
 from agentkit.project import find_project, is_app_path
 from agentkit.settings import Settings
 from agentkit.store.schema import register_agent
 
 _OPEN_FILES = 1024 * 1024
+_PORT_ERRORS = (errno.EADDRINUSE, errno.EACCES)
 
 
 @click.command()
@@ -30,6 +35,7 @@ def serve(app: str | None, host: str | None, port: int, workers: int, migrate: b
     path = resolve_app(app)
     settings = prepare_app(path, migrate=migrate)
     host = host or ("0.0.0.0" if settings.on_databricks_apps else "127.0.0.1")
+    require_free(host, port)
     run_server(path, host=host, port=port, workers=workers)
 
 
@@ -74,12 +80,24 @@ def prepare_app(path: str, *, migrate: bool) -> Settings:
     return settings
 
 
+def require_free(host: str, port: int) -> None:
+    """uvicorn binds only after startup, by when the worker may have claimed invocations that it must abandon."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        place, option = (f"port {port}", "--port") if error.errno in _PORT_ERRORS else (host, "--host")
+        raise SetupError(f"Cannot listen on {place}: {reason}. Choose another with {option}.") from None
+
+
 def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: bool = False) -> None:
     """Run uvicorn until a signal stops it."""
     _make_project_importable()
     _raise_open_file_limit()
+    os.environ[process.APP_VARIABLE] = path
     uvicorn.run(
-        path,
+        process.FACTORY,
+        factory=True,
         host=host,
         port=port,
         workers=workers,

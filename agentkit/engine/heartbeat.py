@@ -10,9 +10,10 @@ from contextlib import suppress
 from agentkit.engine.runner import Runner
 from agentkit.engine.slots import Slots
 from agentkit.settings import Settings
-from agentkit.store.connections import Database, Link
+from agentkit.store.database import Database
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
+from agentkit.store.link import Link
 from agentkit.store.records import Fence, WorkerState
 
 log = logging.getLogger("agentkit")
@@ -57,7 +58,7 @@ class Heartbeat:
                 log.exception("A heartbeat failed.")
             self._tell_loop(self._mark_loop_seen)
             self._stopping.wait(due - time.monotonic())  # this thread's loop has nothing else to do
-        await link.close()
+        link.close()
 
     async def _beat_or_reconnect(self, functions: Functions) -> None:
         try:

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 from psycopg import sql
 
-from agentkit.store.connections import Channel
+from agentkit.store.database import Channel
 from agentkit.store.records import (
     Accepted,
     Append,
@@ -40,6 +40,7 @@ _FINISHED = msgspec.json.Decoder(Finished)
 _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invocation | None)
 _PROGRESS = msgspec.json.Decoder(list[Progress])
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
+_json = msgspec.json.encode
 
 
 class Functions:
@@ -107,8 +108,7 @@ class Functions:
         return await self._call("supports_format", _BOOLEAN, format)
 
     async def _call(self, function: str, reply: msgspec.json.Decoder[T], *arguments: Any) -> T:
-        # Everything travels as untyped text, which takes the type of the function's parameter.
-        texts = [None if argument is None else str(argument) for argument in arguments]
+        texts = [item if item is None or type(item) is bytes else str(item).encode() for item in arguments]
         return reply.decode(await self._channel.fetch(_statement(self._schema, function, len(texts)), texts))
 
 
@@ -116,10 +116,6 @@ class Functions:
 def _statement(schema: str, function: str, arity: int) -> bytes:
     placeholders = sql.SQL(", ".join(f"${number + 1}" for number in range(arity)))
     return sql.SQL("select to_json({}({}))").format(sql.Identifier(schema, function), placeholders).as_bytes(None)
-
-
-def _json(records: object) -> str:
-    return msgspec.json.encode(records).decode()
 
 
 def _array(items: Sequence[int] | Sequence[Part]) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import psycopg
 from psycopg import AsyncConnection, sql
 
-from agentkit.store.connections import Database, fetch
+from agentkit.store.database import Database, fetch
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
 from agentkit.store.records import Progress

@@ -1,8 +1,10 @@
 """A server's connections, by job."""
 
 from agentkit.settings import Settings
-from agentkit.store.connections import Database, Link, Pool
+from agentkit.store.database import Database
 from agentkit.store.functions import Functions
+from agentkit.store.link import Link
+from agentkit.store.pool import Pool
 
 
 class Store:
@@ -24,15 +26,13 @@ class Store:
         await self._pool.open()
 
     def sever(self) -> None:
-        """Fails the calls in flight, so that the tasks which made them can be cancelled without waiting."""
+        """Fails the reads in flight, so that the tasks which made them can be cancelled without waiting."""
         self._pool.sever()
-        for link in self._links:
-            link.sever()
 
     async def close(self) -> None:
         await self._pool.close()
         for link in self._links:
-            await link.close()
+            link.close()
 
     def _link(self, job: str) -> Functions:
         self._links.append(Link(self.database, job))

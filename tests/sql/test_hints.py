@@ -7,6 +7,7 @@ from tests.sql.engine import appending, ending, keys, request
 def heard(engine, rival):
     """Returns the hints since the last call. They arrive in commit order, so a probe marks their end."""
     rival.db.execute("listen agentkit")
+    engine.beat(worker="listener")
 
     def hints():
         engine.call("send_probe", "end")
@@ -27,6 +28,15 @@ def test_a_batch_sends_one_hint_of_keys_and_event_ids(engine, heard):
     assert heard() == [f"events w1 {one['key']}:3 {two['key']}:2"]
     engine.finish(ending(one), ending(two))
     assert heard() == [f"ended w1 {one['key']}:4 {two['key']}:3"]
+
+
+def test_a_worker_that_is_alone_is_not_told_of_its_own_writes(engine, heard):
+    engine.call("retire_worker", "listener")
+    claim = engine.start()
+    engine.beat(claim)
+    engine.append(appending(claim, 2))
+    engine.finish(ending(claim))
+    assert heard() == []
 
 
 def test_whatever_leaves_work_for_others_says_so(engine, heard):

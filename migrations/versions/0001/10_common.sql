@@ -29,19 +29,13 @@ language sql stable as $$
 $$;
 
 
--- Takes advisory locks until the end of the transaction, in the order that all callers share. Skips nulls.
-create or replace function take_locks(p_locks bigint[]) returns void
-language plpgsql as $$
-begin
-    perform pg_advisory_xact_lock(lock) from (select distinct unnest(p_locks) order by 1) sorted (lock);
-end $$;
-
-
--- Locks the sessions of these invocations, and a claim token if there is one.
+-- Locks the sessions of these invocations, and a claim token if there is one, until the end of the transaction.
 create or replace function lock_sessions(p_keys bigint[], p_token bigint default null) returns void
 language plpgsql as $$
 begin
-    perform take_locks(p_token || array(select session_lock(owner, session_id) from _queue where key = any(p_keys)));
+    perform pg_advisory_xact_lock(lock) from (
+        select p_token union all select session_lock(owner, session_id) from _queue where key = any(p_keys) order by 1
+    ) sorted (lock);
 end $$;
 
 
@@ -61,6 +55,10 @@ create or replace function send_hint(p_topic text, p_sender text default '-', p_
 returns void
 language plpgsql as $$
 begin
+    -- A worker needs no word of its own writes, and commits that notify wait for each other across the cluster.
+    if p_sender <> '-' and not exists (select from _workers where id <> p_sender) then
+        return;
+    end if;
     -- 190 items stay under NOTIFY's 8000 bytes, however long their numbers are.
     for v_from in 1 .. greatest(cardinality(p_items), 1) by 190 loop
         perform pg_notify(
@@ -74,7 +72,7 @@ end $$;
 create or replace function send_probe(p_worker text) returns boolean
 language plpgsql as $$
 begin
-    perform send_hint('probe', p_worker);
+    perform pg_notify(current_schema(), 'probe ' || p_worker);
     return true;
 end $$;
 
@@ -105,6 +103,14 @@ begin
     end if;
     return sha256(convert_to(v_text, 'UTF8'));
 end $$;
+
+
+-- The invocation with this id, if there is one. The owner is compared as a range of rows that only the unique
+-- index can serve: as a plain equality, a plan made on an empty table may walk all of the owner's invocations.
+create or replace function invocation_by_id(p_id uuid, p_owner text) returns setof _invocations
+language sql stable as $$
+    select * from _invocations where id = p_id and (id, owner) >= (p_id, p_owner) and (id, owner) <= (p_id, p_owner)
+$$;
 
 
 -- Whether a request repeats the stored invocation of the same id. Equal text needs no hashing.

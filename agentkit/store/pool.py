@@ -1,0 +1,72 @@
+"""The connections for reads."""
+
+import asyncio
+from typing import Any
+
+import psycopg
+from psycopg import AsyncConnection
+from psycopg_pool import AsyncConnectionPool
+
+from agentkit.store.database import DEADLINE, Arguments, Database, fetch, sever
+from agentkit.store.errors import StoreError, Unavailable, classify
+
+POOL_SIZE = 3
+
+
+class Pool:
+    """Reads are safe to repeat on a connection that turns out to be dead."""
+
+    def __init__(self, database: Database) -> None:
+        async def parameters() -> dict[str, Any]:
+            return await database.parameters("reads")
+
+        async def configure(connection: AsyncConnection) -> None:
+            # Behind a pooler, the listener's notifications can turn up here, where psycopg would hoard them.
+            connection.add_notify_handler(lambda _: None)
+
+        # A short reconnect_timeout keeps the pool's back-off from outlasting an outage: the next read starts afresh.
+        self._pool: AsyncConnectionPool = AsyncConnectionPool(
+            kwargs=parameters, configure=configure, min_size=1, max_size=POOL_SIZE, reconnect_timeout=0.5, open=False
+        )
+        # Reads queue here, so that the pool's timeout means an outage and never a crowd.
+        self._turns = asyncio.Semaphore(POOL_SIZE)
+        self._failure: StoreError | None = None
+        self._busy: set[AsyncConnection] = set()
+
+    async def open(self) -> None:
+        await self._pool.open()
+
+    def sever(self) -> None:
+        for connection in self._busy:
+            sever(connection)
+
+    async def close(self) -> None:
+        await self._pool.close(timeout=0.5)
+
+    async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
+        known = self._failure
+        async with self._turns:
+            if self._failure is not known:
+                raise Unavailable(str(self._failure))  # found out while this read was queueing
+            try:
+                return await self._fetch_on_live_connection(query, arguments)
+            except psycopg.Error as cause:
+                error = classify(cause)
+                if isinstance(error, Unavailable):
+                    self._failure = error
+                raise error from None
+
+    async def _fetch_on_live_connection(self, query: bytes, arguments: Arguments) -> bytes:
+        tries_left = POOL_SIZE + 1
+        while True:
+            connection = await self._pool.getconn(timeout=3)
+            self._busy.add(connection)
+            try:
+                return await fetch(connection, query, arguments, DEADLINE)
+            except psycopg.Error:
+                tries_left -= 1
+                if not (connection.broken and tries_left):
+                    raise
+            finally:
+                self._busy.discard(connection)
+                await self._pool.putconn(connection)

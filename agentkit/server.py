@@ -81,6 +81,16 @@ class DurableAgentServer(Litestar):
 
         return add
 
+    def register(self, value: ControllerRouterHandler) -> None:  # type: ignore[override]
+        earlier = list(self.routes)
+        super().register(value)
+        # A further verb replaces its path's route, but Litestar keeps the OPTIONS handler that it made for the first
+        # route, whose `methods` it reads. So all the routes that a path has had share one set.
+        for replaced, route in zip(earlier, self.routes, strict=False):
+            if replaced is not route:
+                replaced.methods.update(route.methods)
+                route.methods = replaced.methods
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncGenerator[None, None]:
         """Runs the engine inside the program's own hooks, so that what they open is there for every handler."""
@@ -105,6 +115,11 @@ class DurableAgentServer(Litestar):
     def _add_handler(self, role: str, handler: Handler) -> None:
         if not is_async_callable(handler):
             raise TypeError(f"The {role} handler must be an async function that returns its result.")
+        try:
+            # A decorator may supply arguments, so the signature that counts is the wrapper's own.
+            inspect.signature(handler, follow_wrapped=False).bind("input", "context")
+        except TypeError as error:
+            raise TypeError(f"The {role} handler must take two arguments, (input, context): {error}.") from None
         if role in self._handlers:
             raise ValueError(f"This server already has its {role} handler.")
         self._handlers[role] = handler

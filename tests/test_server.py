@@ -1,6 +1,7 @@
 """The application object: what it registers, what it takes from Litestar, and how it starts."""
 
 import asyncio
+import functools
 import socket
 import subprocess
 import sys
@@ -66,6 +67,24 @@ def test_a_role_takes_one_async_function_and_returns_it(role):
     assert register(echo) is echo
     with pytest.raises(ValueError, match=f"already has its {role} handler"):
         register(echo)
+
+
+def test_a_handler_must_be_callable_with_an_input_and_a_context():
+    async def one(input):
+        pass
+
+    async def three(input, context, model):
+        pass
+
+    @functools.wraps(three)
+    async def decorated(input, context):
+        return await three(input, context, "small")
+
+    for unsuitable in (one, three):
+        with pytest.raises(TypeError, match=r"\(input, context\)"):
+            DurableAgentServer().invoke(unsuitable)
+    for suitable in (decorated, functools.partial(three, model="small")):
+        assert DurableAgentServer().invoke(suitable) is suitable
 
 
 def test_importing_the_package_loads_no_optional_machinery():

@@ -20,6 +20,8 @@ LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1"))
 _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
 # pydantic reserves the attribute `schema`, and an alias gets no prefix, so the alias spells the prefix out.
 _SCHEMA_ALIAS = "agentkit_schema"
+# Heartbeats store some settings, and one too large for its column would fail them all.
+_MAX_IN_HEARTBEAT = 10**9
 
 
 class _Source(BaseSettings):
@@ -47,9 +49,9 @@ class Settings(_Source):
     database_url: str | None = Field(None, repr=False)
     schema_name: str = Field("agentkit", validation_alias=_SCHEMA_ALIAS)
     name: str = Field(default_factory=lambda: find_project().agent.name or "agent")
-    concurrency: int = Field(1000, ge=0)
+    concurrency: int = Field(1000, ge=0, le=_MAX_IN_HEARTBEAT)
     heartbeat_interval: float = Field(1, gt=0)
-    stale_after: float = Field(4, gt=0)
+    stale_after: float = Field(4, gt=0, le=_MAX_IN_HEARTBEAT)
     timeout: float | None = Field(None, gt=0)
     stall_limit: float = Field(300, gt=0)
     drain_timeout: float = Field(10, ge=0)
@@ -108,9 +110,10 @@ class Settings(_Source):
     @field_validator("name")
     @classmethod
     def _is_a_line_of_text(cls, value: str) -> str:
-        if not value or any(unicodedata.category(character) in ("Cc", "Cs") for character in value):
+        if not value.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in value):
             raise ValueError("must be text without control characters, and not empty")
-        return unicodedata.normalize("NFC", value)  # names that look the same must claim the same schema
+        # Names that look the same must claim the same schema.
+        return unicodedata.normalize("NFC", " ".join(value.split()))
 
     @field_validator("api_token")
     @classmethod

@@ -102,7 +102,10 @@ def test_lists_are_comma_separated(monkeypatch):
         ("schema", "public"),
         ("schema", "pg_agent"),
         ("schema", "é" * 32),
+        ("name", " "),
         ("concurrency", -1),
+        ("concurrency", 9_999_999_999),
+        ("stale_after", 1e15),
         ("timeout", "soon"),
         ("drain_timeout", float("nan")),
         ("stale_after", 2.9),
@@ -122,8 +125,8 @@ def test_three_heartbeats_are_enough_despite_rounding():
     assert Settings(heartbeat_interval=0.1, stale_after=0.3).stale_after == 0.3
 
 
-def test_a_name_is_the_same_however_its_accents_were_typed():
-    assert Settings(name="Cafe\u0301").name == "Caf\u00e9"
+def test_a_name_is_the_same_however_its_accents_and_spaces_were_typed():
+    assert Settings(name="Cafe\u0301\u00a0bot ").name == "Caf\u00e9 bot"
 
 
 def test_the_schema_keyword_is_spelled_schema():

@@ -3,14 +3,13 @@
 import json
 import os
 import shlex
-import socket
 import sys
 import uuid
 from contextlib import ExitStack
 
 import click
 
-from agentkit.cli.serve import load_app, resolve_app
+from agentkit.cli.serve import load_app, require_free, resolve_app
 from agentkit.errors import SetupError
 from agentkit.project import find_project
 from agentkit.settings import Settings
@@ -45,7 +44,7 @@ def dev(app: str | None, port: int) -> None:
             os.environ["AGENTKIT_DATABASE_URL"] = database.url
             settings = settings.model_copy(update={"database_url": database.url})
             psql = database.psql_command
-        _require_free(port)
+        require_free(HOST, port)
         migrate(settings)
         register_agent(settings)
         status = supervise(path, HOST, port, on_ready=lambda: click.echo(_welcome(path, port, settings, psql)))
@@ -60,14 +59,6 @@ def _settings_of(path: str) -> Settings:
         return Settings()
     app._check()
     return app.settings
-
-
-def _require_free(port: int) -> None:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise SetupError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
 
 
 def _welcome(path: str, port: int, settings: Settings, psql: str | None) -> str:

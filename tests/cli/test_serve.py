@@ -47,7 +47,7 @@ def failure(project):
     """Runs `agentkit serve`, which must fail with one line, and returns that line."""
 
     def run(*arguments, **settings):
-        argv = [sys.executable, "-m", "agentkit", "serve", *arguments, "--port", str(free_port())]
+        argv = [sys.executable, "-m", "agentkit", "serve", "--port", str(free_port()), *arguments]
         result = subprocess.run(
             argv, env=environment(**settings), cwd=project, capture_output=True, text=True, timeout=60
         )
@@ -145,3 +145,16 @@ def test_a_missing_invoke_handler_is_one_line(failure, project, database_url):
 def test_another_agents_schema_is_refused(failure, database_url, db):
     db.execute("update _agent set name = 'other'")
     assert 'belongs to the agent "other"' in failure("main:app", database_url=database_url)
+
+
+def test_a_port_in_use_is_one_line_and_no_queued_work_is_touched(serve, failure, project, database_url, db):
+    front = serve("main:app", cwd=project, concurrency=0)
+    front.http.post("/api/invocations", json={"id": str(uuid.uuid4()), "background": True}).raise_for_status()
+    line = failure("main:app", "--port", str(front.port), database_url=database_url)
+    assert f"port {front.port}: Address already in use" in line
+    assert db.execute("select status, attempt from invocations").fetchall() == [{"status": "queued", "attempt": 0}]
+
+
+def test_a_server_with_the_largest_settings_still_heartbeats(serve, project, db):
+    serve("main:app", cwd=project, concurrency=10**9, stale_after=10**9)
+    assert db.execute("select alive, concurrency from workers").fetchall() == [{"alive": True, "concurrency": 10**9}]

@@ -38,7 +38,8 @@ class Server:
     def __init__(self, command: Sequence[str], port: int, *, cwd: Path, env: Mapping[str, str], log: Path) -> None:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        # There is no TLS here, and loading the certificates is slow.
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30, verify=False)
         self._log = log
         with log.open("ab") as output:
             self.process = subprocess.Popen(

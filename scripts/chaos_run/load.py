@@ -1,0 +1,114 @@
+"""The mix of calls. Each user waits for its answers before it asks again, which bounds the load."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from random import Random
+from threading import Event as Flag
+
+from .client import Client, Surprise
+from .records import Call
+
+USERS = 24
+LEFT_RUNNING = 4
+SESSIONS = [f"session {n}" for n in range(8)]
+CONTESTED_SESSIONS = ["contested 0", "contested 1"]
+"""Only these see on_busy, so elsewhere a cancellation that nobody asked for stands out."""
+
+
+class User:
+    def __init__(self, seed: str, urls: list[str], give_up: Flag) -> None:
+        self.calls: list[Call] = []
+        self._dice = Random(seed)
+        self._running: list[Call] = []
+        self._give_up = give_up
+        self._client = Client(urls, Random(f"routes {seed}"), give_up)
+
+    def work_until(self, end: float) -> None:
+        habits = [self._wait, self._stream, self._leave_running, self._take_turns, self._cancel, self._contest]
+        with closing(self._client):
+            while time.monotonic() < end and not self._give_up.is_set():
+                self._dice.choices(habits, weights=[4, 5, 5, 1, 1, 2])[0]()
+                time.sleep(self._dice.uniform(0, 0.3))
+            self._collect(leave=0)
+
+    def _wait(self) -> None:
+        with _recording(self._plan(self._some_session())) as call:
+            self._client.send(call, background=False)
+            self._sometimes_repeat(call)
+
+    def _stream(self) -> None:
+        with _recording(self._plan(self._some_session())) as call:
+            self._client.stream(call, hop_after=self._dice.choice([None, None, 3, 10]))
+            self._sometimes_repeat(call)
+
+    def _leave_running(self) -> None:
+        """Long ones, not waited for at once, so that every fault finds attempts to interrupt."""
+        with _recording(self._plan(None, long=True)) as call:
+            self._client.send(call, background=True)
+            self._running.append(call)
+        self._collect(leave=LEFT_RUNNING)
+
+    def _collect(self, leave: int) -> None:
+        while len(self._running) > leave:
+            with _recording(self._running.pop(0)) as call:
+                self._client.poll(call)
+
+    def _take_turns(self) -> None:
+        """Each is acknowledged before the next is sent, so their accepted order is known."""
+        session = self._dice.choice(SESSIONS)
+        turns = [self._plan(session) for _ in range(self._dice.randint(2, 5))]
+        for call in turns:
+            with _recording(call):
+                self._client.send(call, background=True)
+        for call in turns:
+            with _recording(call):
+                self._client.stream(call, hop_after=None)
+
+    def _cancel(self) -> None:
+        with _recording(self._plan(self._some_session())) as call:
+            self._client.send(call, background=True)
+            time.sleep(self._dice.uniform(0, 1.5) * call.input["rounds"] * call.input["pause"])
+            self._client.cancel(call)
+            self._client.stream(call, hop_after=None)
+
+    def _contest(self) -> None:
+        with _recording(self._plan(self._dice.choice(CONTESTED_SESSIONS))) as call:
+            call.on_busy = self._dice.choice(["enqueue", "reject", "interrupt"])
+            self._client.stream(call, hop_after=None)
+
+    def _sometimes_repeat(self, call: Call) -> None:
+        if self._dice.random() < 0.2:
+            self._client.send(call, background=False)
+            self._client.reuse_id(call)
+
+    def _some_session(self) -> str | None:
+        return self._dice.choice(SESSIONS) if self._dice.random() < 0.3 else None
+
+    def _plan(self, session_id: str | None, long: bool = False) -> Call:
+        dice = self._dice
+        # A long one outlasts a takeover, so that an attempt which thaws finds its successor still at work.
+        long = long or dice.random() < (0.05 if session_id in SESSIONS else 0.15)
+        input = {
+            "rounds": dice.randint(5, 10) if long else dice.randint(0, 4),
+            "pause": 0.4 if long else dice.choice([0, 0.01, 0.05]),
+            "steps": dice.random() < 0.5,
+            "unwaited": dice.choice([0, 0, 2, 8]),
+            "waited": dice.random() < 0.7,
+            "fails": dice.random() < 0.05,
+            "padding": "x" * dice.choice([0, 0, 0, 3000]),  # a large input is read apart from its claim
+        }
+        timeout = dice.uniform(0.02, 5 if long else 0.2) if dice.random() < 0.08 else None
+        self.calls.append(
+            Call(str(uuid.UUID(int=dice.getrandbits(128), version=4)), input, session_id, timeout=timeout)
+        )
+        return self.calls[-1]
+
+
+@contextmanager
+def _recording(call: Call) -> Iterator[Call]:
+    try:
+        yield call
+    except Surprise as surprise:
+        call.surprises.append(str(surprise))

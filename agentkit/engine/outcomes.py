@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from agentkit import values
@@ -25,7 +26,10 @@ def of_output(output: Any, settings: Settings) -> Outcome:
 def of_exception(error: BaseException, settings: Settings) -> Outcome:
     trace = values.storable_text(_shorten("".join(traceback.format_exception(error))))
     if isinstance(error, AgentError):
-        return failure(error.code, error.message, error.status, trace)
+        # A subclass may have skipped the constructor's checks. Raising here would leave the attempt running for ever.
+        with suppress(Exception):
+            checked = AgentError(error.code, error.message, error.status)
+            return failure(checked.code, checked.message, checked.status, trace)
     log.error("The handler raised %s.", type(error).__name__, exc_info=error)
     if not settings.dev:
         return failure(

@@ -58,7 +58,11 @@ class _Wire:
         self._connection = connection
         self._libpq = connection.pgconn
         self._libpq.notify_handler = None
-        self._socket = socket.dup(connection.fileno())  # libpq closes its own on a failure, while it is watched
+        try:
+            self._socket = socket.dup(connection.fileno())  # libpq closes its own on a failure, while it is watched
+        except OSError as error:  # out of descriptors, which passes like any other outage
+            self._libpq.finish()
+            raise psycopg.OperationalError(str(error)) from None
         self._results: list[PGresult] = []
         self._reply: asyncio.Future[Sequence[PGresult]] | None = None
         self._loop = asyncio.get_running_loop()

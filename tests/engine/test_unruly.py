@@ -24,6 +24,7 @@ def request(server, head: str, body: str = "", receive_buffer: int | None = None
 def test_any_exception_fails_its_invocation_once_and_no_other(serve, db, tmp_path):
     server = serve()
     neighbour = submit(server, script(("gate", tmp_path / "gate")))
+    bare_agent_error = "from agentkit import AgentError\nclass Denied(AgentError):\n def __init__(self): pass\n"
     ways_to_fail = {
         "raise SystemExit(3)": "SystemExit: 3",
         "raise KeyboardInterrupt": "KeyboardInterrupt",
@@ -32,6 +33,8 @@ def test_any_exception_fails_its_invocation_once_and_no_other(serve, db, tmp_pat
         "asyncio.current_task().cancel()\nawait asyncio.sleep(1)": "CancelledError",
         "raise ValueError('a\\0b\\ud800')": "ValueError: a\\x00b\\ud800",
         "class Mute(Exception):\n def __str__(self): raise TypeError\nraise Mute": "Mute",
+        f"{bare_agent_error}raise Denied": "Denied",
+        f"{bare_agent_error}error = AgentError('NO', 'No')\nerror.status = None\nraise error": "NO: No",
         "import sys\nawait asyncio.to_thread(sys.exit, 4)": "SystemExit: 4",
         "async def child(): raise SystemExit(5)\nawait asyncio.gather(child())": "SystemExit: 5",
     }
@@ -44,6 +47,27 @@ def test_any_exception_fails_its_invocation_once_and_no_other(serve, db, tmp_pat
         assert trace in attempt["traceback"], code
     (tmp_path / "gate").touch()
     assert wait_for(server, neighbour)["output"]["attempt"] == 1
+
+
+def test_a_write_waits_out_a_shortage_of_file_descriptors(serve):
+    server = serve()
+    # The first emit opens a connection, which gets the one descriptor left and then needs a second.
+    code = """
+import contextlib, os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (200, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+await asyncio.sleep(0.2)
+hoard = []
+with contextlib.suppress(OSError):
+    while True: hoard.append(os.open(os.devnull, os.O_RDONLY))
+os.close(hoard.pop())
+emitting = asyncio.create_task(context.emit({"type": "short"}))
+await asyncio.wait([emitting], timeout=0.5)
+for descriptor in hoard: os.close(descriptor)
+return await emitting"""
+
+    reply = call(server, script(("python", code))).json()
+
+    assert (reply["status"], reply["attempt"], reply.get("output")) == ("completed", 1, 2)
 
 
 def test_a_task_left_behind_cannot_emit_after_the_end(serve, tmp_path, wait_until):

@@ -13,11 +13,13 @@ end $$;
 -- sent, and a large reply would wait on a worker that has stopped reading.
 create or replace function describe_attempts(p_rows _queue[]) returns json
 language plpgsql as $$
+declare
+    v_claims json;
 begin
     if cardinality(p_rows) = 0 then
         return '[]';
     end if;
-    return (
+    v_claims := (
         select json_agg(claim)
         from (
             select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, i.*,
@@ -33,6 +35,11 @@ begin
             order by q.priority desc, q.position
         ) claim
     );
+    -- A full batch can be large all the same. Postgres then hangs up on such a worker, which undoes the call.
+    if pg_column_size(v_claims) > 8192 then
+        perform set_config('tcp_user_timeout', '4s', true);
+    end if;
+    return v_claims;
 end $$;
 
 

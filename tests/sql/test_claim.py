@@ -1,6 +1,10 @@
+import json
+from contextlib import closing
+
 import pytest
 
 from tests.sql.engine import WORKER, ending, keys, request
+from tests.support.postgres import connect
 
 
 def test_claims_go_by_priority_then_age_as_far_as_the_slots_reach(engine):
@@ -60,3 +64,19 @@ def test_a_token_no_longer_finds_attempts_that_were_taken_over_or_cancelled(engi
     engine.claim()
     engine.cancel(cancelled["key"])
     assert engine.call("attempts_claimed", WORKER, 7) == []
+
+
+def test_a_worker_that_freezes_before_reading_a_large_reply_does_not_keep_its_locks(engine, database_url, wait_until):
+    engine.accept(*(request() for _ in range(256)))
+    largest = {f"tag {n}": "🙂" * 512 for n in range(32)}  # in all, far more than a socket's buffers hold
+    engine.db.execute("update _invocations set metadata = %s", [json.dumps(largest)])
+    # A row's xmax shows that it was locked, even once the lock has gone.
+    untouched = "select count(*) from _queue where xmax = '0'"
+    assert engine.value(untouched) == 256
+
+    with closing(connect(database_url)) as frozen:
+        frozen.pgconn.send_query_params(b"select claim_invocations('frozen', 1, 256, true)", [])
+        frozen.pgconn.flush()
+        wait_until(lambda: engine.value(untouched) == 0)
+
+        assert wait_until(lambda: engine.claim(slots=1))[0]["attempt"] == 1

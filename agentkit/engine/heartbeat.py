@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from agentkit.engine.failures import FailureLog
 from agentkit.engine.runner import Runner
 from agentkit.engine.slots import Slots
 from agentkit.settings import Settings
@@ -47,13 +48,15 @@ class Heartbeat:
     async def _run(self) -> None:
         link = Link(self._database, "heartbeat", deadline=self._settings.stale_after / 2)
         functions = Functions(link, self._settings.schema_name)
+        failures = FailureLog("The heartbeat")
         while not self._stopping.is_set():
             due = time.monotonic() + self._settings.heartbeat_interval
             try:
                 if self._loop_responds():
                     await self._beat_or_reconnect(functions)
+                    failures.note_success()
             except StoreError as error:
-                log.debug("A heartbeat failed: %r", error)
+                failures.note_failure(error)
             except Exception:
                 log.exception("A heartbeat failed.")
             self._tell_loop(self._mark_loop_seen)

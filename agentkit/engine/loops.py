@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from agentkit.engine.failures import FailureLog
 from agentkit.store.errors import StoreError
 
 log = logging.getLogger("agentkit")
@@ -21,12 +22,14 @@ class Loop:
         self._due.set()
 
     async def run(self) -> None:
+        failures = FailureLog(self._round.__qualname__)
         while True:
             self._due.clear()
             try:
                 await self._round()
+                failures.note_success()
             except StoreError as error:
-                log.debug("%s failed: %s", self._round.__qualname__, error)
+                failures.note_failure(error)
             except Exception:
                 log.exception("%s failed.", self._round.__qualname__)
             timer = asyncio.get_running_loop().call_later(self._interval(), self.wake)

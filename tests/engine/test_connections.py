@@ -1,8 +1,9 @@
 """Connections to the database are cut, go silent or meet a lock, and nothing is lost or done twice."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from tests.support.calls import API, call, events, follow, get, new_id, script, submit, wait_for
+from tests.support.calls import API, QUICK_TAKEOVER, call, events, follow, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
 
 OURS = "datname = current_database() and application_name like 'agentkit %'"
@@ -63,6 +64,49 @@ def test_a_lost_reply_to_a_heartbeat_or_a_cancel_changes_nothing(serve, proxy):
     assert lost.is_set()
     assert [event.type for event in events(server, id)] == ["run.started", "run.cancelled"]
     assert call(server, session_id="s").status_code == 200
+
+
+def test_a_lost_reply_to_a_takeover_a_timeout_or_a_drain_strands_nothing(serve, proxy, db):
+    dying, survivor = serve(**QUICK_TAKEOVER), serve(url=proxy.url, drain_timeout=0, **QUICK_TAKEOVER)
+    id = submit(dying, script(("hang", None)))
+    did_one = "\0\0\0\x011"  # a column of one byte, the count 1
+
+    lost_takeover = proxy.lose_reply("release_stale", holding=did_one)
+    dying.kill()
+    with follow(survivor, id, after=1) as live:
+        assert next(live).data == {"type": "run.started", "attempt": 2}
+    assert lost_takeover.wait(30)
+
+    lost_timeout = proxy.lose_reply("fail_overdue", holding=did_one)
+    assert call(survivor, script(("hang", None)), session_id="s", timeout=0.05).status_code == 504
+    assert call(survivor, session_id="s").status_code == 200
+    assert lost_timeout.wait(30)
+
+    lost_drain = proxy.lose_reply("retire_worker")
+    survivor.signal(signal.SIGTERM)
+    survivor.wait()
+    assert lost_drain.wait(30)
+    attempts = db.execute("select outcome from attempts where invocation_id = %s order by attempt", [id])
+    assert [row["outcome"] for row in attempts] == ["crashed", "drained"]
+    assert db.execute("select status from invocations where id = %s", [id]).fetchone() == {"status": "queued"}
+
+
+def test_background_work_that_the_database_keeps_rejecting_is_warned_of_once(serve, db, wait_until):
+    server = serve(**QUICK_TAKEOVER)
+    # A sequence counts the tries, since it outlives their rollbacks.
+    db.execute("""
+        create sequence beats;
+        create sequence chores;
+        create function refuse_beat() returns trigger language plpgsql as
+            $$ begin perform nextval('beats'); raise check_violation using message = 'no beats today'; end $$;
+        create trigger refuse before insert on _workers for each row execute function refuse_beat();
+        create or replace function free_stopped(p_limit int) returns int language plpgsql as
+            $$ begin perform nextval('agentkit.chores'); raise check_violation using message = 'no chores today'; end $$
+    """)
+
+    wait_until(lambda: db.execute("select from beats b, chores c where least(b.last_value, c.last_value) > 5").rowcount)
+
+    assert [server.log().count(f"no {work} today") for work in ("beats", "chores")] == [1, 1]
 
 
 def test_a_listener_that_is_killed_or_goes_silent_is_replaced_and_work_carries_on(serve, proxy, db, wait_until):

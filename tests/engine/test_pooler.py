@@ -53,7 +53,7 @@ def pooled_url(database_url, wait_until):
                 pooler.kill()
 
 
-def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled_url, serve, db, wait_until):
+def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled_url, serve, db, tmp_path, wait_until):
     replicas = serve.several(2, url=pooled_url, args=["--migrate"], **QUICK_TAKEOVER)
 
     with ThreadPoolExecutor(8) as pool:
@@ -62,8 +62,11 @@ def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled
     turns = db.execute("select started_at, finished_at from _standings order by key").fetchall()
     assert all(before["finished_at"] <= after["started_at"] for before, after in pairwise(turns))
 
-    cancelled = submit(replicas[0], script(("hang", None)), session_id="s")
+    notes = tmp_path / "notes"
+    cancelled = submit(replicas[0], script(("note", notes), ("hang", notes)), session_id="s")
+    wait_until(notes.exists)
     replicas[1].http.post(f"{API}/{cancelled}/cancel")
+    wait_until(lambda: "cancelled 1" in notes.read_text())
     assert call(replicas[1], session_id="s").status_code == 200
 
     recovered = submit(replicas[0], script(("hang", None), again=[("count", 2)]))

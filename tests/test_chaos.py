@@ -13,10 +13,10 @@ from tests.support.calls import Event
 
 @pytest.mark.timeout(300)
 def test_a_short_run_under_faults_breaks_no_guarantee(tmp_path):
-    report = run(tmp_path, seed=1, seconds=20)
+    report = run(tmp_path, seed=1, seconds=1)
 
     assert report.violations == []
-    assert {"SIGKILL", "SIGSTOP", "SIGTERM", "Postgres crash"} <= set(report.faults)
+    assert {"SIGKILL", "SIGSTOP", "SIGTERM", "Postgres crash", "connections cut"} <= set(report.faults)
     assert any(each.attempt > 1 and each.status == "completed" for each in report.records.stored)
     assert any(call.reconnections for call in report.records.calls)
 

@@ -16,7 +16,7 @@ SHOWN_PER_KIND = 3
 
 @click.command()
 @click.option("--seed", default=1, show_default=True, help="Chooses the calls and the faults, but not their timing.")
-@click.option("--seconds", default=60, show_default=True, type=click.IntRange(min=1), help="How long the load lasts.")
+@click.option("--seconds", default=60, show_default=True, type=click.IntRange(min=1), help="The load's least length.")
 @click.option(
     "--without-fencing", is_flag=True, help="Breaks the throwaway database, to show that the checks can fail."
 )
@@ -24,7 +24,7 @@ def main(seed: int, seconds: int, without_fencing: bool) -> None:
     """Runs three replicas under load and faults, and exits with 1 if a guarantee was broken."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     directory = Path(tempfile.mkdtemp(prefix="agentkit-chaos-"))
-    click.echo(f"Seed {seed}, {seconds} s of load. Logs and data are in {directory}, and stay there on a failure.")
+    click.echo(f"Seed {seed}, {seconds} s or more. Logs and data are in {directory}, and stay there on a failure.")
     report = run(directory, seed, seconds, fencing=not without_fencing)
     show(report)
     if report.violations:

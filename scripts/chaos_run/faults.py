@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
 from random import Random
 
 from tests.support.postgres import Postgres
@@ -31,13 +32,10 @@ class Faults:
         """Goes up as an outage starts and as it ends, so it is odd while Postgres is down."""
 
     def inject_until(self, end: float) -> None:
-        """Returns once the last fault has healed."""
+        """Goes past `end` if some kind has yet to be tried. Returns once the last fault has healed."""
         latest: dict[Replica | Postgres, Future[None]] = {}
         with ThreadPoolExecutor(len(self._replicas) + 1) as pool:
-            for fault in self._deal():
-                time.sleep(self._random.uniform(*SECONDS_BETWEEN))
-                if time.monotonic() >= end:
-                    break
+            for fault in self._deal(end):
                 dice = Random(self._random.random())
                 targets: list[Replica | Postgres] = [*dice.sample(self._replicas, len(self._replicas))]
                 targets = targets if fault else [self._postgres]
@@ -53,11 +51,16 @@ class Faults:
         for replica in self._replicas:
             self._await_ready(replica)
 
-    def _deal(self) -> Iterator[Fault | None]:
-        """Every kind once, shuffled, over and over: a short run meets them all. None stands for Postgres's crash."""
+    def _deal(self, end: float) -> Iterator[Fault | None]:
+        """Every kind once, shuffled, over and over, with a pause before each. None stands for Postgres's crash."""
         deck = [self._kill, self._freeze, self._terminate, self._cut, self._silence, self._lose_reply, None]
-        while True:
-            yield from self._random.sample(deck, len(deck))
+        for round in count():
+            for fault in self._random.sample(deck, len(deck)):
+                time.sleep(self._random.uniform(*SECONDS_BETWEEN))
+                # The first round is always finished, so that a short run meets every kind on a slow machine too.
+                if round and time.monotonic() >= end:
+                    return
+                yield fault
 
     def _strike(self, fault: Fault, replica: Replica, dice: Random) -> None:
         self._await_ready(replica)
@@ -110,7 +113,7 @@ class Faults:
         """Starts it again as a supervisor would: a server that finds no database at startup may exit."""
         while True:
             wait_until(lambda: self._crashes % 2 == 0, timeout=120)
-            before = self._crashes
+            before = self._crashes // 2 * 2  # an outage may have begun since the wait
             replica.restart()
             if self._comes_up(replica) or self._crashes == before:
                 return

@@ -25,10 +25,10 @@ class User:
         self._give_up = give_up
         self._client = Client(urls, Random(f"routes {seed}"), give_up)
 
-    def work_until(self, end: float) -> None:
+    def work_until(self, enough: Flag) -> None:
         habits = [self._wait, self._stream, self._leave_running, self._take_turns, self._cancel, self._contest]
         with closing(self._client):
-            while time.monotonic() < end and not self._give_up.is_set():
+            while not (enough.is_set() or self._give_up.is_set()):
                 self._dice.choices(habits, weights=[4, 5, 5, 1, 1, 2])[0]()
                 time.sleep(self._dice.uniform(0, 0.3))
             self._collect(leave=0)

@@ -48,13 +48,14 @@ def run(directory: Path, seed: int, seconds: float, *, fencing: bool = True) -> 
 
 
 def _load_until_settled(seed: int, seconds: float, urls: list[str], faults: Faults, database_url: str) -> list[Call]:
-    give_up = Flag()
+    enough, give_up = Flag(), Flag()
     users = [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
     end = time.monotonic() + seconds
     with ThreadPoolExecutor(USERS) as pool:
         try:
-            working = [pool.submit(user.work_until, end) for user in users]
+            working = [pool.submit(user.work_until, enough) for user in users]
             faults.inject_until(end)
+            enough.set()
             wait(working, SECONDS_TO_SETTLE)
         finally:
             give_up.set()

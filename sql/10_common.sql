@@ -22,6 +22,13 @@
 -- 90_settings.sql gives the entry points their search path, lock timeout and planner settings.
 
 
+-- A payload of a batch's nth item. Queries fetch it last, since each of their steps would make a copy of it.
+create or replace function payload(p_batch jsonb, p_nth bigint, p_path text[]) returns json
+language sql stable as $$
+    select (p_batch #>> array_prepend((p_nth - 1)::text, p_path))::json
+$$;
+
+
 -- The advisory lock of a session; null for no session.
 create or replace function session_lock(p_owner text, p_session_id text) returns bigint
 language sql stable as $$

@@ -12,13 +12,14 @@ declare
 begin
     with numbered as materialized (
         select nextval('_serial') as key, r.*
-        from jsonb_to_recordset(p_requests)
-            as r (id uuid, owner text, session_id text, input text, metadata jsonb, priority int, timeout float8)
+        from rows from (
+            jsonb_to_recordset(p_requests)
+                as (id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8)
+        ) with ordinality r
     ), stored as (
         insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout)
-        select key, id, owner, session_id, input::json, metadata, priority, timeout
-        from numbered
-        order by id, owner, key  -- or two batches with the same ids could wait for each other
+        select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout
+        from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
         on conflict do nothing
         returning key, owner, session_id, priority, timeout
     ), placed as materialized (

@@ -56,25 +56,32 @@ begin
     perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
 
     with locked as materialized (
-        select e.attempt as ending_attempt, e.outcome, q.*
-        from (select * from jsonb_to_recordset(p_endings) as e (key bigint, attempt int, outcome jsonb) order by key) e,
+        select e.attempt as ending_attempt, e.ordinality, q.*,
+               nullif(p_endings #> array[(e.ordinality - 1)::text, 'outcome'], 'null') - 'result' as outcome
+        from (
+            select * from rows from (jsonb_to_recordset(p_endings) as (key bigint, attempt int)) with ordinality
+            order by key
+        ) e,
         lateral (select * from _queue where key = e.key for update) q
     ), fenced as (
         select * from locked
         where attempt = ending_attempt and (state = 'stopping' or state = 'active' and outcome is not null)
     ), decided as (
-        select f.key, f.attempt, f.worker, f.started_at, f.attempt_started_at, f.last_event_id + 1 as event_id, o.*
+        select f.key, f.attempt, f.worker, f.started_at, f.attempt_started_at, f.last_event_id + 1 as event_id,
+               f.ordinality, o.*
         from fenced f
         left join lateral (select true from _cancel_requests where key = f.key limit 1) request (cancel) on true,
         jsonb_to_record(case when request.cancel then '{"status": "cancelled", "http_status": 409}' else f.outcome end)
-            as o (status text, http_status int, result text, traceback text)
+            as o (status text, http_status int, traceback text)
         where f.state = 'active'
     ), closed as (
         insert into _attempts (key, attempt, worker, started_at, outcome, traceback)
         select key, attempt, worker, attempt_started_at, status, traceback from decided
     ), stored as (
         insert into _results (key, event_id, attempt, started_at, status, http_status, result)
-        select key, event_id, attempt, started_at, status, http_status, result::json from decided
+        select key, event_id, attempt, started_at, status, http_status,
+               case when status <> 'cancelled' then payload(p_endings, ordinality, '{outcome,result}') end
+        from decided
         returning key, attempt, event_id, status, finished_at
     )
     select array(select key from fenced), array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]')

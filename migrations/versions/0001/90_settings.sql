@@ -3,6 +3,7 @@
 -- A plan is cached for the life of a connection, and often made while the tables are empty. So the planner is left
 -- one kind of plan, index lookups in nested loops, which is right at any size. For the same reason, a query that
 -- should not be led to a partial index by its state compares state::text.
+-- work_mem is raised so that a large payload does not go through a temporary file at each step of a query.
 do $$
 declare
     v_function regprocedure;
@@ -26,6 +27,7 @@ begin
                 set timezone = ''UTC''
                 set lock_timeout = ''100ms''
                 set plan_cache_mode = force_generic_plan
+                set work_mem = ''64MB''
                 set jit = off
                 set enable_seqscan = off
                 set enable_bitmapscan = off

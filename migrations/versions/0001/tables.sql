@@ -139,3 +139,14 @@ create table _workers (
     active int not null,
     draining boolean not null
 ) with (fillfactor = 20);
+
+-- The default compression, pglz, takes longer over a large payload than everything else together.
+do $$
+begin
+    alter table _invocations alter input set compression lz4;
+    alter table _events alter data set compression lz4;
+    alter table _steps alter result set compression lz4;
+    alter table _results alter result set compression lz4;
+exception when feature_not_supported then
+    null;  -- this Postgres was built without it
+end $$;

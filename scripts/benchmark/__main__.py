@@ -63,7 +63,8 @@ def main() -> int:
     ):
         print(describe(postgres))
         print(f"--runs {args.runs} --seconds {args.seconds:g} --scale {args.scale:g}\n", flush=True)
-        for figure in measure(Rig(postgres, Path(folder), args.runs, args.seconds, args.scale), args.only):
+        rig = Rig(postgres, Path(folder), args.runs, args.seconds, args.scale, settle=os.sync)
+        for figure in measure(rig, args.only):
             print(figure, flush=True)
             if figure.missed:
                 missed.append(figure.label)

@@ -1,4 +1,4 @@
-"""Throughput with a long history or a deep queue, against that of an empty database."""
+"""Throughput with a long history, a deep queue or a second replica, against that of an empty database."""
 
 import asyncio
 import statistics
@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.support.postgres import connect
@@ -78,6 +78,13 @@ def backlog(rig: Rig) -> Iterator[Figure]:
         yield _interleave(
             rig, pair, f"{label}: the session's own turns", "turns/s", lambda port: asyncio.run(sessions[port].drain())
         )
+
+
+def replicas(rig: Rig) -> Iterator[Figure]:
+    """A lone worker sends no notifications, so this is what they cost."""
+    with rig.database() as url, rig.serve("subject", url), _beside_empty(rig, url) as pair:
+        for name in ("sync-1", *_COMPARED):
+            yield replace(_compare_workload(rig, pair, "with a second replica", name), target=None)
 
 
 class GatedSession:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from .figures import Figure
-from .growth import backlog, history
+from .growth import backlog, history, replicas
 from .latency import latency
 from .recovery import active, kill
 from .replay import replay
@@ -17,6 +17,7 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "no-wait": no_wait,
     "history": history,
     "backlog": backlog,
+    "replicas": replicas,
     "replay": replay,
     "latency": latency,
 }

@@ -2,7 +2,7 @@
 
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,8 @@ class Rig:
     runs: int
     seconds: float
     scale: float = 1
+    settle: Callable[[], None] = lambda: None
+    """Waits for the disk, or whoever goes first commits while it is still writing out the new cluster."""
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))

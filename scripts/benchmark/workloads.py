@@ -1,7 +1,6 @@
 """The six workloads, on AgentKit, on DBOS and on a bare INSERT."""
 
 import asyncio
-import os
 import statistics
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -51,7 +50,7 @@ def run_once(rig: Rig, contestant: str, chosen: Sequence[str], route: Callable[[
         return {}
     app, figures = APPS[contestant], {}
     with rig.database(migrated=contestant == "agentkit") as url, rig.serve(app, route(url)) as first:
-        os.sync()  # or whoever goes first commits while the disk is still writing out the new cluster
+        rig.settle()
         warm_up(first.port, rig.seconds)
         for name in chosen:
             if name == "relay":

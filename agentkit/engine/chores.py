@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from agentkit.engine.intake import Intake
 from agentkit.engine.loops import Loop
+from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import Contended
 from agentkit.store.functions import Chore, Functions
@@ -15,14 +16,20 @@ log = logging.getLogger("agentkit")
 
 class Chores:
     def __init__(
-        self, worker: str, functions: Functions, intake: Intake, fails_interrupted: bool, interval: Callable[[], float]
+        self,
+        worker: str,
+        settings: Settings,
+        functions: Functions,
+        intake: Intake,
+        can_recover: bool,
+        interval: Callable[[], float],
     ) -> None:
         self.loop = Loop(self._do_all, interval)
         self._worker = worker
         self._functions = functions
         self._intake = intake
         self._chores: list[Chore] = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped"]
-        if fails_interrupted:
+        if not can_recover and settings.concurrency > 0:
             self._chores.append("fail_interrupted")
 
     async def _do_all(self) -> None:

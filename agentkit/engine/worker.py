@@ -40,8 +40,7 @@ class Worker:
         self.intake = Intake(store, self.feed, self.slots, self.runner, settings.max_queued)
         self.listener = Listener(store.database, settings.schema_name, self.id, store.control, self._on_hint)
         self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
-        fails_interrupted = not can_recover and settings.concurrency > 0
-        self._chores: Chores = Chores(self.id, store.control, self.intake, fails_interrupted, lambda: _POLL_SECONDS)
+        self._chores: Chores = Chores(self.id, settings, store.control, self.intake, can_recover, lambda: _POLL_SECONDS)
         self._heartbeat = Heartbeat(self.id, settings, store.database, self.slots, self.runner)
         self._tasks: list[asyncio.Task[None]] = []
         self._drain: asyncio.Task[None] | None = None

@@ -12,6 +12,7 @@ from agentkit.store.database import Channel
 from agentkit.store.records import (
     Accepted,
     Append,
+    Backlog,
     Claim,
     Ending,
     Event,
@@ -31,6 +32,7 @@ Chore = Literal["fail_overdue", "free_stopped", "fail_interrupted", "admit_submi
 Part = Literal["input", "output", "attempts"]
 
 _ACCEPTED = msgspec.json.Decoder(Accepted)
+_BACKLOG = msgspec.json.Decoder(Backlog)
 _BOOLEAN = msgspec.json.Decoder(bool)
 _CLAIMS = msgspec.json.Decoder(list[Claim])
 _COUNT = msgspec.json.Decoder(int)
@@ -82,6 +84,12 @@ class Functions:
 
     async def do_chore(self, chore: Chore, limit: int) -> int:
         return await self._call(chore, _COUNT, limit)
+
+    async def purge_finished(self, older_than_seconds: float, limit: int) -> int:
+        return await self._call("purge_finished", _COUNT, f"{older_than_seconds:f} seconds", limit)
+
+    async def read_backlog(self) -> Backlog:
+        return await self._call("read_backlog", _BACKLOG)
 
     async def count_queued(self, limit: int) -> int:
         return await self._call("count_queued", _COUNT, limit)

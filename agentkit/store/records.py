@@ -168,3 +168,11 @@ class WorkerState:
     stale_after: float
     concurrency: int
     draining: bool
+
+
+@dataclass(slots=True)
+class Backlog:
+    """The invocations that wait to start."""
+
+    queued: int
+    oldest_seconds: float

@@ -12,7 +12,7 @@ declare
         'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
         'find_invocation', 'finish_attempts', 'free_stopped', 'read_events', 'read_invocation', 'read_progress',
         'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
-        'supports_format'
+        'supports_format', 'list_invocations', 'purge_finished', 'read_backlog'
     ];
 begin
     for v_function in

@@ -1,7 +1,21 @@
 """Turns an async agent function into a durable HTTP service on Postgres."""
 
+from typing import TYPE_CHECKING
+
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.server import DurableAgentServer
 
-__all__ = ["AgentError", "DurableAgentServer", "InvocationContext"]
+__all__ = ["AgentError", "AsyncClient", "Client", "DurableAgentServer", "InvocationContext"]
+
+if TYPE_CHECKING:
+    from agentkit.client import AsyncClient, Client
+else:
+
+    def __getattr__(name: str) -> type:
+        """Loads the clients on first use, so that a server does not pay for importing httpx."""
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from agentkit import client
+
+        return getattr(client, name)

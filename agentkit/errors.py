@@ -1,5 +1,7 @@
 """The exceptions that users raise or meet."""
 
+from typing import Any
+
 
 class AgentError(Exception):
     """A failure meant for the client: its code, message and HTTP status are shown as given."""
@@ -14,6 +16,13 @@ class AgentError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+class CallError(AgentError):
+    """What `Client` and `AsyncClient` raise: a refusal, a final failure, or the end of their retries."""
+
+    invocation_id: str | None = None
+    invocation: Any = None  # the `agentkit.client.Invocation`, if it failed or was cancelled
 
 
 class SetupError(Exception):

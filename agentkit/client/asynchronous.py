@@ -1,0 +1,142 @@
+"""The client for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+import httpx
+from httpx_sse import EventSource
+
+from agentkit.client import requests
+from agentkit.client.calls import Call, Following, Listing, Plan, T
+from agentkit.client.replies import CUTS, Event, Invocation, Reply
+from agentkit.client.requests import Auth, Id, Options, Request
+from agentkit.client.retries import Peer
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class AsyncClient:
+    """`Client` for asyncio. Cancelling a task stops its waiting, never the invocation."""
+
+    def __init__(
+        self,
+        url: str = requests.DEFAULT_URL,
+        *,
+        token: str | None = None,
+        auth: Auth | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry_for: float = 60,
+    ) -> None:
+        self._http = httpx.AsyncClient(**requests.connection(url, token, auth, headers))
+        self._peer = Peer(self._http.base_url, retry_for)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def invoke(self, input: Any, **options: Unpack[Options]) -> Invocation:
+        """Runs the agent and returns the completed invocation. Raises if it fails or is cancelled."""
+        call = Call(self._peer, requests.id_of(options))
+        return await self._run(call, call.invoke(requests.post(call.id, input, options)))
+
+    def stream(self, input: Any, **options: Unpack[Options]) -> AsyncStream:
+        """Runs the agent once the loop over the stream starts. A failure is its last event, not an exception."""
+        id = requests.id_of(options)
+        return AsyncStream(self._http, Following(self._peer, id, post=requests.post(id, input, options, stream=True)))
+
+    async def submit(self, input: Any, **options: Unpack[Options]) -> Invocation:
+        """Returns as soon as the invocation is stored."""
+        call = Call(self._peer, requests.id_of(options))
+        return await self._run(call, call.submit(requests.post(call.id, input, options, background=True)))
+
+    def events(self, id: Id, after: int = 0) -> AsyncStream:
+        """The stored events with ids above `after`, then live ones."""
+        return AsyncStream(self._http, Following(self._peer, requests.canonical(id), after))
+
+    async def get(self, id: Id, include: str | Iterable[str] = ()) -> Invocation:
+        """The invocation as it is now, failed or not. `include` takes "input" and "attempts"."""
+        call = Call(self._peer, requests.canonical(id))
+        return await self._run(call, call.get(include))
+
+    async def wait(self, id: Id, timeout: float | None = None) -> Invocation:
+        """Returns the completed invocation. Raises if it fails, is cancelled, or `timeout` seconds pass."""
+        call = Call(self._peer, requests.canonical(id), timeout)
+        return await self._run(call, call.wait())
+
+    async def cancel(self, id: Id) -> Invocation:
+        """Stops the invocation and returns it. A finished one stays as it is."""
+        call = Call(self._peer, requests.canonical(id))
+        return await self._run(call, call.cancel())
+
+    async def list(
+        self,
+        *,
+        session_id: str | None = None,
+        status: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        include: str | Iterable[str] = (),
+        limit: int | None = None,
+    ) -> AsyncIterator[Invocation]:
+        """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
+        listing = Listing(self._peer, session_id, status, metadata, include, limit)
+        while not listing.ended:
+            for invocation in await self._run(listing, listing.next_page()):
+                yield invocation
+
+    async def _run(self, call: Call, plan: Plan[T]) -> T:
+        reply = None
+        with call.naming_errors():
+            while True:
+                try:
+                    step = plan.send(reply)
+                except StopIteration as stop:
+                    result: T = stop.value
+                    return result
+                reply = await self._perform(step)
+
+    async def _perform(self, step: Request | float) -> Reply | None:
+        if not isinstance(step, Request):
+            await asyncio.sleep(step)
+            return None
+        try:
+            return await self._http.request(**step.arguments())
+        except CUTS as cut:
+            return cut
+
+
+class AsyncStream:
+    """An invocation's events, each once and in order. A second loop goes on where the first one stopped."""
+
+    def __init__(self, http: httpx.AsyncClient, following: Following) -> None:
+        self.invocation_id: str = following.id
+        self._http = http
+        self._following = following
+
+    async def __aiter__(self) -> AsyncGenerator[Event, None]:
+        following = self._following
+        following.restart()
+        with following.naming_errors():
+            while not following.ended:
+                reply: Reply
+                try:
+                    async with self._http.stream(**following.request().arguments()) as reply:
+                        if following.opens(reply):
+                            async with aclosing(EventSource(reply).aiter_sse()) as frames:
+                                async for frame in frames:
+                                    if event := following.take(frame):
+                                        yield event
+                        else:
+                            await reply.aread()
+                except CUTS as cut:
+                    reply = cut
+                await asyncio.sleep(following.pause_after(reply))

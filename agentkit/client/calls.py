@@ -1,0 +1,192 @@
+"""Each operation as a plan, which both clients follow.
+
+A plan is a generator. It yields a request and is sent the reply, or yields a number of seconds to sleep.
+"""
+
+import math
+import time
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import httpx
+from httpx_sse import ServerSentEvent
+
+from agentkit.client import replies, requests
+from agentkit.client.replies import Event, Invocation, Reply, Setback
+from agentkit.client.requests import Request
+from agentkit.client.retries import Peer, Retries
+from agentkit.errors import CallError
+
+T = TypeVar("T")
+Plan = Generator[Request | float, Any, T]
+
+_FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
+_PAST_ALL_EVENTS = 2**53
+_PAGE_SIZE = 100
+_WATCH_SECONDS = 10.0  # under the server's keep-alive interval, or a read would never time out
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class Call:
+    """One operation on one invocation, over as many requests as it takes."""
+
+    def __init__(self, peer: Peer, id: str, timeout: float | None = None) -> None:
+        self.id = id
+        self._peer = peer
+        self._retries = Retries(peer, id)
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except CallError as error:
+            error.invocation_id = self.id or None
+            raise
+
+    def invoke(self, post: Request) -> Plan[Invocation]:
+        """The answer always comes from the POST: only that compares the input and tells a failure's status."""
+        while setback := replies.setback_of(reply := (yield from self._try(post))):
+            silent = isinstance(reply, httpx.ReadTimeout)  # as any long invocation is
+            if not silent:
+                yield from self._pause(setback)
+            if setback.error.status != 429 and not (yield from self._outwait()) and silent:
+                yield from self._pause(setback)
+        return replies.read(reply, replies.as_invocation)
+
+    def submit(self, post: Request) -> Plan[Invocation]:
+        return replies.read((yield from self._send(post)), replies.as_invocation)
+
+    def get(self, include: str | Iterable[str] = ()) -> Plan[Invocation]:
+        response = yield from self._send(Request("GET", f"/{self.id}", requests.including(include)))
+        return replies.read(response, replies.as_invocation)
+
+    def cancel(self) -> Plan[Invocation]:
+        return replies.read((yield from self._send(Request("POST", f"/{self.id}/cancel"))), replies.as_invocation)
+
+    def wait(self) -> Plan[Invocation]:
+        invocation = yield from self._watch((yield from self.get()))
+        if invocation.status != "completed":
+            raise replies.failure_of(invocation)
+        return invocation
+
+    def _outwait(self) -> Plan[bool]:
+        """Waits for the end, if the server has the invocation and is still at it. Says whether that was so."""
+        response = yield from self._send(Request("GET", f"/{self.id}"))
+        if response.status_code == 404:
+            return False
+        invocation = replies.read(response, replies.as_invocation)
+        yield from self._watch(invocation)
+        return invocation.finished_at is None
+
+    def _watch(self, invocation: Invocation) -> Plan[Invocation]:
+        """Between looks it holds a stream that carries no event, which the server closes when the invocation ends."""
+        next_look = 0.0
+        while invocation.finished_at is None:
+            self._retries.note_progress()
+            if (early := next_look - time.monotonic()) > 0:  # something closes the stream at once
+                yield min(early, self._time_left())
+            patience = min(_WATCH_SECONDS, self._time_left())
+            next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            reply = yield replace(requests.events(self.id, _PAST_ALL_EVENTS), patience=patience)
+            if (setback := replies.setback_of(reply)) and setback.retry_after:
+                yield from self._pause(setback)
+            invocation = yield from self.get()
+        return invocation
+
+    def _send(self, request: Request) -> Plan[httpx.Response]:
+        while setback := replies.setback_of(reply := (yield from self._try(request))):
+            yield from self._pause(setback)
+        response: httpx.Response = reply
+        return response
+
+    def _try(self, request: Request) -> Plan[Any]:
+        self._retries.note_try()
+        if (left := self._deadline - time.monotonic()) < requests.SILENCE_SECONDS:
+            request = replace(request, patience=max(left, _SECONDS_BETWEEN_LOOKS))  # even timeout=0 gets one look
+        reply = yield request
+        self._peer.reached |= isinstance(reply, httpx.Response)
+        return reply
+
+    def _pause(self, setback: Setback) -> Plan[None]:
+        yield min(self._retries.pause_after(setback), self._time_left())
+
+    def _time_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise CallError("WAIT_TIMEOUT", f"Stopped waiting for the invocation {self.id}. It is not cancelled.", 408)
+        return left
+
+
+class Listing(Call):
+    """A search, page by page. It concerns no one invocation, so its id is empty."""
+
+    def __init__(
+        self,
+        peer: Peer,
+        session_id: str | None,
+        status: str | None,
+        metadata: Mapping[str, str] | None,
+        include: str | Iterable[str],
+        limit: int | None,
+    ) -> None:
+        super().__init__(peer, "")
+        tags = [f"{name}:{value}" for name, value in (metadata or {}).items()]
+        filters = {"session_id": session_id, "status": status, "metadata": tags, **requests.including(include)}
+        self._params: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+        self._wanted = math.inf if limit is None else limit
+        self.ended = limit == 0
+
+    def next_page(self) -> Plan[list[Invocation]]:
+        self._retries.note_progress()
+        request = Request("GET", params={**self._params, "limit": min(self._wanted, _PAGE_SIZE)})
+        page = replies.read((yield from self._send(request)), replies.as_page)
+        self._params["cursor"] = page.next_cursor
+        self._wanted -= len(page.invocations)
+        self.ended = page.next_cursor is None or self._wanted <= 0
+        return page.invocations
+
+
+class Following(Call):
+    """A place in an invocation's events, kept from one connection to the next."""
+
+    def __init__(self, peer: Peer, id: str, after: int = 0, post: Request | None = None) -> None:
+        super().__init__(peer, id)
+        self._after = after
+        self._post = post
+        self.ended = False
+
+    def restart(self) -> None:
+        """Each loop over the stream has a budget of its own, so one that gave up can be run again."""
+        self._retries = Retries(self._peer, self.id)
+
+    def request(self) -> Request:
+        self._retries.note_try()
+        return self._post or requests.events(self.id, self._after)
+
+    def opens(self, response: httpx.Response) -> bool:
+        self._peer.reached = True
+        self.ended = response.status_code == 204 and not self._post
+        if not replies.is_stream(response):
+            return False
+        self._post = None  # it is stored, and another POST would stream from the start
+        self._retries.note_progress()
+        return True
+
+    def take(self, frame: ServerSentEvent) -> Event | None:
+        if not frame.data:  # how httpx-sse reports a keep-alive
+            return None
+        event = replies.read_event(frame)
+        self._after, self.ended = event.id, event.type in _FINAL_EVENTS
+        return event
+
+    def pause_after(self, reply: Reply) -> float:
+        """The seconds until the next connection, now that this one is over. Raises if it was refused."""
+        if self.ended:
+            return 0
+        if setback := replies.setback_of(reply):
+            return self._retries.pause_after(setback)
+        if isinstance(reply, httpx.Response) and not replies.is_stream(reply):
+            raise replies.error_of(reply)
+        return self._retries.pause_after(Setback(replies.unreachable("The stream closed before its final event")))

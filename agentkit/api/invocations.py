@@ -13,11 +13,13 @@ from agentkit.api.replies import JsonReply, describe, final_reply
 from agentkit.api.sse import EventStream
 from agentkit.engine.worker import Worker
 from agentkit.store.functions import Part
-from agentkit.store.records import Request
+from agentkit.store.records import Request, Selection
 
 PATH = "/api/invocations"
 
 _PARTS: tuple[Part, ...] = ("input", "output", "attempts")
+_LISTED_PARTS: tuple[Part, ...] = ("input", "output")
+_PAGE_BYTES = 4 * 1024 * 1024
 _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
 
 
@@ -76,6 +78,27 @@ async def _run_in_background(worker: Worker, asked: Request, path: str) -> JsonR
 
 
 @get(
+    operation_class=operation(
+        {
+            200: Documented("One page of the caller's invocations.", schemas.InvocationPage),
+            422: refusal("A parameter is unknown or invalid."),
+        },
+        query=schemas.ListQuery,
+    ),
+    operation_id="listInvocations",
+    summary="List invocations",
+)
+async def list_invocations(request: AnyRequest) -> ASGIApp:
+    query = parsing.read_query(request, schemas.ListQuery)
+    include = parsing.read_choices(request, "include", _LISTED_PARTS)
+    selection = Selection(owner_of(request.scope), query.session_id, query.status, query.metadata)
+    reads = calls.worker_of(request).store.reads
+    page = await reads.list_invocations(selection, include, query.from_key, query.limit, _PAGE_BYTES)
+    invocations = [describe(invocation) for invocation in page.invocations]
+    return JsonReply({"invocations": invocations, "next_cursor": schemas.cursor_at(page.next_key)})
+
+
+@get(
     "/{id:str}",
     operation_class=operation(
         {200: Documented("The invocation, failed or not.", schemas.Invocation), **_NOT_FOUND},
@@ -126,4 +149,6 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     return JsonReply(describe(await calls.read(worker, invocation.key, ["output"])))
 
 
-router = Router(PATH, route_handlers=[invoke, get_invocation, stream_events, cancel], tags=["Invocations"])
+router = Router(
+    PATH, route_handlers=[invoke, list_invocations, get_invocation, stream_events, cancel], tags=["Invocations"]
+)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
 from litestar import Response, Router
 from litestar.exceptions import NotFoundException
@@ -41,8 +41,12 @@ def refusal(description: str) -> Documented:
 
 
 def operation(
-    replies: Mapping[int, Documented], body: type[BaseModel] | None = None, query: Mapping[str, str] | None = None
+    replies: Mapping[int, Documented],
+    body: type[BaseModel] | None = None,
+    query: type[BaseModel] | Mapping[str, str] | None = None,
 ) -> type[Operation]:
+    """`query` is a model of the parameters or, if they are all plain strings, a description of each."""
+
     @dataclass
     class Described(Operation):
         def __post_init__(self) -> None:
@@ -57,15 +61,21 @@ def operation(
             }
             if body:
                 self.request_body = RequestBody(_content(body), required=True)
-            self.parameters = [
-                *(self.parameters or []),
-                *(
-                    Parameter(name, "query", schema=cast(Any, {"type": "string"}), description=description)
-                    for name, description in (query or {}).items()
-                ),
-            ]
+            self.parameters = [*(self.parameters or []), *_parameters(query or {})]
 
     return Described
+
+
+def _parameters(query: type[BaseModel] | Mapping[str, str]) -> list[Parameter]:
+    schemas: dict[str, Any]
+    if isinstance(query, Mapping):
+        schemas = {name: {"type": "string", "description": description} for name, description in query.items()}
+    else:
+        schemas = query.model_json_schema()["properties"]
+    return [
+        Parameter(name, "query", description=schema.pop("description"), schema=schema)
+        for name, schema in schemas.items()
+    ]
 
 
 def _content(model: type[BaseModel] | None, streams: bool = False) -> dict[str, OpenAPIMediaType]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_origin
 from uuid import UUID
 
 from litestar import Request
@@ -51,6 +51,19 @@ def validate(model: type[Model], fields: dict[str, Any]) -> Model:
             for problem in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]
         ]
         raise invalid("; ".join(problems)) from None
+
+
+def read_query(request: AnyRequest, model: type[Model]) -> Model:
+    """A blank parameter counts as left out. Only those that are lists in `model` may be repeated."""
+    fields: dict[str, Any] = {}
+    for name, value in request.query_params.multi_items():
+        if not value:
+            continue
+        if name in model.model_fields and get_origin(model.model_fields[name].annotation) is list:
+            fields.setdefault(name, []).append(value)
+        elif fields.setdefault(name, value) != value:
+            raise invalid(f"{name[:80]} may be given only once.")
+    return validate(model, fields)
 
 
 def encode_input(value: Any) -> str:

@@ -1,5 +1,6 @@
 """The shapes of requests and replies. Requests are validated by these; replies are only documented by them."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
@@ -15,9 +16,27 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _name_and_value(text: str) -> str:
+    if ":" not in text[1:65]:
+        raise ValueError("must be key:value, with a key of 1 to 64 characters")
+    return text
+
+
+def _as_issued(cursor: str) -> str:
+    if not re.fullmatch("[0-7][0-9a-f]{15}", cursor):
+        raise ValueError("must be the next_cursor of an earlier page")
+    return cursor
+
+
+def cursor_at(key: int | None) -> str | None:
+    return None if key is None else f"{key:016x}"
+
+
 SessionId = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_without_nul)]
 TagName = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_without_nul)]
 TagValue = Annotated[str, Field(max_length=512), AfterValidator(_without_nul)]
+Tag = Annotated[str, Field(max_length=64 + 1 + 512), AfterValidator(_without_nul), AfterValidator(_name_and_value)]
+Cursor = Annotated[str, AfterValidator(_as_issued)]
 
 
 class InvocationRequest(BaseModel):
@@ -32,6 +51,21 @@ class InvocationRequest(BaseModel):
     timeout: float | None = Field(None, gt=0, le=1e9, description="Seconds from the first start.")
     priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher starts first when slots are scarce.")
     metadata: dict[TagName, TagValue] | None = Field(None, max_length=32, description="Tags to find it by.")
+
+
+class ListQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    session_id: SessionId | None = Field(None, description="Only this session.")
+    status: Status | None = Field(None, description="Only this status.")
+    metadata: list[Tag] = Field([], max_length=32, description="Only those with all of these tags, each as key:value.")
+    limit: int = Field(50, ge=1, le=1000, description="The most on one page. Large payloads make a page shorter.")
+    cursor: Cursor | None = Field(None, description="The next_cursor of the page before.")
+    include: list[str] = Field([], description="input, output or both, separated by a comma.")
+
+    @property
+    def from_key(self) -> int | None:
+        return int(self.cursor, 16) if self.cursor else None
 
 
 class Error(BaseModel):
@@ -70,6 +104,11 @@ class Invocation(BaseModel):
 class FailedInvocation(Invocation):
     error: Error
     detail: str = Field(description="The error's message again.")
+
+
+class InvocationPage(BaseModel):
+    invocations: list[Invocation] = Field(description="Newest first. They have output only when it is included.")
+    next_cursor: str | None = Field(description="Null on the last page.")
 
 
 class BackgroundReply(BaseModel):

@@ -21,8 +21,10 @@ from agentkit.store.records import (
     Invocation,
     Json,
     Offer,
+    Page,
     Progress,
     Request,
+    Selection,
     Step,
     WorkerState,
 )
@@ -40,6 +42,7 @@ _EVENTS = msgspec.json.Decoder(list[Event])
 _FENCES = msgspec.json.Decoder(set[Fence])
 _FINISHED = msgspec.json.Decoder(Finished)
 _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invocation | None)
+_PAGE = msgspec.json.Decoder(Page)
 _PROGRESS = msgspec.json.Decoder(list[Progress])
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
 _json = msgspec.json.encode
@@ -102,6 +105,12 @@ class Functions:
 
     async def read_invocation(self, key: int, include: Sequence[Part] = ()) -> Invocation | None:
         return await self._call("read_invocation", _INVOCATION, key, _array(include))
+
+    async def list_invocations(
+        self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int, max_bytes: int
+    ) -> Page:
+        filters = (selection.owner, selection.session_id, selection.status, _json(selection.tags))
+        return await self._call("list_invocations", _PAGE, *filters, _array(include), from_key, limit, max_bytes)
 
     async def read_events(self, key: int, after: int, max_bytes: int) -> list[Event]:
         return await self._call("read_events", _EVENTS, key, after, max_bytes)

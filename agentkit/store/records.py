@@ -1,5 +1,6 @@
 """What goes to the SQL functions and what comes back. A field of type `Json` holds JSON text, already encoded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
@@ -152,6 +153,22 @@ class Invocation:
     result: Json | None = None  # the output or the error
     input: Json | None = None
     attempts: list[AttemptSummary] | None = None
+
+
+@dataclass(slots=True)
+class Selection:
+    """Which of an owner's invocations to list. Each tag is spelled `name:value`."""
+
+    owner: str
+    session_id: str | None = None
+    status: Status | None = None
+    tags: Sequence[str] = ()
+
+
+@dataclass(slots=True)
+class Page:
+    invocations: list[Invocation]
+    next_key: int | None
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ def schema(part):
 
 def test_built_in_and_custom_routes_are_listed(paths):
     routes = {(method, path) for path, item in paths.items() for method in item}
-    reads = [f"{API}/{{id}}", f"{API}/{{id}}/events", "/healthz", "/readyz", "/inside"]
+    reads = [API, f"{API}/{{id}}", f"{API}/{{id}}/events", "/healthz", "/readyz", "/inside"]
     assert routes >= {("post", API), *(("get", path) for path in reads)}
 
 
@@ -50,6 +50,15 @@ def test_streams_and_their_cursor_are_described(paths):
     assert "204" in follow["responses"]
     for operation in (follow, paths[API]["post"]):
         assert "text/event-stream" in operation["responses"]["200"]["content"]
+
+
+def test_listing_is_described(server, paths):
+    listing = paths[API]["get"]
+    parameters = {item["name"]: item["schema"] for item in listing["parameters"]}
+    assert parameters.keys() == {"session_id", "status", "metadata", "limit", "cursor", "include"}
+    assert (parameters["metadata"]["type"], parameters["limit"]["maximum"]) == ("array", 1000)
+    assert schema(listing["responses"]["200"])["properties"].keys() == server.http.get(API).json().keys()
+    assert "422" in listing["responses"]
 
 
 def test_no_reference_points_at_pydantics_own_definitions(paths):

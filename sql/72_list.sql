@@ -1,0 +1,133 @@
+-- Listing an owner's invocations, newest first. Nothing here takes a lock.
+--
+-- No one index covers a mix of filters, and which filter is the narrow one changes from call to call. So each filter
+-- answers a single question from its own index, "what is your newest key at or below this one?", and they take turns
+-- until they agree. That skips whatever any of them rules out: a deep backlog, a long history, other owners.
+
+
+-- The newest invocation of an owner, or of one of its sessions, at or below p_key.
+-- Rows are compared and ordered as a whole here and below, so that only the intended index can serve the query.
+create or replace function newest_of_owner(p_owner text, p_session_id text, p_key bigint) returns bigint
+language plpgsql stable as $$
+begin
+    if p_session_id is null then
+        return case when owner = p_owner then key end from _invocations
+        where (owner, key) <= (p_owner, p_key)
+        order by owner desc, key desc limit 1;
+    end if;
+    return case when session_id = p_session_id and owner = p_owner then key end from _invocations
+    where session_id is not null and (session_id, owner, key) <= (p_session_id, p_owner, p_key)
+    order by session_id desc, owner desc, key desc limit 1;
+end $$;
+
+
+-- The newest invocation at or below p_key that is queued, completed, failed or cancelled.
+create or replace function newest_with_status(p_status text, p_key bigint) returns bigint
+language plpgsql stable as $$
+begin
+    if p_status = 'queued' then
+        return key from _queue
+        where key <= p_key and state::text in ('submitted', 'blocked', 'ready')
+        order by key desc limit 1;
+    elsif p_status = 'completed' then
+        return key from _results where key <= p_key and status = 'completed' order by key desc limit 1;
+    end if;
+    return case when status = p_status then key end from _results
+    where status <> 'completed' and (status, key) <= (p_status, p_key)
+    order by status desc, key desc limit 1;
+end $$;
+
+
+-- A test for metadata that has all of these tags, ["name:value"]; null for none. A name may hold colons as a value
+-- may, so every colon within a name's length is tried as the divider.
+create or replace function tags_test(p_tags jsonb) returns jsonpath
+language sql stable as $$
+    select string_agg('(' || readings || ')', ' && ')::jsonpath
+    from jsonb_array_elements_text(p_tags) tag,
+    lateral (
+        select string_agg(format('$.%s == %s', to_json(left(tag, n - 1)), to_json(substr(tag, n + 1))), ' || ')
+        from generate_series(2, 65) n where substr(tag, n, 1) = ':'
+    ) split (readings)
+$$;
+
+
+-- The keys of all the owner's invocations whose metadata passes the test, ascending.
+-- A GIN index is read only by a bitmap scan. The owner is compared in a way that no other index can serve.
+create or replace function keys_tagged(p_owner text, p_test jsonpath) returns bigint[]
+language plpgsql stable set enable_bitmapscan = on set enable_indexscan = off as $$
+begin
+    return array(
+        select key from _invocations
+        where metadata @@ p_test and metadata <> '{}' and owner is not distinct from p_owner
+        order by key
+    );
+end $$;
+
+
+-- The newest p_limit keys at or below p_key that pass every filter which is not null.
+create or replace function keys_matching(
+    p_owner text, p_session_id text, p_status text, p_test jsonpath, p_key bigint, p_limit int
+) returns bigint[]
+language plpgsql stable as $$
+declare
+    v_keys bigint[] := '{}';
+    v_candidate bigint;
+    v_misses int := 0;
+    -- The indexes of these two have no order, so their keys are sorted once, for width_bucket() to search.
+    v_active bigint[] := array(
+        select key from _queue where p_status = 'active' and state = 'active'
+        order by key + 0  -- plain key would invite a walk through the whole backlog
+    );
+    v_tagged bigint[];
+begin
+    while cardinality(v_keys) < p_limit and p_key is not null loop
+        v_candidate := newest_of_owner(p_owner, p_session_id, p_key);
+        p_key := v_candidate;
+        if p_status = 'active' then
+            p_key := v_active[width_bucket(p_key, v_active)];
+        elsif p_status is not null then
+            p_key := newest_with_status(p_status, p_key);
+        end if;
+        if v_tagged is not null then
+            p_key := v_tagged[width_bucket(p_key, v_tagged)];
+        end if;
+        continue when p_key is null or p_key < v_candidate;
+
+        if p_test is null or (select metadata @@ p_test from _invocations where key = p_key) then
+            v_keys := v_keys || p_key;
+        else
+            -- The index gives all of a tag's rows or none, which pays only once the tag has proved rare.
+            v_misses := v_misses + 1;
+            if v_misses > 200 + 20 * cardinality(v_keys) then
+                v_tagged := keys_tagged(p_owner, p_test);
+            end if;
+        end if;
+        p_key := p_key - 1;
+    end loop;
+    return v_keys;
+end $$;
+
+
+-- One page, from the key p_from down, as read_invocation() gives them: at most p_limit, and no more once they have
+-- passed p_bytes. next_key is where the next page starts, and null after the last.
+create or replace function list_invocations(
+    p_owner text, p_session_id text, p_status text, p_tags jsonb, p_include text[],
+    p_from bigint, p_limit int, p_bytes int
+) returns json
+language plpgsql stable as $$
+declare
+    v_keys bigint[] := keys_matching(
+        p_owner, p_session_id, p_status, tags_test(p_tags), coalesce(p_from, 9223372036854775807), p_limit + 1
+    );
+    v_key bigint;
+    v_invocation json;
+    v_page json[] := '{}';
+begin
+    foreach v_key in array v_keys[: p_limit] loop
+        v_invocation := read_invocation(v_key, p_include);
+        v_page := v_page || v_invocation;
+        p_bytes := p_bytes - octet_length(v_invocation::text);
+        exit when p_bytes <= 0;
+    end loop;
+    return json_build_object('invocations', v_page, 'next_key', v_keys[cardinality(v_page) + 1]);
+end $$;

@@ -7,6 +7,8 @@
 do $$
 declare
     v_function regprocedure;
+    v_name text;
+    v_public text[] := array['cancel', 'purge', 'submit'];
     v_entry_points text[] := array[
         'accept_invocations', 'admit_submitted', 'append_events', 'apply_cancel_requests', 'attempts_claimed',
         'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
@@ -15,17 +17,16 @@ declare
         'supports_format', 'list_invocations', 'purge_finished', 'read_backlog'
     ];
 begin
-    for v_function in
-        select oid from pg_proc
+    for v_function, v_name in
+        select oid, proname from pg_proc
         where pronamespace = (select oid from pg_namespace where nspname = current_schema())
-          and proname = any(v_entry_points)
+          and proname = any(v_entry_points || v_public)
     loop
         execute format(
             'alter function %s
                 set search_path from current
                 set standard_conforming_strings = on
                 set timezone = ''UTC''
-                set lock_timeout = ''100ms''
                 set plan_cache_mode = force_generic_plan
                 set work_mem = ''64MB''
                 set jit = off
@@ -37,6 +38,10 @@ begin
                 set enable_memoize = off',
             v_function
         );
+        -- The engine retries what meets a lock. A user's transaction would be lost, so it keeps its own patience.
+        if v_name <> all(v_public) then
+            execute format('alter function %s set lock_timeout = ''100ms''', v_function);
+        end if;
     end loop;
     execute format('revoke all on all functions in schema %I from public', current_schema());
 end $$;

@@ -1,6 +1,7 @@
 """The upkeep that every worker does on behalf of all, so that none has to be the leader."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ from agentkit.store.errors import Contended
 from agentkit.store.functions import Chore, Functions
 
 log = logging.getLogger("agentkit")
+
+_SWEEP_PAUSE_SECONDS = 1.0
+_MAX_RETENTION_DAYS = 365_000  # much more would reach back past the first date that Postgres knows
 
 
 class Chores:
@@ -31,6 +35,7 @@ class Chores:
         self._chores: list[Chore] = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped"]
         if not can_recover and settings.concurrency > 0:
             self._chores.append("fail_interrupted")
+        self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
 
     async def _do_all(self) -> None:
         if released := await self._functions.release_stale(self._worker, MAX_ROWS):
@@ -43,3 +48,26 @@ class Chores:
             self.loop.wake()
         else:
             await self._intake.recount(self._functions)
+        # One batch a round, so that a long sweep keeps no takeover waiting.
+        with suppress(Contended):
+            if self._retention and await self._retention.purge_batch():
+                self.loop.wake()
+
+
+class _Retention:
+    """Purges in sweeps. Each takes only what had expired when it fell due, so it ends even under steady load."""
+
+    def __init__(self, functions: Functions, days: float) -> None:
+        self._functions = functions
+        self._seconds = min(days, _MAX_RETENTION_DAYS) * 86_400
+        self._due = time.monotonic()
+
+    async def purge_batch(self) -> bool:
+        """Returns whether the sweep goes on."""
+        since_due = time.monotonic() - self._due
+        if since_due < 0:
+            return False
+        if await self._functions.purge_finished(self._seconds + since_due, MAX_ROWS):
+            return True
+        self._due = time.monotonic() + _SWEEP_PAUSE_SECONDS
+        return False

@@ -53,14 +53,16 @@ def check_schema(settings: Settings) -> None:
 
 
 def register_agent(settings: Settings) -> None:
-    """Check the schema, then record the agent's name at its first start, and its payload limit at every start."""
+    """Check the schema, then record the agent's name at its first start, and its limits at every start."""
     with connect(settings) as connection, explain_permissions(settings):
         # Replicas start together; a stricter default level would fail all but one of them.
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         _require_usable(connection, settings)
         # Literals, not parameters: a % in the schema's name would be taken for a placeholder.
-        update = sql.SQL("update {} set name = coalesce(name, {}), max_payload_bytes = {} returning name").format(
-            sql.Identifier(settings.schema_name, "_agent"), settings.name, settings.max_payload_bytes
+        update = sql.SQL(
+            "update {} set name = coalesce(name, {}), max_payload_bytes = {}, timeout = {} returning name"
+        ).format(
+            sql.Identifier(settings.schema_name, "_agent"), settings.name, settings.max_payload_bytes, settings.timeout
         )
         [(name,)] = connection.execute(update).fetchall()
         if name != settings.name:

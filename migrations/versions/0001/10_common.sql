@@ -1,7 +1,7 @@
 -- A tour
 --
--- Every change of state is one of these functions, called as one autocommit statement. An unfinished invocation
--- has a row in _queue, which moves like this:
+-- Every change of state is one of these functions, called as one autocommit statement; only the public ones, in
+-- 85_functions.sql, run in a user's transaction. An unfinished invocation has a row in _queue, which moves like this:
 --
 --   submit ──> submitted ──admit──┐
 --                                 ├──> blocked ──promote──> ready ──claim──> active ──finish──> (gone)

@@ -47,6 +47,7 @@ end $$;
 
 
 -- Gives invocations that submit() has committed their places in the queue, in the order they were submitted.
+-- One that names no timeout gets the agent's here, because submit() may have run before any server had started.
 -- Locks: sessions, then rows.
 create or replace function admit_submitted(p_limit int) returns int
 language plpgsql as $$
@@ -62,7 +63,7 @@ begin
     for v_row in select * from _queue where key = any(v_keys) order by key for update loop
         continue when v_row.state <> 'submitted';
         update _queue
-        set position = nextval('_serial'),
+        set position = nextval('_serial'), timeout = coalesce(timeout, (select timeout from _agent)),
             state = (case when session_has_head(v_row.owner, v_row.session_id) then 'blocked' else 'ready' end)::_state
         where key = v_row.key;
     end loop;

@@ -7,7 +7,9 @@ create table _agent (
     name text,
     format int not null,         -- of this schema
     oldest_format int not null,  -- that a server may be written for and still use this schema
-    max_payload_bytes int not null default 16777216
+    -- For submit(): the settings of the server that started last.
+    max_payload_bytes int not null default 16777216,
+    timeout float8
 );
 create unique index _agent_is_one_row on _agent ((true));
 insert into _agent (format, oldest_format) values (1, 1);

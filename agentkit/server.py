@@ -10,7 +10,8 @@ from litestar import Litestar, handlers
 from litestar.types import ControllerRouterHandler
 from litestar.utils import is_async_callable
 
-from agentkit.api import invocations, probes
+from agentkit import logs
+from agentkit.api import invocations, metrics, probes
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
@@ -20,6 +21,7 @@ from agentkit.engine.exits import contain_exits
 from agentkit.engine.signals import drain_on_signal
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
+from agentkit.metrics import Metrics
 from agentkit.settings import NAMES, Settings
 
 log = logging.getLogger("agentkit")
@@ -42,13 +44,15 @@ class DurableAgentServer(Litestar):
         self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
         self._handlers: dict[str, Handler] = {}
         self._worker: Worker | None = None
+        self._metrics = Metrics()
+        logs.install()
 
         options["middleware"] = [access_middleware(self.settings, authenticate), *(options.get("middleware") or ())]
         options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
         options.setdefault("openapi_config", openapi_config(self.settings.name))
-        super().__init__([invocations.router, probes.router, *(route_handlers or ())], **options)
+        super().__init__([invocations.router, probes.router, metrics.router, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
         """Registers the function that runs each invocation, whether its caller waits, streams or does neither."""
@@ -98,7 +102,9 @@ class DurableAgentServer(Litestar):
         if "recover" not in self._handlers:
             log.warning("There is no @app.recover handler, so an invocation cut short by a crash or a deploy fails.")
         async with super().lifespan():
-            worker = Worker(self.settings, self._run_handler, can_recover="recover" in self._handlers)
+            worker = Worker(
+                self.settings, self._run_handler, can_recover="recover" in self._handlers, metrics=self._metrics
+            )
             await worker.start()
             self._worker = worker
             with drain_on_signal(worker), contain_exits():

@@ -1,7 +1,7 @@
 """`agentkit serve`, and the way every command finds and runs an application."""
 
-import copy
 import errno
+import logging
 import os
 import socket
 import sys
@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 import uvicorn
-from uvicorn.config import LOGGING_CONFIG
 from uvicorn.importer import ImportFromStringError, import_from_string
 
 from agentkit.cli import process
@@ -95,8 +94,9 @@ def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: boo
     _make_project_importable()
     _raise_open_file_limit()
     os.environ[process.APP_VARIABLE] = path
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)  # it announces even the changes that are ignored
     uvicorn.run(
-        process.FACTORY,
+        process.factory_for(workers),
         factory=True,
         host=host,
         port=port,
@@ -104,7 +104,6 @@ def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: boo
         proxy_headers=False,  # the application decides whose forwarded headers count
         access_log=False,
         server_header=False,
-        log_config=_log_config(),
         timeout_graceful_shutdown=2,  # the application has drained by the time uvicorn starts to wait
         timeout_keep_alive=75,  # longer than a load balancer's usual 60 s, so that it closes first
         backlog=16384,
@@ -128,14 +127,6 @@ def _raise_open_file_limit() -> None:
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
         with suppress(ValueError, OSError):  # macOS refuses more than a kernel maximum that it does not report
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _log_config() -> dict[str, Any]:
-    """uvicorn applies this in every worker process."""
-    config = copy.deepcopy(LOGGING_CONFIG)
-    config["loggers"]["agentkit"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
-    config["loggers"]["watchfiles"] = {"level": "WARNING"}  # it announces even the changes that are ignored
-    return config
 
 
 def _reload_options() -> dict[str, Any]:

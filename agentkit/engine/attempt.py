@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import logging
+import time
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,15 +13,15 @@ from agentkit.engine.feed import PAGE_BYTES
 from agentkit.engine.journal import Journal
 from agentkit.engine.outbox import Outbox
 from agentkit.errors import AttemptEnded
+from agentkit.logs import current_claim, logging_for
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Event, Fence, Json, Outcome, Step
 
-T = TypeVar("T")
+log = logging.getLogger("agentkit")
 
-current_claim: ContextVar[Claim | None] = ContextVar("current_claim", default=None)
-"""Set in a handler's task and those it starts, for log lines."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Attempt:
         self.fence = Fence(claim.key, claim.attempt)
         self.outbox = Outbox(self.fence, claim.event_id, services.journal.events.put)
         self.settings = services.settings
+        self.started_at = time.monotonic()
         self.abandoned = False
         self.handler_is_running = False
         self._services = services
@@ -52,6 +54,8 @@ class Attempt:
             self.abandoned = True
             if self.handler_is_running:
                 self.task.cancel()
+                with logging_for(self.claim):
+                    log.info("Stopping the handler: it was cancelled, timed out or was handed to another worker.")
             self.outbox.fail(AttemptEnded("it was cancelled, timed out or was handed to another worker"))
 
     async def read_events(self, after: int) -> list[Event]:
@@ -68,6 +72,8 @@ class Attempt:
 
     async def _run(self) -> None:
         current_claim.set(self.claim)
+        if self.claim.recovery_reason:
+            log.info("Recovering after a %s.", self.claim.recovery_reason)
         outcome = None
         self.handler_is_running = True
         try:
@@ -84,7 +90,7 @@ class Attempt:
         if self.abandoned:
             outcome = None
         elif self.outbox.failure:
-            outcome = outcomes.failure("INVALID_OUTPUT", f"An event could not be stored: {self.outbox.failure}", 500)
+            outcome = outcomes.of_refusal(self.claim, f"An event could not be stored: {self.outbox.failure}")
         self._services.on_end(self, outcome)
 
     async def _input(self) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agentkit.engine.attempt import current_claim
+from agentkit.logs import current_claim
 
 
 @contextmanager

@@ -32,8 +32,9 @@ class Cancellation(Awaited):
 
 class Intake:
     def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, max_queued: int) -> None:
-        self.admissions = Batcher(self._accept, store.accepts, store.spare, patient=False)
-        self.cancellations = Batcher(self._cancel, store.control, store.spare, patient=False)
+        commits = store.metrics.commits
+        self.admissions = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
+        self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
         self.closed = False
         self._feed = feed
         self._slots = slots

@@ -20,8 +20,9 @@ class PendingStep(Awaited):
 
 class Journal:
     def __init__(self, store: Store, feed: Feed, worker: str, on_refused: Callable[[Fence], None]) -> None:
-        self.events = Batcher(self._append, store.appends, store.spare, patient=True)
-        self.steps = Batcher(self._save, store.appends, store.spare, patient=True)
+        commits = store.metrics.commits
+        self.events = Batcher(self._append, store.appends, store.spare, commits["append"], patient=True)
+        self.steps = Batcher(self._save, store.appends, store.spare, commits["step"], patient=True)
         self._feed = feed
         self._worker = worker
         self._on_refused = on_refused

@@ -7,8 +7,9 @@ from typing import Any
 
 from agentkit import values
 from agentkit.errors import AgentError
+from agentkit.logs import logging_for
 from agentkit.settings import Settings
-from agentkit.store.records import Outcome
+from agentkit.store.records import Claim, Outcome
 
 log = logging.getLogger("agentkit")
 
@@ -37,6 +38,13 @@ def of_exception(error: BaseException, settings: Settings) -> Outcome:
         )
     summary = "".join(traceback.format_exception_only(error)).strip()
     return failure("HANDLER_ERROR", summary, 500, trace, type=type(error).__name__, traceback=trace)
+
+
+def of_refusal(claim: Claim, message: str) -> Outcome:
+    """For an attempt whose event or result Postgres would not store."""
+    with logging_for(claim):
+        log.error("%s", message)
+    return failure("INVALID_OUTPUT", message, 500)
 
 
 def failure(code: str, message: str, status: int, trace: str | None = None, **details: str) -> Outcome:

@@ -1,7 +1,7 @@
 """Starts the attempts that this worker claims, and stores how they end."""
 
 import asyncio
-import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +17,6 @@ from agentkit.store.errors import Rejected
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, Result
 from agentkit.store.store import Store
-
-log = logging.getLogger("agentkit")
 
 Handler = Callable[[Any, Attempt], Awaitable[Any]]
 
@@ -47,8 +45,9 @@ class Runner:
         self.attempts: dict[Fence, Attempt] = {}
         """Every attempt that holds a slot: from its start until its end is stored."""
         self.journal = Journal(store, feed, worker, self.abandon)
-        self.endings = Batcher(self._finish, store.finishes, store.spare, patient=True)
+        self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
         self._services = Services(settings, handler, self.journal, store.reads, self._end)
+        self._metrics = store.metrics
         self._feed = feed
         self._slots = slots
         self._on_deadline = on_deadline
@@ -68,12 +67,13 @@ class Runner:
                 # A little late, so that the database's clock agrees.
                 timer = asyncio.get_running_loop().call_later(claim.seconds_left + 0.005, self._on_deadline)
                 self._timers[attempt.fence] = timer
-            if claim.attempt > 1:
-                log.info(
-                    "Recovering invocation %s after a %s: attempt %d.", claim.id, claim.recovery_reason, claim.attempt
-                )
+            if claim.recovery_reason:
+                self._metrics.takeovers[claim.recovery_reason].add()
+            else:
+                self._metrics.waits.observe((claim.started_at - claim.created_at).total_seconds())
             started = f'{{"type": "run.started", "attempt": {claim.attempt}}}'
             self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", started)])
+        self._metrics.active.set(len(self.attempts))
 
     def abandon(self, fence: Fence) -> None:
         if attempt := self.attempts.get(fence):
@@ -89,7 +89,9 @@ class Runner:
 
     def _end_differently(self, pending: PendingEnding, error: Exception) -> None:
         if isinstance(error, Rejected) and pending.outcome and pending.outcome.status == "completed":
-            self._end(pending.attempt, outcomes.failure("INVALID_OUTPUT", f"The result was not stored: {error}", 500))
+            self._end(
+                pending.attempt, outcomes.of_refusal(pending.attempt.claim, f"The result was not stored: {error}")
+            )
         else:
             self._forget(pending.attempt)  # its heartbeat stops, so it will be recovered
 
@@ -99,6 +101,8 @@ class Runner:
         with self._slots.offer(sum(item.attempt.claim.session_id is not None for item in batch)) as offer:
             reply = await functions.finish_attempts(endings, offer)
             self.start(reply.claims)
+        # The store counts the other statuses, which any of its calls may decide.
+        self._metrics.finished["completed"].add([result.status for result in reply.finished].count("completed"))
         results = {(result.key, result.attempt): result for result in reply.finished}
         for item in batch:
             claim = item.attempt.claim
@@ -115,6 +119,8 @@ class Runner:
                 del self._latest[attempt.fence.key]
             if self._timers and (timer := self._timers.pop(attempt.fence, None)):
                 timer.cancel()
+            self._metrics.active.set(len(self.attempts))
+            self._metrics.durations.observe(time.monotonic() - attempt.started_at)
             self._slots.vacate()
 
 

@@ -15,6 +15,8 @@ from agentkit.engine.heartbeat import Heartbeat
 from agentkit.engine.intake import Intake
 from agentkit.engine.runner import Handler, Runner
 from agentkit.engine.slots import Slots
+from agentkit.engine.vitals import Vitals
+from agentkit.metrics import Metrics
 from agentkit.settings import Settings
 from agentkit.store.errors import StoreError
 from agentkit.store.listener import Hint, Listener
@@ -29,16 +31,20 @@ _LAST_WORDS_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, settings: Settings, handler: Handler, can_recover: bool) -> None:
+    def __init__(self, settings: Settings, handler: Handler, can_recover: bool, metrics: Metrics) -> None:
         # The id goes into hints, where a space separates fields.
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}".replace(" ", "-")
         self.settings = settings
-        self.store = store = Store(settings)
+        self.metrics = metrics
+        self.store = store = Store(settings, metrics)
+        self.vitals = Vitals(metrics, store.reads, settings.concurrency)
         self.feed = Feed(store.reads, lambda: 2 * self._poll_seconds())
         self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
         self.runner = Runner(self.id, settings, store, self.feed, self.slots, handler, lambda: self._chores.loop.wake())
         self.intake = Intake(store, self.feed, self.slots, self.runner, settings.max_queued)
-        self.listener = Listener(store.database, settings.schema_name, self.id, store.control, self._on_hint)
+        self.listener = Listener(
+            store.database, settings.schema_name, self.id, store.control, self._on_hint, metrics.listeners
+        )
         self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
         self._chores: Chores = Chores(self.id, settings, store.control, self.intake, can_recover, lambda: _POLL_SECONDS)
         self._heartbeat = Heartbeat(self.id, settings, store.database, self.slots, self.runner)
@@ -52,6 +58,7 @@ class Worker:
         await self._heartbeat.start()
         services = (
             self.listener,
+            self.vitals,
             self.intake.admissions,
             self.intake.cancellations,
             self.runner.journal.events,

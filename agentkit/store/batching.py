@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Generic, TypeVar
 
+from agentkit.metrics import CommitMetrics
 from agentkit.store.errors import Contended, Rejected, Unavailable
 from agentkit.store.functions import Functions
 
@@ -44,12 +46,14 @@ class Batcher(Generic[T]):
         send: Callable[[Functions, list[T]], Awaitable[None]],
         main: Functions,
         spare: Functions,
+        metrics: CommitMetrics,
         *,
         patient: bool,
     ) -> None:
         self._send = send
         self._main = main
         self._spare = spare
+        self._metrics = metrics
         self._patient = patient
         self._waiting: deque[T] = deque()
         self._wake = asyncio.Event()
@@ -129,13 +133,17 @@ class Batcher(Generic[T]):
     async def _send_through_outage(self, functions: Functions, batch: list[T]) -> None:
         # The first retry is immediate, since most often only the connection has died.
         for pause in chain((0, 0.1, 0.25), repeat(0.5) if self._patient else [None]):
+            sent_at = time.monotonic()
             try:
                 await self._send(functions, batch)
-                return
             except Unavailable:
                 if pause is None:
                     raise
                 await asyncio.sleep(pause)
+            else:
+                self._metrics.seconds.observe(time.monotonic() - sent_at)
+                self._metrics.size.observe(len(batch))
+                return
 
 
 def _fail(items: Iterable[Item], error: Exception) -> None:

@@ -1,10 +1,12 @@
 """The three ways a call to Postgres can fail, by what the caller should do next."""
 
+import re
+
 import psycopg
 
 
 class StoreError(Exception):
-    """Carries Postgres's own message, which never quotes a payload."""
+    """Carries Postgres's primary message and no data. DETAIL and CONTEXT quote rows and payloads, so they stay out."""
 
 
 class Unavailable(StoreError):
@@ -32,4 +34,7 @@ _KINDS: dict[str, type[StoreError]] = {
 def classify(error: psycopg.Error) -> StoreError:
     state = error.sqlstate or ""
     kind = _KINDS.get(state) or _KINDS.get(state[:2], Unavailable)
-    return kind(error.diag.message_primary or str(error).partition("\n")[0])
+    message = error.diag.message_primary or str(error).partition("\n")[0]
+    if state.startswith("22"):  # a data exception may quote the value at fault
+        message = re.sub(r'".*"', '"..."', message, flags=re.DOTALL)
+    return kind(message)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import psycopg
 from psycopg import AsyncConnection, sql
 
+from agentkit.metrics.instruments import Number
 from agentkit.store.database import Database, fetch
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
@@ -32,7 +33,13 @@ class Listener:
     """Passes on other workers' hints, and replaces a connection that no longer hears this worker's own probes."""
 
     def __init__(
-        self, database: Database, schema: str, worker: str, prober: Functions, on_hint: Callable[[Hint], None]
+        self,
+        database: Database,
+        schema: str,
+        worker: str,
+        prober: Functions,
+        on_hint: Callable[[Hint], None],
+        gauge: Number,
     ) -> None:
         self.hears = False
         self._database = database
@@ -40,6 +47,7 @@ class Listener:
         self._worker = worker
         self._prober = prober
         self._on_hint = on_hint
+        self._gauge = gauge
         self._deaf_connections = 0
         self._warned = False
 
@@ -51,6 +59,7 @@ class Listener:
                     await self._listen_until_deaf(connection)
                 finally:
                     self.hears = False
+                    self._gauge.set(0)
                     await connection.close()
             behind_pooler = self._deaf_connections >= _DEAF_CONNECTIONS_OF_A_POOLER
             if behind_pooler and not self._warned:
@@ -102,6 +111,7 @@ class Listener:
         elif topic == "probe":
             if not self.hears:
                 self.hears = True
+                self._gauge.set(1)
                 self._on_hint(Hint("listening", []))
             return True
         return False

@@ -1,5 +1,6 @@
 """A server's connections, by job."""
 
+from agentkit.metrics import Metrics
 from agentkit.settings import Settings
 from agentkit.store.database import Database
 from agentkit.store.functions import Functions
@@ -10,7 +11,8 @@ from agentkit.store.pool import Pool
 class Store:
     """Five links and a pool of three. With the listener and the heartbeat, a process never has more than ten."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.metrics = metrics
         self.database = Database(settings)
         self._schema = settings.schema_name
         self._links: list[Link] = []
@@ -35,5 +37,9 @@ class Store:
             link.close()
 
     def _link(self, job: str) -> Functions:
-        self._links.append(Link(self.database, job))
+        self._links.append(Link(self.database, job, on_outcome=self._count_outcome))
         return Functions(self._links[-1], self._schema)
+
+    def _count_outcome(self, status: str) -> None:
+        if counter := self.metrics.finished.get(status):  # a newer schema may know more
+            counter.add()

@@ -1,0 +1,39 @@
+"""`GET /metrics`, for Prometheus."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from litestar import Response, Router, get
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from agentkit.api.calls import worker_of
+from agentkit.api.parsing import AnyRequest
+from agentkit.metrics import Metrics
+from agentkit.store.records import Backlog
+
+_TEXT_FORMAT = "text/plain; version=0.0.4"
+
+
+@dataclass(frozen=True)
+class _Scrape:
+    metrics: Metrics
+    backlog: Backlog | None
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self.metrics.collect()
+        backlog = self.backlog
+        yield GaugeMetricFamily("agentkit_database_up", "Whether the queue could be read.", int(backlog is not None))
+        if backlog:
+            yield GaugeMetricFamily("agentkit_queued_invocations", "Invocations that wait to start.", backlog.queued)
+            yield GaugeMetricFamily("agentkit_oldest_wait_seconds", "The longest such wait.", backlog.oldest_seconds)
+
+
+@get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")
+async def scrape(request: AnyRequest) -> Response[str]:
+    worker = worker_of(request)
+    backlog = await worker.vitals.read_backlog()
+    return Response(generate_latest(_Scrape(worker.metrics, backlog)).decode(), media_type=_TEXT_FORMAT)
+
+
+router = Router("/", route_handlers=[scrape], tags=["Metrics"])

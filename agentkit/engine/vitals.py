@@ -1,0 +1,48 @@
+"""The measurements that no other part makes in passing."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from agentkit.metrics import Metrics
+from agentkit.store.errors import StoreError
+from agentkit.store.functions import Functions
+from agentkit.store.records import Backlog
+
+_TICK_SECONDS = 0.1
+_PATIENCE_SECONDS = 2.0
+
+
+class Vitals:
+    def __init__(self, metrics: Metrics, reads: Functions, concurrency: int) -> None:
+        self._metrics = metrics
+        self._reads = reads
+        self._concurrency = concurrency
+        self._reading: asyncio.Task[Backlog | None] | None = None
+
+    async def run(self) -> None:
+        self._metrics.processes.set(1)
+        self._metrics.slots.set(self._concurrency)
+        try:
+            while True:
+                due = time.monotonic() + _TICK_SECONDS
+                await asyncio.sleep(_TICK_SECONDS)
+                self._metrics.loop_lag.observe(max(time.monotonic() - due, 0))
+        finally:
+            for gauge in (self._metrics.processes, self._metrics.slots, self._metrics.active):
+                gauge.set(0)
+            if self._reading:
+                self._reading.cancel()
+
+    async def read_backlog(self) -> Backlog | None:
+        """None if the database does not answer soon. Scrapes that overlap share a query, which none can cancel."""
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        reading = self._reading
+        await asyncio.wait([reading], timeout=_PATIENCE_SECONDS)
+        return reading.result() if reading.done() and not reading.cancelled() else None
+
+    async def _read(self) -> Backlog | None:
+        with suppress(StoreError):
+            return await self._reads.read_backlog()
+        return None

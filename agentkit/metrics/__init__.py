@@ -1,0 +1,44 @@
+"""What a server counts and times. docs/operations.md describes each metric."""
+
+from dataclasses import dataclass
+
+from agentkit.metrics.instruments import Histogram, Instruments
+
+_BRIEF = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_LONG = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True, slots=True)
+class CommitMetrics:
+    size: Histogram
+    seconds: Histogram
+
+
+class Metrics(Instruments):
+    """One application's. Only its event loop writes them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.processes = self.gauge("processes", "Processes of this server whose engine runs.")
+        self.listeners = self.gauge("listeners", "Processes that notifications reach. The others poll.")
+        self.active = self.gauge("active_attempts", "Attempts that hold a slot.")
+        self.slots = self.gauge("slots", "Attempts that can run at once.")
+        self.finished = {
+            status: self.counter("invocations_finished", "Final statuses that this server stored.", status=status)
+            for status in ("completed", "failed", "cancelled")
+        }
+        self.takeovers = {
+            reason: self.counter("takeovers", "Attempts started after an interrupted one.", reason=reason)
+            for reason in ("crash", "drain")
+        }
+        self.waits = self.histogram("queue_wait_seconds", "From acceptance to the first attempt.", _LONG)
+        self.durations = self.histogram("attempt_duration_seconds", "How long an attempt held its slot.", _LONG)
+        self.loop_lag = self.histogram("loop_lag_seconds", "How late the event loop ran a timer.", _BRIEF)
+        self.commits = {
+            kind: CommitMetrics(
+                self.histogram("commit_batch_size", "Items that shared a commit.", _ROWS, kind=kind),
+                self.histogram("commit_duration_seconds", "From sending a batch to its reply.", _BRIEF, kind=kind),
+            )
+            for kind in ("accept", "append", "step", "finish", "cancel")
+        }

@@ -5,8 +5,11 @@ from typing import Any
 import click
 import psycopg
 
-from agentkit.cli import dev, migrate, serve
-from agentkit.errors import SetupError
+from agentkit.cli import dev, invocations, invoke, migrate, psql, purge, serve
+from agentkit.cli.terminal import printable
+from agentkit.errors import AgentError, SetupError
+
+_INTERRUPTED = 130  # what a shell reports after Ctrl-C
 
 
 class _Commands(click.Group):
@@ -15,16 +18,18 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SetupError as error:
-            raise click.ClickException(str(error)) from None
+        except (SetupError, AgentError) as error:
+            raise click.ClickException(printable(str(error))) from None
         except psycopg.Error as error:
             reason = error.diag.message_primary or str(error).partition("\n")[0]
-            raise click.ClickException(f"The database failed: {reason}") from None
+            raise click.ClickException(f"The database failed: {printable(reason)}") from None
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
 
 
 @click.group(
     cls=_Commands,
-    commands=[dev.dev, migrate.migrate, serve.serve],
+    commands=[dev.dev, invocations.invocations, invoke.invoke, migrate.migrate, psql.psql, purge.purge, serve.serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="durable-agentkit", prog_name="agentkit")

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import click
 
+from agentkit.cli.database import DEV_FOLDER
 from agentkit.cli.serve import load_app, require_free, resolve_app
 from agentkit.errors import SetupError
 from agentkit.project import find_project
@@ -40,7 +41,7 @@ def dev(app: str | None, port: int) -> None:
     with ExitStack() as stack:
         psql = None
         if not settings.has_database:
-            database = stack.enter_context(local_database(find_project().root / ".agentkit"))
+            database = stack.enter_context(local_database(find_project().root / DEV_FOLDER))
             os.environ["AGENTKIT_DATABASE_URL"] = database.url
             settings = settings.model_copy(update={"database_url": database.url})
             psql = database.psql_command

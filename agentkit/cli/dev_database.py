@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentkit.cli.cluster import HOST, SUPERUSER, Cluster, data_major, write_private
+from agentkit.cli.database import SERVICE_FILE
 from agentkit.cli.postgres import Binaries, obtain
 from agentkit.errors import SetupError
 
@@ -35,8 +36,9 @@ def local_database(folder: Path) -> Iterator[LocalDatabase]:
         try:
             cluster.init()
             cluster.start()
-            yield LocalDatabase(cluster.url(), _psql_command(cluster, folder / "pg_service.conf"))
+            yield LocalDatabase(cluster.url(), _psql_command(cluster, folder / SERVICE_FILE))
         finally:
+            (folder / SERVICE_FILE).unlink(missing_ok=True)
             cluster.stop()
 
 

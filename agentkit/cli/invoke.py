@@ -1,0 +1,87 @@
+"""`agentkit invoke`."""
+
+import json
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentkit import values
+from agentkit.cli import parameters, terminal
+from agentkit.cli.transcript import Transcript
+from agentkit.settings import Settings
+
+if TYPE_CHECKING:
+    from agentkit.client import Client, Stream
+
+_MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*[{"'])""")
+
+
+@click.command()
+@click.argument("input", metavar="TEXT_OR_JSON")
+@click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The server to call.")
+@click.option("--session", type=parameters.text, help="Run it as the next turn of this session.")
+@click.option("--background", is_flag=True, help="Print the invocation's id, and do not wait.")
+@parameters.json_option
+def invoke(input: str, url: str, session: str | None, background: bool, as_json: bool) -> None:
+    """Call a server, and show its events as they come. - reads the input from stdin."""
+    value = _read_input(input)
+    with _client(url) as client:
+        if background:
+            accepted = client.submit(value, session_id=session)
+            terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
+        else:
+            _show(client.stream(value, session_id=session), as_json)
+
+
+def _read_input(argument: str) -> Any:
+    try:
+        if argument == "-":
+            argument = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+        argument.encode()
+    except UnicodeError:
+        raise click.UsageError("The input is not UTF-8 text.") from None
+    try:
+        value = json.loads(argument.removeprefix("\ufeff"))
+    except RecursionError:
+        raise click.UsageError(f"{values.too_deep('The input')}.") from None
+    except ValueError as error:
+        if _MEANT_AS_JSON.match(argument):
+            message = f"The input looks like JSON, but is not: {error}. To send it as text, write it as a JSON string."
+            raise click.UsageError(message) from None
+        return argument
+    return argument if argument.strip() in ("NaN", "Infinity", "-Infinity") else value
+
+
+def _client(url: str) -> "Client":
+    from agentkit.client import Client
+
+    token = Settings().api_token
+    # Any other bare address is refused: guessing http:// could send the token in the clear.
+    if re.match(r"\s*(localhost|127\.0\.0\.1|\[::1\]):\d+(/|\s*$)", url):
+        url = f"http://{url.strip()}"
+    try:
+        return Client(url, token=token.get_secret_value() if token else None)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--url") from None
+
+
+def _show(stream: "Stream", as_json: bool) -> None:
+    transcript = Transcript()
+    try:
+        for event in stream:
+            if as_json:
+                terminal.write_event_json(stream.invocation_id, event.id, event.type, event.data)
+                continue
+            if event.id == 1 and sys.stderr.isatty():
+                terminal.write(f"Invocation {stream.invocation_id}", err=True)
+            transcript.show(event.type, event.data)
+    finally:
+        transcript.end_line()
+    if event.type == "run.cancelled":
+        raise click.ClickException(f"The invocation {stream.invocation_id} was cancelled.")
+    if event.type == "run.failed":
+        error = event.data["error"]
+        message = f"The invocation {stream.invocation_id} failed. {error['code']}: {error['message']}"
+        raise click.ClickException(terminal.printable(message))

@@ -1,0 +1,62 @@
+"""Arguments as people type them."""
+
+import re
+from datetime import timedelta
+from uuid import UUID
+
+import click
+
+from agentkit.values import is_storable_text
+
+_DAY = 24 * 3600
+_UNITS = {
+    name: seconds
+    for names, seconds in {
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": _DAY,
+        "w wk wks week weeks": 7 * _DAY,
+        "mo mon mons month months": 30 * _DAY,
+        "y yr yrs year years": 365 * _DAY,
+    }.items()
+    for name in names.split()
+}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*(?:and\s+)?")
+_LONGEST = 1000 * 365 * _DAY
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def duration(typed: str) -> timedelta:
+    """Stricter than Postgres, which reads 30 as seconds and "7 days ago" as the future."""
+    if re.search(r"\d\s*M(?![A-Za-z])", typed):
+        raise click.BadParameter("M could mean minutes or months. Write min or mo.")
+    words = typed.lower().strip().removesuffix(" ago")
+    amounts = _AMOUNT.findall(words)
+    if not amounts or _AMOUNT.sub("", words) or any(unit not in _UNITS for _, unit in amounts):
+        raise click.BadParameter(f'{typed!r} is not a number with a unit, such as 30d, 12h or "7 days".')
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in amounts)
+    if seconds > _LONGEST:
+        raise click.BadParameter("it must be at most 1000 years.")
+    return timedelta(seconds=seconds)
+
+
+def invocation_id(typed: str) -> UUID:
+    try:
+        return UUID(typed.strip().strip('"'))
+    except ValueError:
+        raise click.BadParameter(f"{typed!r} is not a UUID. `agentkit invocations list` shows the ids.") from None
+
+
+def text(typed: str) -> str:
+    if not is_storable_text(typed):
+        raise click.BadParameter("it is not UTF-8 text.")
+    return typed
+
+
+def tag(typed: str) -> tuple[str, str]:
+    key, colon, value = text(typed).partition(":")
+    if not colon:
+        raise click.BadParameter(f"{typed!r} is not key:value.")
+    return key, value

@@ -1,0 +1,180 @@
+"""What the commands ask of the database. Unlike a server, they block, and they see every owner's invocations."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+from uuid import UUID
+
+import msgspec
+import psycopg
+from psycopg import sql
+from psycopg.rows import RowFactory, class_row, scalar_row
+
+from agentkit.settings import Settings
+from agentkit.store.errors import Contended, classify
+from agentkit.store.records import Event, Json, Status
+from agentkit.store.schema import check_schema, connect, explain_permissions
+
+T = TypeVar("T")
+
+_PAGE_BYTES = 1024 * 1024
+_LOCK_PATIENCE = 30.0
+
+# Sent in one message with each statement, so nothing outlives it behind a pooler and no lock waits on this process.
+_PREAMBLE = """
+    set transaction isolation level read committed;
+    set local search_path = {schema};
+    set local synchronous_commit = on;
+    set local datestyle = iso;
+    set local jit = off;
+"""
+_SUMMARY = """
+    key, id, owner, session_id, status, attempt, metadata, priority, created_at, started_at, finished_at, heartbeat_at,
+    last_event_id, case when status = 'failed' then result::text end as error
+"""
+# A status is computed, so filtering on it would read every invocation. These reach it through an index.
+_HAS_STATUS: dict[Status, str] = {
+    "queued": "key in (select key from _queue where state in ('submitted', 'blocked', 'ready'))",
+    "active": "key in (select key from _queue where state = 'active')",
+    "completed": "key in (select key from _results where status = 'completed')",
+    "failed": "key in (select key from _results where status = 'failed')",
+    "cancelled": "key in (select key from _results where status = 'cancelled')",
+}
+
+
+@dataclass(slots=True)
+class Summary:
+    key: int
+    id: UUID
+    owner: str
+    session_id: str | None
+    status: Status
+    attempt: int
+    metadata: dict[str, str]
+    priority: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    heartbeat_at: datetime | None
+    last_event_id: int
+    error: Json | None
+
+
+@dataclass(slots=True)
+class Attempt:
+    attempt: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: str | None
+    traceback: str | None
+
+
+@dataclass(slots=True)
+class StoredStep:
+    name: str
+    attempt: int
+    created_at: datetime
+
+
+@dataclass(slots=True)
+class Details(Summary):
+    input: Json
+    output: Json | None
+    attempts: list[Attempt]
+    steps: list[StoredStep]
+
+
+@dataclass(slots=True)
+class Expired:
+    """How many invocations finished before a moment on the database's clock."""
+
+    before: datetime
+    count: int
+
+
+class Admin:
+    def __init__(self, connection: psycopg.Connection, schema: str) -> None:
+        self._connection = connection
+        self._schema = schema
+
+    def newest(
+        self, limit: int, *, status: Status | None, owner: str | None, session_id: str | None, metadata: dict[str, str]
+    ) -> list[Summary]:
+        conditions = [
+            _HAS_STATUS[status] if status else "true",
+            "owner = {owner}" if owner is not None else "true",
+            "session_id = {session_id}" if session_id is not None else "true",
+            "metadata <> '{{}}' and metadata @> {metadata}" if metadata else "true",
+        ]
+        keys = "select key from _invocations where " + " and ".join(conditions) + " order by key desc limit {limit}"
+        query = f"select {_SUMMARY} from _standings where key = any(array({keys})) order by key desc"
+        return self._fetch(
+            class_row(Summary), query, limit=limit, owner=owner, session_id=session_id, metadata=json.dumps(metadata)
+        )
+
+    def find(self, id: UUID, owner: str | None, limit: int) -> list[Summary]:
+        """The invocations with this id: one for each owner that has used it."""
+        query = f"""
+            select {_SUMMARY} from _standings
+            where id = {{id}} and ({{owner}}::text is null or owner = {{owner}}) order by owner limit {{limit}}
+        """
+        return self._fetch(class_row(Summary), query, id=id, owner=owner, limit=limit)
+
+    def details(self, key: int) -> Details | None:
+        query = f"""
+            select to_json(invocation)::text from (
+                select {_SUMMARY}, input::text, case when status = 'completed' then result::text end as output,
+                       array(select to_json(a) from _history a where key = {{key}} order by attempt) as attempts,
+                       array(
+                           select json_build_object('name', name, 'attempt', attempt, 'created_at', created_at)
+                           from _steps where key = {{key}} order by created_at, name
+                       ) as steps
+                from _standings where key = {{key}}
+            ) invocation
+        """
+        found = self._fetch(scalar_row, query, key=key)
+        return msgspec.json.decode(found[0], type=Details) if found else None
+
+    def events(self, key: int, after: int) -> list[Event] | None:
+        """The next page of events, or None once the invocation has been purged."""
+        query = "select read_events(key, {after}, {bytes})::text from _invocations where key = {key}"
+        found = self._fetch(scalar_row, query, key=key, after=after, bytes=_PAGE_BYTES)
+        return msgspec.json.decode(found[0], type=list[Event]) if found else None
+
+    def cancel(self, key: int) -> bool:
+        """Whether this call ended the invocation."""
+        return self._fetch(scalar_row, "select cancel_invocations(array[{key}]::bigint[])", key=key) == [1]
+
+    def expired(self, age: timedelta) -> Expired:
+        query = "select now() - {age} as before, count(*) from _results where finished_at < now() - {age}"
+        return self._fetch(class_row(Expired), query, age=age)[0]
+
+    def purge(self, before: datetime, limit: int) -> int:
+        """Deletes one batch. A moment rather than an age, so that a purge ends even while invocations keep ending."""
+        query = "select purge_finished(now() - {before}, {limit})"
+        return int(self._fetch(scalar_row, query, before=before, limit=limit)[0])
+
+    def _fetch(self, rows: RowFactory[T], query: str, **values: Any) -> list[T]:
+        # Literals, not parameters: a message of several statements takes none.
+        statement = sql.SQL(_PREAMBLE + query).format(schema=sql.Identifier(self._schema), **values)
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            try:
+                return self._connection.cursor(row_factory=rows).execute(statement).set_result(-1).fetchall()
+            except psycopg.Error as error:
+                # The functions give up on a lock within moments, so as never to hold up a server.
+                if not isinstance(classify(error), Contended) or time.monotonic() > deadline:
+                    raise
+
+
+@contextmanager
+def administer(settings: Settings) -> Iterator[Admin]:
+    check_schema(settings)
+    with connect(settings) as connection, explain_permissions(settings):
+        connection.autocommit = True
+        yield Admin(connection, settings.schema_name)

@@ -11,6 +11,10 @@ from tests.sql.engine import WORKER, Engine, appending, ending, request
 MAX_ROWS = 60
 MAX_BLOCKS = 200
 
+# For a page of 5. A rare tag is tried on 200 rows before its index is read; the smallest scan would read 10,000.
+MAX_LISTED = {"rows": 100, "blocks": 400}
+MAX_LISTED_BY_TAG = {"rows": 1000, "blocks": 4000}
+
 TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
 CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_interrupted"]
 
@@ -22,12 +26,16 @@ TOUCHED = """
 # Keys from 1000 on are free. Values ascend, which keeps the load quick.
 LOAD = """
     insert into _invocations (key, id, priority, owner, session_id, metadata, input)
-    select key, lpad(to_hex(key), 32, '0')::uuid, 0, '',
-           case when key >= 1000 + {finished} then 'busy' when key % 10 = 0 then 'old' end, '{{}}', '[]'
+    select key, lpad(to_hex(key), 32, '0')::uuid, 0, case when key in (1001, 1002) then 'guest' else '' end,
+           case when key >= 1000 + {finished} then 'busy' when key % 10 = 0 then 'old' end,
+           case when key in (1010, 1020) then '{{"tag": "rare"}}'::jsonb
+                when key >= {finished} - 20000 then '{{"tag": "common"}}' else '{{}}' end,
+           '[]'
     from generate_series(1000, 999 + {finished} + 10000) key;
 
     insert into _results (key, event_id, attempt, http_status, status, result)
-    select key, 2, 1, 200, 'completed', '1' from generate_series(1000, 999 + {finished}) key;
+    select key, 2, 1, 200, case key when 1010 then 'failed' when 1011 then 'cancelled' else 'completed' end, '1'
+    from generate_series(1000, 999 + {finished}) key;
 
     insert into _queue (key, position, state, priority, owner, session_id)
     select key, key, 'blocked', 0, '', 'busy' from generate_series(1000 + {finished}, 999 + {finished} + 10000) key;
@@ -41,6 +49,31 @@ LOAD = """
 
     select setval('_serial', 1000 + {finished} + 10000);
 """
+
+# Each with whether the loaded tables have anything for it.
+LISTINGS = [
+    ({}, True),
+    ({"start": 5000}, True),
+    ({"owner": "guest"}, True),
+    ({"owner": "nobody"}, False),
+    ({"session": "old"}, True),
+    ({"session": "busy"}, True),
+    ({"session": "none"}, False),
+    *(({"status": status}, True) for status in ("queued", "active", "completed", "failed", "cancelled")),
+    *(({"status": status, "owner": "guest"}, False) for status in ("queued", "active", "failed")),
+    ({"status": "completed", "owner": "guest"}, True),
+    ({"status": "active", "session": "busy"}, True),
+    ({"status": "completed", "session": "busy"}, True),
+    ({"status": "failed", "session": "old"}, True),
+    ({"status": "queued", "session": "old"}, False),
+    ({"tags": ["tag:common"]}, True),
+    ({"tags": ["tag:rare"]}, True),
+    ({"tags": ["tag:no:ne"]}, False),
+    ({"tags": ["tag:rare"], "session": "old", "status": "completed"}, True),
+    ({"tags": ["tag:rare"], "status": "queued"}, False),
+    ({"tags": ["tag:common"], "status": "active"}, True),
+    ({"tags": ["tag:common"], "owner": "guest"}, False),
+]
 
 
 class Metered(Engine):
@@ -108,6 +141,31 @@ def exercise_cheaply(db, head):
     return successor
 
 
+def list_page(engine, owner="", session=None, status=None, tags=(), start=None):
+    page = engine.call("list_invocations", owner, session, status, json.dumps(tags), "{input,output}", start, 5, 10**6)
+    return page["invocations"]
+
+
+def plan_listings(engine):
+    for filters, _ in LISTINGS:
+        list_page(engine, **filters)
+    # A small table never gets as far as this function, so it borrows the settings of its caller to be planned now.
+    with engine.db.transaction():
+        engine.db.execute(
+            "select set_config(split_part(setting, '=', 1), split_part(setting, '=', 2), true)"
+            " from pg_proc, unnest(proconfig) setting where proname = 'list_invocations'"
+        )
+        engine.call("keys_tagged", "", '$.tag == "rare"')
+
+
+def list_cheaply(db):
+    for filters, finds in LISTINGS:
+        metered = Metered(db)
+        assert bool(list_page(metered, **filters)) == finds, filters
+        touched, allowed = metered.most["list_invocations"], MAX_LISTED_BY_TAG if "tags" in filters else MAX_LISTED
+        assert all(touched[unit] <= allowed[unit] for unit in allowed), (filters, touched)
+
+
 # The planner makes something else of each starting point. A scan shows at any size, so only one loads a million.
 @pytest.mark.parametrize(
     ("start", "finished"), [("new", 100_000), ("analysed empty", 1_000_000), ("analysed small", 100_000)]
@@ -123,10 +181,13 @@ def test_calls_touch_few_rows_among_many_finished_and_10000_queued(engine, start
         head = exercise(engine, head)
         engine.db.execute(analyse)
     head = exercise(engine, head)
+    plan_listings(engine)
 
     engine.db.execute(LOAD.format(finished=finished))
     head = exercise_cheaply(engine.db, head)
+    list_cheaply(engine.db)
 
     # Plans made now see statistics in which one owner and one session hold nearly everything.
     engine.db.execute(f"analyze {', '.join(TABLES)}")
     exercise_cheaply(engine.db, head)
+    list_cheaply(engine.db)

@@ -105,5 +105,11 @@ def _as_object(event: Any) -> dict[str, Any]:
 
 
 async def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    output = fn(*args, **kwargs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, *args, **kwargs)
+    def in_thread() -> Any:
+        try:
+            return fn(*args, **kwargs)
+        except StopIteration as error:  # a future cannot carry it, and would stay pending for ever
+            raise RuntimeError("the step raised StopIteration") from error
+
+    output = fn(*args, **kwargs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(in_thread)
     return await output if inspect.isawaitable(output) else output

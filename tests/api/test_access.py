@@ -159,6 +159,7 @@ def test_another_owners_id_is_not_found_and_free_to_reuse(serve):
     path = f"/api/invocations/{request['id']}"
     assert http.post("/api/invocations", json={**request, "input": "hers"}, headers=ALICE).status_code == 200
     assert [http.get(route, headers=BOB).status_code for route in (path, f"{path}/events")] == [404, 404]
+    assert http.post(f"{path}/cancel", headers=BOB).status_code == 404
 
     assert http.post("/api/invocations", json={**request, "input": "his"}, headers=BOB).status_code == 200
     for headers, owner, own, others in [(ALICE, "alice", "hers", "his"), (BOB, "bob", "his", "hers")]:

@@ -28,7 +28,7 @@ def write_json(found: Summary | list[Summary]) -> None:
 
 
 def write_list(found: Sequence[Summary]) -> None:
-    columns = {
+    columns: dict[str, Sequence[str]] = {
         "ID": [str(each.id) for each in found],
         "STATUS": [each.status for each in found],
         "CREATED": [_time(each.created_at) for each in found],

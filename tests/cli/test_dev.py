@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from agentkit.cli.cluster import Cluster
+from tests.cli.commands import Commands
 from tests.support.ports import free_port
 from tests.support.postgres import connect, server_binaries
 from tests.support.servers import Servers, environment
@@ -208,3 +209,18 @@ def test_data_of_another_major_version_is_explained_and_kept(project):
 
     assert "written by Postgres 99, which is not installed" in project.refusal()
     assert version.read_text() == "99\n"
+
+
+def test_the_database_commands_use_its_postgres_while_it_runs(project, database_url):
+    server = project.dev()
+    id = call(server, "hi")["id"]
+    (project.root / "inner").mkdir()
+    agentkit = Commands(project.root / "inner")
+
+    assert [each["id"] for each in agentkit.json("invocations", "list")] == [id]
+    assert agentkit("psql", "-XAtc", "select id from invocations") == f"{id}\n"
+    assert agentkit.json("invocations", "list", database_url=database_url) == []
+
+    server.signal(signal.SIGINT)
+    server.wait()
+    assert "No database is configured" in agentkit.refusal("invocations", "list")

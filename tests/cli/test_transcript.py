@@ -1,0 +1,68 @@
+import pytest
+
+from agentkit.cli.transcript import Transcript
+
+RECOVERY = {"type": "run.started", "attempt": 2}
+QUESTION = {"id": "i", "value": "Sure?"}
+
+
+def delta(content, id=None):
+    return {"type": "delta", "content": content, "message_id": id}
+
+
+def message(content, id=None, role="assistant", **rest):
+    return {"type": "message", "message": {"role": role, "content": content, **({"id": id} if id else {}), **rest}}
+
+
+def result(output):
+    return {"type": "run.completed", "output": output}
+
+
+def chat_result(*contents, **rest):
+    return result({"output": [message(content)["message"] for content in contents], "status": "completed", **rest})
+
+
+STREAMS = {
+    "a message repeats its deltas": ([delta("a "), delta("b "), message("a b"), chat_result("a b")], "a b \n"),
+    "a message completes its deltas": ([delta("a", "1"), message("a b", "1")], "a b\n"),
+    "a message has another id": ([delta("a", "1"), message("a", "2")], "a\n"),
+    "a message corrects its deltas": ([delta("a b"), message("a")], "a b\na\n"),
+    "a message comes twice": ([message("a", "1"), message("a", "1"), message("b", "1")], "a\nb\n"),
+    "two messages say the same": ([delta("a"), message("a"), delta("a"), message("a")], "a\na\n"),
+    "deltas interleave": ([delta("a", "1"), delta("x", "2"), message("a", "1"), message("x", "2")], "a\nx\n"),
+    "content has parts": ([delta("a"), message([{"type": "text", "text": "a"}, {"type": "image"}])], "a\n"),
+    "only the result speaks": ([chat_result("a", "b")], "a\nb\n"),
+    "the result is the streamed text": ([delta("a"), result("a")], "a\n"),
+    "the result is no chat": ([delta("a"), result({"output": [1]})], 'a\n{\n  "output": [\n    1\n  ]\n}\n'),
+    "a recovery repeats all": (
+        [message("a", "1"), delta("b c", "2"), RECOVERY, message("a", "3"), delta("b", "4"), delta(" c d", "4")],
+        "a\nb c d\n",
+    ),
+    "a recovery differs midway": ([delta("a b"), RECOVERY, delta("a "), delta("c"), message("a c")], "a b\na c\n"),
+    "a recovery says something else": ([delta("a"), RECOVERY, delta("x"), message("x")], "a\nx\n"),
+    "another event cuts in": ([delta("a"), {"type": "status", "n": 1}, delta("b")], 'a\n[status] {"n": 1}\nb\n'),
+    "a tool is called": (
+        [message("a", tool_calls=["f"]), message("1", role="tool")],
+        'a\n[message] {"role": "assistant", "tool_calls": ["f"]}\n[message] {"role": "tool", "content": "1"}\n',
+    ),
+    "an interrupt": (
+        [{"type": "interrupt", **QUESTION}, chat_result(interrupts=[QUESTION])],
+        '[interrupt] {"id": "i", "value": "Sure?"}\n',
+    ),
+    "the types mean something else": (
+        [{"type": "delta", "content": 1}, {"type": "message", "message": "a"}],
+        '[delta] {"content": 1}\n[message] {"message": "a"}\n',
+    ),
+    "joiners stay": ([delta("👩\u200d💻\r\n\ud800")], "👩\u200d💻\n\\ud800\n"),
+}
+
+
+@pytest.mark.parametrize(("events", "expected"), STREAMS.values(), ids=STREAMS)
+def test_everything_said_is_printed_once(capsys, events, expected):
+    transcript = Transcript()
+
+    for event in events:
+        transcript.show(event["type"], event)
+    transcript.end_line()
+
+    assert capsys.readouterr().out == expected

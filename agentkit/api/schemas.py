@@ -22,6 +22,13 @@ def _name_and_value(text: str) -> str:
     return text
 
 
+def _few_colons(tags: list[str]) -> list[str]:
+    # Each colon that could end a key costs a lookup in the index.
+    if sum(tag[:65].count(":") for tag in tags) > 128:
+        raise ValueError("may have at most 128 colons in all")
+    return tags
+
+
 def _as_issued(cursor: str) -> str:
     if not re.fullmatch("[0-7][0-9a-f]{15}", cursor):
         raise ValueError("must be the next_cursor of an earlier page")
@@ -36,6 +43,7 @@ SessionId = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_
 TagName = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_without_nul)]
 TagValue = Annotated[str, Field(max_length=512), AfterValidator(_without_nul)]
 Tag = Annotated[str, Field(max_length=64 + 1 + 512), AfterValidator(_without_nul), AfterValidator(_name_and_value)]
+Tags = Annotated[list[Tag], Field(max_length=32), AfterValidator(_few_colons)]
 Cursor = Annotated[str, AfterValidator(_as_issued)]
 
 
@@ -58,8 +66,8 @@ class ListQuery(BaseModel):
 
     session_id: SessionId | None = Field(None, description="Only this session.")
     status: Status | None = Field(None, description="Only this status.")
-    metadata: list[Tag] = Field([], max_length=32, description="Only those with all of these tags, each as key:value.")
-    limit: int = Field(50, ge=1, le=1000, description="The most on one page. Large payloads make a page shorter.")
+    metadata: Tags = Field([], description="Only those with all of these tags, each as key:value.")
+    limit: int = Field(50, ge=1, le=1000, description="The most on one page. A shorter page may not be the last.")
     cursor: Cursor | None = Field(None, description="The next_cursor of the page before.")
     include: list[str] = Field([], description="input, output or both, separated by a comma.")
 

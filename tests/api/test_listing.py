@@ -126,6 +126,26 @@ def test_every_mix_of_filters_agrees_with_reading_each_invocation(server):
         assert listed(server, session_id=session, status=status, metadata=n and f"n:{n}", limit=3) == expected
 
 
+def test_a_long_search_is_spread_over_pages_and_misses_nothing(started, server):
+    oldest = finished(server, script(("fail", "x")), session_id="s")
+    with connect(started[1]) as db:
+        db.execute(
+            """
+            with stored as (
+                insert into _invocations (key, id, priority, owner, session_id, metadata, input)
+                select nextval('_serial'), gen_random_uuid(), 0, %s, case when mod(n, 2) = 0 then 's' end, '{}', '1'
+                from generate_series(1, 21000) n
+                returning key, session_id
+            )
+            insert into _results (key, event_id, attempt, http_status, status)
+            select key, 1, 1, 200, case when session_id is null then 'failed' else 'completed' end from stored
+            """,
+            [server.http.headers["X-Forwarded-User"]],
+        )
+    newest = finished(server, script(("fail", "x")), session_id="s")
+    assert pages(server, session_id="s", status="failed") == [[newest], [oldest]]
+
+
 def test_repeated_tags_must_all_match(server):
     both, one = finished(server, metadata={"a": "1", "b": "2"}), finished(server, metadata={"a": "1"})
     assert listed(server, metadata="a:1") == [one, both]
@@ -159,6 +179,7 @@ def test_any_tag_and_session_is_found_as_typed_both_near_the_top_and_far_down(st
         *(f"cursor={cursor}" for cursor in ("50", "f" * 16, "%00", "null")),
         *(f"metadata={tag}" for tag in ("team", ":a", "a:%00", "k" * 65 + ":v", "k:" + "v" * 600)),
         "&".join(f"metadata=k{n}:v" for n in range(33)),
+        "&".join(["metadata=k" + ":" * 50] * 3),
         "status=done",
         "status=queued&status=active",
         "session_id=%00",

@@ -64,13 +64,15 @@ begin
 end $$;
 
 
--- The newest p_limit keys at or below p_key that pass every filter which is not null.
+-- The newest p_limit keys at or below p_key that pass every filter which is not null. p_key comes back as the place
+-- to go on from, or null at the end. Broad filters that never agree would take a turn per row, and hold one of a
+-- server's few connections for seconds, so the search may also stop early.
 create or replace function keys_matching(
-    p_owner text, p_session_id text, p_status text, p_test jsonpath, p_key bigint, p_limit int
-) returns bigint[]
+    p_owner text, p_session_id text, p_status text, p_test jsonpath, inout p_key bigint, p_limit int,
+    out p_keys bigint[]
+)
 language plpgsql stable as $$
 declare
-    v_keys bigint[] := '{}';
     v_candidate bigint;
     v_misses int := 0;
     -- The indexes of these two have no order, so their keys are sorted once, for width_bucket() to search.
@@ -80,7 +82,9 @@ declare
     );
     v_tagged bigint[];
 begin
-    while cardinality(v_keys) < p_limit and p_key is not null loop
+    p_keys := '{}';
+    for v_turn in 1 .. 10000 loop
+        exit when p_key is null or cardinality(p_keys) = p_limit;
         v_candidate := newest_of_owner(p_owner, p_session_id, p_key);
         p_key := v_candidate;
         if p_status = 'active' then
@@ -94,17 +98,16 @@ begin
         continue when p_key is null or p_key < v_candidate;
 
         if p_test is null or (select metadata @@ p_test from _invocations where key = p_key) then
-            v_keys := v_keys || p_key;
+            p_keys := p_keys || p_key;
         else
             -- The index gives all of a tag's rows or none, which pays only once the tag has proved rare.
             v_misses := v_misses + 1;
-            if v_misses > 200 + 20 * cardinality(v_keys) then
+            if v_misses > 200 + 20 * cardinality(p_keys) then
                 v_tagged := keys_tagged(p_owner, p_test);
             end if;
         end if;
         p_key := p_key - 1;
     end loop;
-    return v_keys;
 end $$;
 
 
@@ -116,18 +119,20 @@ create or replace function list_invocations(
 ) returns json
 language plpgsql stable as $$
 declare
-    v_keys bigint[] := keys_matching(
+    v_found record := keys_matching(
         p_owner, p_session_id, p_status, tags_test(p_tags), coalesce(p_from, 9223372036854775807), p_limit + 1
     );
     v_key bigint;
     v_invocation json;
     v_page json[] := '{}';
 begin
-    foreach v_key in array v_keys[: p_limit] loop
+    foreach v_key in array v_found.p_keys[: p_limit] loop
         v_invocation := read_invocation(v_key, p_include);
         v_page := v_page || v_invocation;
         p_bytes := p_bytes - octet_length(v_invocation::text);
         exit when p_bytes <= 0;
     end loop;
-    return json_build_object('invocations', v_page, 'next_key', v_keys[cardinality(v_page) + 1]);
+    return json_build_object(
+        'invocations', v_page, 'next_key', coalesce(v_found.p_keys[cardinality(v_page) + 1], v_found.p_key)
+    );
 end $$;

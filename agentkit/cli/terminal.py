@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from rich.cells import cell_len
 
 # C0 and C1 controls, line separators, the marks that reorder text, and surrogates, which have no encoding.
 # Joiners stay: emoji and several scripts are spelled with them.
@@ -41,6 +40,8 @@ def write_event_json(invocation_id: object, id: int, type: str, data: Any) -> No
 
 def write_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     """Aligned columns. No row is wrapped or cut to fit, so an id can be copied and `grep` finds whole rows."""
+    from rich.cells import cell_len  # `serve` loads this module too
+
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

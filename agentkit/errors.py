@@ -19,7 +19,10 @@ class AgentError(Exception):
 
 
 class CallError(AgentError):
-    """What `Client` and `AsyncClient` raise: a refusal, a final failure, or the end of their retries."""
+    """What `Client` and `AsyncClient` raise: a refusal, a final failure, or the end of their retries.
+
+    A server treats one that escapes as any other exception: another agent's 401, or its address, is not to be shown.
+    """
 
     invocation_id: str | None = None
     invocation: Any = None  # the `agentkit.client.Invocation`, if it failed or was cancelled

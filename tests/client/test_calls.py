@@ -16,7 +16,7 @@ from agentkit import AgentError, AsyncClient, Client
 from agentkit.client import Event, calls
 from tests.api.test_values import VALUES, nested
 from tests.support.calls import new_id, script, wait_for
-from tests.support.shared import MAX_PAYLOAD_BYTES
+from tests.support.shared import MAX_PAYLOAD_BYTES, python
 
 HANG = script(("hang", None))
 
@@ -106,6 +106,17 @@ def test_a_refusal_raises_with_the_servers_code_and_message(client):
     for method in (client.get, client.wait, client.cancel, lambda id: list(client.events(id))):
         assert error_from(method, new_id()).status == 404
     assert client.invoke("hi", session_id=session, on_busy="interrupt").status == "completed"
+
+
+def test_a_handlers_own_failed_call_is_not_shown_to_its_clients(client, server):
+    work = python(
+        "from agentkit import AsyncClient",
+        f"async with AsyncClient({server.url!r}) as other:",
+        f"    await other.get({new_id()!r})",
+    )
+    error = error_from(client.invoke, work)
+    assert (error.code, error.status) == ("HANDLER_ERROR", 500)
+    assert "CallError: NOT_FOUND" in server.log()
 
 
 def test_what_cannot_be_sent_is_refused_with_the_cause(client):

@@ -15,6 +15,7 @@ from agentkit.api import invocations, metrics, probes
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
+from agentkit.api.shutdown import shutdown_middleware
 from agentkit.context import InvocationContext
 from agentkit.engine.attempt import Attempt
 from agentkit.engine.exits import contain_exits
@@ -47,7 +48,8 @@ class DurableAgentServer(Litestar):
         self._metrics = Metrics()
         logs.install()
 
-        options["middleware"] = [access_middleware(self.settings, authenticate), *(options.get("middleware") or ())]
+        access = access_middleware(self.settings, authenticate)
+        options["middleware"] = [shutdown_middleware, access, *(options.get("middleware") or ())]
         options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers

@@ -32,7 +32,7 @@ async def accept(worker: Worker, request: Request, subscription: Subscription | 
     """Stores the request, or raises and detaches the subscription."""
     try:
         if worker.intake.closed:
-            raise _draining()
+            raise draining()
         admission = await worker.intake.accept(request, subscription)
         if admission.verdict in _REFUSALS:
             raise AgentError(*_REFUSALS[admission.verdict])
@@ -48,7 +48,7 @@ async def wait_for_end(worker: Worker, request: AnyRequest, subscription: Subscr
     try:
         with DisconnectWatch(request.receive, subscription):
             if not await subscription.wait_for_end():
-                raise _draining()
+                raise draining()
     finally:
         worker.feed.detach(subscription)
     return subscription.invocation or await read(worker, subscription.key, ["output"])
@@ -75,5 +75,5 @@ def follow(worker: Worker, invocation: Invocation, after: int | None) -> Subscri
     return subscription
 
 
-def _draining() -> AgentError:
+def draining() -> AgentError:
     return AgentError("DRAINING", "This server is shutting down. Send the same request again.", 503)

@@ -1,11 +1,13 @@
 """A worker that is told to stop finishes what it can and hands over the rest."""
 
+import json
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.calls import call, events, follow, get, new_id, script, submit, wait_for
+from tests.support.calls import API, call, events, follow, get, new_id, script, submit, wait_for
 
 NO_TAKEOVER = {"stale_after": 300}
 
@@ -87,3 +89,19 @@ def test_a_worker_that_cannot_reach_the_database_still_exits(serve, proxy):
     server.signal(signal.SIGTERM)
 
     assert server.wait(15) in (0, -signal.SIGTERM)
+
+
+def test_a_request_that_is_stuck_on_the_database_at_exit_gets_503(serve, proxy):
+    server = serve(url=proxy.url)
+    call(server)
+    assert proxy.silence("accept")
+    body = json.dumps({"id": new_id()})
+    head = f"POST {API} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as stuck:
+        stuck.sendall(f"{head}\r\n\r\n{body}".encode())
+        assert server.http.get("/healthz").status_code == 200  # by now it has read the earlier request too
+        server.signal(signal.SIGTERM)
+
+        assert stuck.recv(100).startswith(b"HTTP/1.1 503")
+    server.wait(15)

@@ -1,9 +1,11 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from psycopg import errors
 
 from tests.sql.engine import appending, ending, request
+from tests.support.waiting import wait_until
 
 PARTS = ["_invocations", "_results", "_events", "_steps", "_attempts"]
 
@@ -83,6 +85,32 @@ def test_a_purged_id_is_new_again_and_a_late_cancel_of_the_old_one_misses_it(eng
     engine.chore("apply_cancel_requests")
     assert engine.column("select status from invocations") == ["queued"]
     assert stored(engine, "_cancel_requests") == []
+
+
+def test_a_submit_whose_original_is_purged_under_it_stores_a_new_one(engine, rival):
+    old = engine.start(input="1")
+    engine.finish(ending(old))
+    blocked = "select count(*) from pg_locks where not granted and pg_backend_pid() = any(pg_blocking_pids(pid))"
+    with ThreadPoolExecutor(1) as pool, engine.db.transaction():
+        engine.db.execute("lock table _results")  # holds submit() between finding the id and reading its status
+        repeat = pool.submit(rival.value, "select submit(%s, '1')", old["id"])
+        wait_until(lambda: engine.value(blocked))
+        assert engine.value("select purge('0')") == 1
+    assert repeat.result() == "queued"
+    assert engine.column("select status from invocations") == ["queued"]
+
+
+@pytest.mark.parametrize("on_busy", ["enqueue", "reject"])
+def test_a_request_whose_original_is_purged_under_it_is_tried_again_not_refused(engine, on_busy):
+    old = engine.start(session_id="s")
+    engine.finish(ending(old))
+    # The purge lands after the insert has met the id, and before the verdict.
+    engine.db.execute("""
+        create function sweep() returns trigger language plpgsql as $$ begin perform purge('0'); return null; end $$;
+        create trigger sweep after insert on _invocations execute function sweep();
+    """)
+    with pytest.raises(errors.SerializationFailure):
+        engine.accept(request(id=old["id"], session_id="s", on_busy=on_busy))
 
 
 def test_a_batch_reads_no_more_than_it_deletes_with_a_plan_from_empty_tables(engine):

@@ -89,19 +89,35 @@ end $$;
 -- Says what became of each request of a batch, given the keys of the invocations that the batch created.
 create or replace function judge_requests(p_requests jsonb, p_created bigint[], p_full boolean) returns json
 language plpgsql as $$
+declare
+    v_receipts json;
+    v_purged boolean;
 begin
-    return json_agg(json_build_object('key', stored.key, 'verdict', case
-        when stored.key is null then case when r.on_busy = 'reject' and not p_full then 'busy' else 'full' end
-        when not stored.same then 'conflict'
-        when stored.key = any(p_created) then 'created'
-        else 'existing'
-    end) order by r.ordinality)
+    select json_agg(json_build_object('key', stored.key, 'verdict', verdict) order by r.ordinality),
+           bool_or(verdict is null)
+    into v_receipts, v_purged
     from rows from (
         jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
     ) with ordinality r
     left join lateral (
         select key, repeats_request(i, r.input, r.session_id) as same from invocation_by_id(r.id, r.owner) i limit 1
-    ) stored on true;
+    ) stored on true,
+    lateral (
+        select case
+            when stored.key is null then case
+                when p_full then 'full'
+                when r.on_busy = 'reject' and unfinished_in_session(r.owner, r.session_id, 1) <> '{}' then 'busy'
+            end
+            when not stored.same then 'conflict'
+            when stored.key = any(p_created) then 'created'
+            else 'existing'
+        end
+    ) judged (verdict);
+    if v_purged then
+        -- The insert met an id that is free by now. The worker sends the batch again, as it does after a lock.
+        raise serialization_failure using message = 'a repeated invocation was purged meanwhile';
+    end if;
+    return v_receipts;
 end $$;
 
 

@@ -16,6 +16,7 @@ language plpgsql security definer set search_path from current as $$
 declare
     v_input json;
     v_stored _invocations;
+    v_status text;
 begin
     -- This comes before any cast: a caller's own type could bring a cast that would run with our rights.
     perform require(
@@ -36,7 +37,10 @@ begin
     -- A second round finds the invocation that got in the way of the insert.
     loop
         select * into v_stored from invocation_by_id(submit.id, submit.owner);
-        exit when found;
+        if found then
+            select status into v_status from _standings where key = v_stored.key;
+            exit when found;  -- else it has just been purged, and its id is free
+        end if;
         with stored as (
             insert into _invocations as i (key, id, owner, session_id, input, metadata, priority, timeout)
             values (nextval('_serial'), id, owner, session_id, v_input, metadata, priority, timeout)
@@ -55,7 +59,7 @@ begin
         raise unique_violation using
             message = format('ID_CONFLICT: the id %s was already used with another input or session_id', id);
     end if;
-    return status from _standings where key = v_stored.key;
+    return v_status;
 end $$;
 
 comment on function submit is 'Enqueues an invocation when this transaction commits. Returns its status.';

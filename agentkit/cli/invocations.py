@@ -43,16 +43,16 @@ def list_(
     status: Status | None,
     session: str | None,
     owner: str | None,
-    metadata: tuple[tuple[str, str], ...],
+    metadata: tuple[str, ...],
     limit: int,
     as_json: bool,
 ) -> None:
     """List invocations, newest first."""
-    tags = dict(metadata)
-    if len(tags) < len(set(metadata)):
+    keys = [tag.partition(":")[0] for tag in set(metadata) if tag.count(":") == 1]  # more colons may be in the key
+    if len(set(keys)) < len(keys):
         raise click.UsageError("--metadata gives one key two values, which no invocation has.")
     with open_database() as admin:
-        found = admin.newest(limit + 1, status=status, owner=owner, session_id=session, metadata=tags)
+        found = admin.newest(limit + 1, status=status, owner=owner, session_id=session, tags=metadata)
     if as_json:
         reports.write_json(found[:limit])
     elif not found:

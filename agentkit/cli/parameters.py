@@ -24,6 +24,7 @@ _UNITS = {
 }
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*(?:and\s+)?")
 _LONGEST = 1000 * 365 * _DAY
+_LONGEST_KEY = 64
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -55,8 +56,7 @@ def text(typed: str) -> str:
     return typed
 
 
-def tag(typed: str) -> tuple[str, str]:
-    key, colon, value = text(typed).partition(":")
-    if not colon:
-        raise click.BadParameter(f"{typed!r} is not key:value.")
-    return key, value
+def tag(typed: str) -> str:
+    if ":" not in text(typed)[1 : _LONGEST_KEY + 1]:
+        raise click.BadParameter(f"{typed!r} is not key:value, with a key of 1 to {_LONGEST_KEY} characters.")
+    return typed

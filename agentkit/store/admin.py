@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -103,18 +103,18 @@ class Admin:
         self._schema = schema
 
     def newest(
-        self, limit: int, *, status: Status | None, owner: str | None, session_id: str | None, metadata: dict[str, str]
+        self, limit: int, *, status: Status | None, owner: str | None, session_id: str | None, tags: Sequence[str]
     ) -> list[Summary]:
         conditions = [
             _HAS_STATUS[status] if status else "true",
             "owner = {owner}" if owner is not None else "true",
             "session_id = {session_id}" if session_id is not None else "true",
-            "metadata <> '{{}}' and metadata @> {metadata}" if metadata else "true",
+            "metadata <> '{{}}' and metadata @@ tags_test({tags})" if tags else "true",
         ]
         keys = "select key from _invocations where " + " and ".join(conditions) + " order by key desc limit {limit}"
         query = f"select {_SUMMARY} from _standings where key = any(array({keys})) order by key desc"
         return self._fetch(
-            class_row(Summary), query, limit=limit, owner=owner, session_id=session_id, metadata=json.dumps(metadata)
+            class_row(Summary), query, limit=limit, owner=owner, session_id=session_id, tags=json.dumps(tags)
         )
 
     def find(self, id: UUID, owner: str | None, limit: int) -> list[Summary]:

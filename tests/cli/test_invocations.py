@@ -52,6 +52,14 @@ def test_list_shows_the_newest_first_and_filters(replicas, agentkit):
     assert (found["id"], found["error"]["code"]) == (failed, "NO_STOCK")
 
 
+def test_list_finds_tags_whose_keys_hold_colons_as_http_does(replicas, agentkit):
+    trace = new_id()
+    id = call(replicas[0], metadata={"otel:trace": trace, "otel:span": "1"}).json()["id"]
+    call(replicas[0], metadata={"otel:trace": trace, "otel:span": "2"})
+    found = agentkit.json("invocations", "list", "--metadata", f"otel:trace:{trace}", "--metadata", "otel:span:1")
+    assert [each["id"] for each in found] == [id]
+
+
 def test_show_gives_scripts_the_values_that_were_stored(replicas, agentkit):
     input = {"z": HOSTILE + "\0\ud800😀", "a": 10**40}
     id = call(replicas[0], input).json()["id"]

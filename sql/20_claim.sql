@@ -83,7 +83,7 @@ end $$;
 
 
 -- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
--- those that never ran.
+-- those that never ran. One that cancel() has asked to stop is left to apply_cancel_requests().
 -- Locks: the token, then rows, skipping any that are locked.
 create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)
 returns json
@@ -92,10 +92,11 @@ begin
     perform pg_advisory_xact_lock(p_token);
     return start_attempts(
         array(
-            select key from _queue
+            select key from _queue q
             where state = 'ready'
               and (resume_at is null or resume_at <= now() and p_can_recover)
               and (deadline is null or deadline > now())
+              and (select true from _cancel_requests where key = q.key limit 1) is null
             order by priority desc, position
             limit p_slots
             for update skip locked

@@ -257,3 +257,11 @@ def test_cancel_finds_an_id_only_under_its_owner(engine):
     with pytest.raises(errors.NoDataFound, match=f"NOT_FOUND.*{ID}"):
         engine.value("select cancel(%s)", ID)
     assert engine.value("select cancel(owner => 'ann', id => %s)", ID) == "active"
+
+
+def test_an_invocation_whose_cancel_is_committed_is_not_claimed_before_the_chore_runs(engine):
+    waiting, crashed, wanted = request(), engine.start(), request()
+    engine.crash(crashed)
+    engine.accept(waiting, wanted, slots=0)
+    engine.db.execute("select cancel(%s), cancel(%s)", (waiting["id"], crashed["id"]))
+    assert [claim["id"] for claim in engine.claim()] == [wanted["id"]]

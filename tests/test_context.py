@@ -123,7 +123,8 @@ def test_a_handler_reads_back_its_events_even_those_not_waited_for(server):
     (first, later), _ = run(
         server,
         "for n in range(600): await context.emit({'n': n}, wait=False)",
-        "return [[[e.id, e.attempt, e.data] async for e in context.events(after)] for after in (0, 600)]",
+        "async def read(after): return [[e.id, e.attempt, e.data] async for e in context.events(after)]",
+        "return [await read(0), await read(600)]",
     )
     assert first == [[1, 1, {"type": "run.started", "attempt": 1}], *([n + 2, 1, {"n": n}] for n in range(600))]
     assert later == first[-1:]

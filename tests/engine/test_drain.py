@@ -92,7 +92,7 @@ def test_a_worker_that_cannot_reach_the_database_still_exits(serve, proxy):
 
 
 def test_a_request_that_is_stuck_on_the_database_at_exit_gets_503(serve, proxy):
-    server = serve(url=proxy.url)
+    server = serve(url=proxy.url, drain_timeout=0)
     call(server)
     assert proxy.silence("accept")
     body = json.dumps({"id": new_id()})

@@ -1,1 +1,0 @@
-"""Everything that knows about Databricks. The SDK is slow to import, so it is loaded only when it is needed."""

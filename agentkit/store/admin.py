@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
@@ -175,6 +175,7 @@ class Admin:
 @contextmanager
 def administer(settings: Settings) -> Iterator[Admin]:
     check_schema(settings)
-    with connect(settings) as connection, explain_permissions(settings):
+    # Only closed: there is nothing to roll back, and after Ctrl-C in mid-query the attempt would print an error.
+    with closing(connect(settings)) as connection, explain_permissions(settings):
         connection.autocommit = True
         yield Admin(connection, settings.schema_name)

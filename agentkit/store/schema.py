@@ -49,7 +49,7 @@ def connect(settings: Settings) -> psycopg.Connection:
 def check_schema(settings: Settings) -> None:
     """Raise `SetupError` unless the database answers and holds a schema that this code can use."""
     with connect(settings) as connection, explain_permissions(settings):
-        _require_usable(connection, settings)
+        require_usable(connection, settings)
 
 
 def register_agent(settings: Settings) -> None:
@@ -57,7 +57,7 @@ def register_agent(settings: Settings) -> None:
     with connect(settings) as connection, explain_permissions(settings):
         # Replicas start together; a stricter default level would fail all but one of them.
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        _require_usable(connection, settings)
+        require_usable(connection, settings)
         # Literals, not parameters: a % in the schema's name would be taken for a placeholder.
         update = sql.SQL(
             "update {} set name = coalesce(name, {}), max_payload_bytes = {}, timeout = {} returning name"
@@ -99,7 +99,7 @@ def explain_permissions(settings: Settings) -> Iterator[None]:
         raise SetupError(f"Postgres refused: {error.diag.message_primary}. {cure}") from None
 
 
-def _require_usable(connection: psycopg.Connection, settings: Settings) -> None:
+def require_usable(connection: psycopg.Connection, settings: Settings) -> None:
     installed = read_installed(connection, settings)
     if installed is None or installed.format < FORMAT:
         state = "has not been set up" if installed is None else "is out of date"

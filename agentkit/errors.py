@@ -1,6 +1,6 @@
 """The exceptions that users raise or meet."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 
 class AgentError(Exception):
@@ -19,13 +19,15 @@ class AgentError(Exception):
 
 
 class CallError(AgentError):
-    """What `Client` and `AsyncClient` raise: a refusal, a final failure, or the end of their retries.
-
-    A server treats one that escapes as any other exception: another agent's 401, or its address, is not to be shown.
-    """
+    """What `Client` and `AsyncClient` raise: a refusal, a final failure, or the end of their retries."""
 
     invocation_id: str | None = None
     invocation: Any = None  # the `agentkit.client.Invocation`, if it failed or was cancelled
+
+
+def is_for_client(error: BaseException) -> TypeGuard[AgentError]:
+    """A `CallError` that escapes is like any other exception: another agent's 401, or its address, stays unseen."""
+    return isinstance(error, AgentError) and not isinstance(error, CallError)
 
 
 class SetupError(Exception):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any, cast
 from uuid import UUID
 
+from litestar.types import Scope
+
 from agentkit.api.access import owner_of
 from agentkit.api.parsing import AnyRequest, not_found
 from agentkit.api.watch import DisconnectWatch
@@ -21,8 +23,13 @@ _REFUSALS = {
 }
 
 
+def running_worker(scope: Scope) -> Worker | None:
+    worker: Worker | None = cast(Any, scope["litestar_app"])._worker
+    return worker
+
+
 def worker_of(request: AnyRequest) -> Worker:
-    worker: Worker | None = cast(Any, request.scope["litestar_app"])._worker
+    worker = running_worker(request.scope)
     if worker is None:
         raise AgentError("UNAVAILABLE", "The server has not started: its ASGI lifespan has to run.", 503)
     return worker

@@ -12,7 +12,7 @@ from litestar.exceptions import HTTPException
 from litestar.types import ExceptionHandlersMap, Receive, Scope, Send
 
 from agentkit.api.parsing import AnyRequest
-from agentkit.errors import AgentError, CallError
+from agentkit.errors import AgentError, is_for_client
 from agentkit.store.errors import Rejected, StoreError
 from agentkit.store.records import Invocation
 
@@ -80,7 +80,7 @@ def error_reply(code: str, message: str, status: int, headers: Mapping[str, str]
 
 def as_agent_error(error: Exception) -> AgentError:
     """What a client is told of any exception."""
-    if isinstance(error, AgentError) and not isinstance(error, CallError):
+    if is_for_client(error):
         return error
     if isinstance(error, Rejected):
         return AgentError("INVALID_REQUEST", f"The database cannot store this request: {error}", 422)

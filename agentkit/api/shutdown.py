@@ -1,12 +1,11 @@
 """What a request gets when the server gives up on it in order to exit."""
 
 import asyncio
-from typing import Any, cast
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 from litestar.utils.scope.state import ScopeState
 
-from agentkit.api.calls import draining
+from agentkit.api.calls import draining, running_worker
 
 
 def shutdown_middleware(app: ASGIApp) -> ASGIApp:
@@ -16,7 +15,7 @@ def shutdown_middleware(app: ASGIApp) -> ASGIApp:
         try:
             await app(scope, receive, send)
         except asyncio.CancelledError:
-            worker = cast(Any, scope["litestar_app"])._worker
+            worker = running_worker(scope)
             if ScopeState.from_scope(scope).response_started or (worker and not worker.draining):
                 raise
             raise draining() from None

@@ -14,6 +14,7 @@ import uvicorn
 from uvicorn.importer import ImportFromStringError, import_from_string
 
 from agentkit.cli import process
+from agentkit.cli.database import DEV_FOLDER
 from agentkit.errors import SetupError
 from agentkit.project import find_project, is_app_path
 from agentkit.settings import Settings
@@ -131,7 +132,7 @@ def _raise_open_file_limit() -> None:
 
 def _reload_options() -> dict[str, Any]:
     root = find_project().root
-    ignored = {root / ".agentkit", Path.cwd() / ".agentkit", root / ".venv"}
+    ignored = {root / DEV_FOLDER, Path.cwd() / DEV_FOLDER, root / ".venv"}
     return {
         "reload": True,
         "reload_dirs": [str(root)],

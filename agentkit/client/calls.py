@@ -18,11 +18,11 @@ from agentkit.client.replies import Event, Invocation, Reply, Setback
 from agentkit.client.requests import Request
 from agentkit.client.retries import Peer, Retries
 from agentkit.errors import CallError
+from agentkit.store.records import FINAL_EVENTS
 
 T = TypeVar("T")
 Plan = Generator[Request | float, Any, T]
 
-_FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
 _PAST_ALL_EVENTS = 2**53
 _PAGE_SIZE = 100
 _WATCH_SECONDS = 10.0  # under the server's keep-alive interval, or a read would never time out
@@ -178,7 +178,7 @@ class Following(Call):
         if not frame.data:  # how httpx-sse reports a keep-alive
             return None
         event = replies.read_event(frame)
-        self._after, self.ended = event.id, event.type in _FINAL_EVENTS
+        self._after, self.ended = event.id, event.type in FINAL_EVENTS
         return event
 
     def pause_after(self, reply: Reply) -> float:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentkit import values
-from agentkit.errors import AgentError, CallError
+from agentkit.errors import AgentError, is_for_client
 from agentkit.logs import logging_for
 from agentkit.settings import Settings
 from agentkit.store.records import Claim, Outcome
@@ -26,7 +26,7 @@ def of_output(output: Any, settings: Settings) -> Outcome:
 
 def of_exception(error: BaseException, settings: Settings) -> Outcome:
     trace = values.storable_text(_shorten("".join(traceback.format_exception(error))))
-    if isinstance(error, AgentError) and not isinstance(error, CallError):
+    if is_for_client(error):
         # A subclass may have skipped the constructor's checks. Raising here would leave the attempt running for ever.
         with suppress(Exception):
             checked = AgentError(error.code, error.message, error.status)

@@ -12,6 +12,8 @@ OnBusy = Literal["enqueue", "reject", "interrupt"]
 Verdict = Literal["created", "existing", "conflict", "busy", "full"]
 RecoveryReason = Literal["crash", "drain"]
 
+FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
+
 
 @dataclass(slots=True)
 class Request:
@@ -80,7 +82,7 @@ class Event:
 
     @property
     def is_final(self) -> bool:
-        return self.type in ("run.completed", "run.failed", "run.cancelled")
+        return self.type in FINAL_EVENTS
 
 
 @dataclass(slots=True)

@@ -89,6 +89,26 @@ def serve(database_url, tmp_path_factory):
         yield servers
 
 
+@pytest.fixture(scope="module")
+def shared_url(postgres):
+    """A migrated database that the tests of one module share."""
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture(scope="module")
+def shared_serve(shared_url, tmp_path_factory):
+    """Like `serve`, on `shared_url`, for servers that last as long as the module."""
+    with closing(Servers(tmp_path_factory.mktemp("servers"), shared_url)) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="module")
+def replicas(shared_serve):
+    return shared_serve.several(2)
+
+
 @pytest.fixture
 def wait_until():
     return waiting.wait_until

@@ -37,17 +37,10 @@ async def generator(input, context):
     yield input
 
 
-@pytest.fixture(scope="module")
-def url(postgres):
-    url = postgres.create_database()
-    yield url
-    postgres.drop_database(url)
-
-
 @pytest.fixture
-def build(url):
+def build(shared_url):
     def build(*routes, handler=echo, **options):
-        app = DurableAgentServer(*routes, database_url=url, **options)
+        app = DurableAgentServer(*routes, database_url=shared_url, **options)
         app.invoke(handler)
         return app
 

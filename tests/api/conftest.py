@@ -1,11 +1,8 @@
-"""Servers that the tests of one module share."""
-
-from contextlib import closing
+"""A server that the tests of one module share."""
 
 import pytest
 
 from tests.support.postgres import connect
-from tests.support.servers import Servers
 from tests.support.shared import shared_server
 
 
@@ -25,12 +22,3 @@ def server_db(_shared):
     """A connection to the database of `server`."""
     with connect(_shared[1]) as connection:
         yield connection
-
-
-@pytest.fixture(scope="module")
-def pair(postgres, tmp_path_factory):
-    """Two replicas on one database."""
-    url = postgres.create_database()
-    with closing(Servers(tmp_path_factory.mktemp("pair"), url)) as servers:
-        yield servers.several(2)
-    postgres.drop_database(url)

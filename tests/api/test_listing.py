@@ -1,14 +1,12 @@
 """GET /api/invocations. Each test is an owner of its own, and so starts with an empty list."""
 
 import random
-from contextlib import closing
 from itertools import product
 
 import pytest
 
 from tests.support.calls import API, call, get, new_id, script, submit
 from tests.support.postgres import connect
-from tests.support.servers import Servers
 from tests.support.shared import error_of
 from tests.support.waiting import wait_until
 
@@ -16,17 +14,14 @@ STATUSES = ["queued", "active", "completed", "failed", "cancelled"]
 
 
 @pytest.fixture(scope="module")
-def started(postgres, tmp_path_factory):
-    url = postgres.create_database()
-    with closing(Servers(tmp_path_factory.mktemp("listing"), url)) as servers:
-        yield servers(trust_proxy=True), url
-    postgres.drop_database(url)
+def started(shared_serve):
+    return shared_serve(trust_proxy=True)
 
 
 @pytest.fixture
 def server(started):
-    become(started[0], new_id())
-    return started[0]
+    become(started, new_id())
+    return started
 
 
 def become(server, owner):
@@ -80,11 +75,11 @@ def test_pages_run_newest_first_and_the_last_has_no_cursor(server):
     assert pages(server, limit=26) == [ids[:26], ids[26:]]
 
 
-def test_a_cursor_outlives_new_arrivals_and_the_deletion_of_its_invocation(started, server):
+def test_a_cursor_outlives_new_arrivals_and_the_deletion_of_its_invocation(shared_url, server):
     oldest, deleted, _ = (finished(server) for _ in range(3))
     cursor = page(server, limit=1)["next_cursor"]
     finished(server)
-    with connect(started[1]) as db:
+    with connect(shared_url) as db:
         db.execute("delete from _invocations where id = %s", [deleted])
     assert [invocation["id"] for invocation in page(server, cursor=cursor)["invocations"]] == [oldest]
 
@@ -126,9 +121,9 @@ def test_every_mix_of_filters_agrees_with_reading_each_invocation(server):
         assert listed(server, session_id=session, status=status, metadata=n and f"n:{n}", limit=3) == expected
 
 
-def test_a_long_search_is_spread_over_pages_and_misses_nothing(started, server):
+def test_a_long_search_is_spread_over_pages_and_misses_nothing(shared_url, server):
     oldest = finished(server, script(("fail", "x")), session_id="s")
-    with connect(started[1]) as db:
+    with connect(shared_url) as db:
         db.execute(
             """
             with stored as (
@@ -153,7 +148,7 @@ def test_repeated_tags_must_all_match(server):
     assert listed(server, metadata=["a:1", "a:2"]) == []
 
 
-def test_any_tag_and_session_is_found_as_typed_both_near_the_top_and_far_down(started, server):
+def test_any_tag_and_session_is_found_as_typed_both_near_the_top_and_far_down(shared_url, server):
     tags = [("url", "http://a/?b=c&d,e"), ("k8s:pod", "a"), (":", ":"), ("empty", ""), ("k" * 64, "v" * 512)]
     tags += [('" || $."a', "\\ ' %s\n\x01"), ("名前", " é+😀 "), ("n", "1")]
     ids = [finished(server, session_id=name + value[:9], metadata={name: value}) for name, value in tags]
@@ -162,7 +157,7 @@ def test_any_tag_and_session_is_found_as_typed_both_near_the_top_and_far_down(st
         return [listed(server, metadata=f"{name}:{value}") for name, value in tags]
 
     near = found()
-    with connect(started[1]) as db:
+    with connect(shared_url) as db:
         db.execute(
             "insert into _invocations (key, id, priority, owner, metadata, input)"
             """ select nextval('_serial'), gen_random_uuid(), 0, %s, '{"n": "10"}', '1' from generate_series(1, 300)""",

@@ -6,11 +6,9 @@ from itertools import islice
 
 import pytest
 
-from tests.support.calls import API, call, events, follow, get, new_id, script, stream, submit, wait_for
+from tests.support.calls import API, HANG, call, events, follow, get, new_id, script, stream, submit, wait_for
 from tests.support.shared import error_of, python
 from tests.support.waiting import wait_until
-
-HANG = script(("hang", None))
 
 
 def cancel(server, id):
@@ -35,8 +33,8 @@ def seconds_between(earlier, later):
     return (end - start).total_seconds()
 
 
-def test_a_cancel_stops_the_handler_and_tells_every_kind_of_caller(pair, tmp_path):
-    owner, other = pair
+def test_a_cancel_stops_the_handler_and_tells_every_kind_of_caller(replicas, tmp_path):
+    owner, other = replicas
     id, work = new_id(), script(("count", 2), ("hang", tmp_path / "stopped"))
     with stream(owner, work, id=id) as live, ThreadPoolExecutor() as pool:
         seen = list(islice(live, 3))
@@ -56,14 +54,14 @@ def test_a_cancel_stops_the_handler_and_tells_every_kind_of_caller(pair, tmp_pat
 
 
 @pytest.mark.parametrize("work", ["hi", script(("fail", "x"))], ids=["completed", "failed"])
-def test_a_finished_invocation_stays_as_it_is(pair, work):
-    id = call(pair[0], work).json()["id"]
-    before = get(pair[0], id)
-    assert cancel(pair[1], id) == get(pair[0], id) == before
+def test_a_finished_invocation_stays_as_it_is(replicas, work):
+    id = call(replicas[0], work).json()["id"]
+    before = get(replicas[0], id)
+    assert cancel(replicas[1], id) == get(replicas[0], id) == before
 
 
-def test_a_queued_invocation_is_cancelled_without_running_or_disturbing_its_session(pair, tmp_path):
-    owner, other = pair
+def test_a_queued_invocation_is_cancelled_without_running_or_disturbing_its_session(replicas, tmp_path):
+    owner, other = replicas
     session, runs = new_id(), tmp_path / "runs"
     first = running(owner, runs, ("gate", tmp_path / "go"), session_id=session)
     second, third = (submit(owner, script(("note", runs)), session_id=session) for _ in range(2))
@@ -76,8 +74,8 @@ def test_a_queued_invocation_is_cancelled_without_running_or_disturbing_its_sess
     assert [(event.id, event.type) for event in events(owner, second)] == [(1, "run.cancelled")]
 
 
-def test_a_cancel_that_races_completion_leaves_one_final_state(pair):
-    owner, other = pair
+def test_a_cancel_that_races_completion_leaves_one_final_state(replicas):
+    owner, other = replicas
 
     def race(n):
         session = new_id()
@@ -95,8 +93,8 @@ def test_a_cancel_that_races_completion_leaves_one_final_state(pair):
         list(pool.map(race, range(40)))
 
 
-def test_a_cancel_among_unwaited_events_leaves_no_gap_and_comes_last(pair):
-    owner, other = pair
+def test_a_cancel_among_unwaited_events_leaves_no_gap_and_comes_last(replicas):
+    owner, other = replicas
     id, session = new_id(), new_id()
     with stream(owner, script(("flood", 10**9)), id=id, session_id=session) as live:
         seen = list(islice(live, 100))
@@ -110,8 +108,8 @@ def test_a_cancel_among_unwaited_events_leaves_no_gap_and_comes_last(pair):
     assert events(other, id) == seen
 
 
-def test_the_next_turn_waits_for_a_cancelled_handler_to_clean_up(pair, tmp_path):
-    owner, other = pair
+def test_the_next_turn_waits_for_a_cancelled_handler_to_clean_up(replicas, tmp_path):
+    owner, other = replicas
     session, notes = new_id(), tmp_path / "notes"
     body = f"try: await asyncio.Event().wait()\nfinally:\n await asyncio.sleep(0.2)\n note({str(notes)!r}, 'clean')"
     first = running(owner, notes, ("python", body), session_id=session)
@@ -122,8 +120,8 @@ def test_the_next_turn_waits_for_a_cancelled_handler_to_clean_up(pair, tmp_path)
     assert notes.read_text().splitlines() == [f"{first} 1", "clean", f"{second} 1"]
 
 
-def test_a_handler_that_ignores_the_cancel_loses_its_session_after_five_seconds_and_stores_nothing(pair, tmp_path):
-    owner, other = pair
+def test_a_handler_that_ignores_the_cancel_loses_its_session_after_five_seconds_and_stores_nothing(replicas, tmp_path):
+    owner, other = replicas
     session, refused = new_id(), tmp_path / "refused"
     late = f"try: await context.emit({{}})\nexcept RuntimeError as error: note({str(refused)!r}, error)"
     actions = [("ignore_cancel_until", tmp_path / "go"), ("python", late)]
@@ -168,8 +166,8 @@ def test_a_cancel_and_a_timeout_need_no_living_owner(serve):
     assert (get(other, overdue)["error"]["code"], types(other, overdue)) == ("TIMEOUT", ["run.started", "run.failed"])
 
 
-def test_reject_refuses_only_new_work_and_only_while_the_session_is_busy(pair, tmp_path):
-    owner, other = pair
+def test_reject_refuses_only_new_work_and_only_while_the_session_is_busy(replicas, tmp_path):
+    owner, other = replicas
     work, fields = script(("gate", tmp_path / "go")), {"session_id": new_id(), "on_busy": "reject"}
     first, second = submit(owner, work, **fields), new_id()
 
@@ -182,16 +180,16 @@ def test_reject_refuses_only_new_work_and_only_while_the_session_is_busy(pair, t
     assert call(other, id=second, **fields).status_code == 200
 
 
-def test_of_racing_requests_that_reject_one_gets_the_session(pair):
+def test_of_racing_requests_that_reject_one_gets_the_session(replicas):
     fields = {"session_id": new_id(), "on_busy": "reject", "background": True}
     with ThreadPoolExecutor(10) as pool:
-        replies = list(pool.map(lambda server: call(server, HANG, **fields), pair * 5))
+        replies = list(pool.map(lambda server: call(server, HANG, **fields), replicas * 5))
     assert sorted(reply.status_code for reply in replies) == [202] + [409] * 9
-    cancel(pair[0], next(reply.json()["id"] for reply in replies if reply.is_success))
+    cancel(replicas[0], next(reply.json()["id"] for reply in replies if reply.is_success))
 
 
-def test_interrupt_cancels_all_of_its_session_and_nothing_else_and_only_once(pair, tmp_path):
-    owner, other = pair
+def test_interrupt_cancels_all_of_its_session_and_nothing_else_and_only_once(replicas, tmp_path):
+    owner, other = replicas
     session, notes = new_id(), tmp_path / "notes"
     bystander = submit(owner, HANG)
     active = running(owner, notes, ("hang", notes), session_id=session)
@@ -209,19 +207,19 @@ def test_interrupt_cancels_all_of_its_session_and_nothing_else_and_only_once(pai
         cancel(other, id)
 
 
-def test_of_racing_interrupts_the_last_accepted_survives(pair, tmp_path):
+def test_of_racing_interrupts_the_last_accepted_survives(replicas, tmp_path):
     session, work = new_id(), script(("gate", tmp_path / "go"))
     with ThreadPoolExecutor(10) as pool:
-        ids = list(pool.map(lambda server: submit(server, work, session_id=session, on_busy="interrupt"), pair * 5))
+        ids = list(pool.map(lambda server: submit(server, work, session_id=session, on_busy="interrupt"), replicas * 5))
     (tmp_path / "go").touch()
     for id in ids:
-        wait_for(pair[0], id)
-    newest_first = pair[1].http.get(API, params={"session_id": session}).json()["invocations"]
+        wait_for(replicas[0], id)
+    newest_first = replicas[1].http.get(API, params={"session_id": session}).json()["invocations"]
     assert [invocation["status"] for invocation in newest_first] == ["completed"] + ["cancelled"] * 9
 
 
-def test_a_timeout_cancels_the_handler_and_does_not_count_time_in_the_queue(pair, tmp_path):
-    owner, other = pair
+def test_a_timeout_cancels_the_handler_and_does_not_count_time_in_the_queue(replicas, tmp_path):
+    owner, other = replicas
     session = new_id()
     first = running(owner, tmp_path / "runs", ("hang", tmp_path / "stopped"), session_id=session, timeout=1)
     reply = call(other, HANG, session_id=session, timeout=0.2)
@@ -234,8 +232,8 @@ def test_a_timeout_cancels_the_handler_and_does_not_count_time_in_the_queue(pair
     wait_until((tmp_path / "stopped").exists)
 
 
-def test_a_timeout_is_enforced_on_a_handler_that_blocks_its_loop(pair, tmp_path):
-    owner, other = pair
+def test_a_timeout_is_enforced_on_a_handler_that_blocks_its_loop(replicas, tmp_path):
+    owner, other = replicas
     go = tmp_path / "go"
     blocking = ("import os, time", "await context.emit({})", f"while not os.path.exists({str(go)!r}): time.sleep(0.01)")
     id = submit(owner, python(*blocking), timeout=0.3)

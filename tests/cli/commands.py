@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tty
 import unicodedata
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
-from tests.support.servers import Servers, environment
+from tests.support.servers import environment
 
 HOSTILE = "é \x1b[2J\x1b]0;title\x07 \x9b31m \u202egnp \u2066 \r\x08\x7f [bold red]x[/] [/nothing]"
 
@@ -68,15 +68,6 @@ class Commands:
                 while chunk := screen.read(65536):
                     sent += chunk
         return sent.decode()
-
-
-@contextmanager
-def two_replicas(postgres, directory):
-    """Two servers of the test agent on a database of their own, and that database's URL."""
-    url = postgres.create_database()
-    with closing(Servers(directory, url)) as servers:
-        yield servers.several(2), url
-    postgres.drop_database(url)
 
 
 def assert_harmless(shown):

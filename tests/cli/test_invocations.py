@@ -3,26 +3,15 @@ import signal
 
 import pytest
 
-from tests.cli.commands import HOSTILE, Commands, assert_harmless, two_replicas
+from tests.cli.commands import HOSTILE, Commands, assert_harmless
 from tests.support.calls import call, events, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
 
 
-@pytest.fixture(scope="module")
-def fleet(postgres, tmp_path_factory):
-    with two_replicas(postgres, tmp_path_factory.mktemp("servers")) as fleet:
-        yield fleet
-
-
 @pytest.fixture
-def replicas(fleet):
-    return fleet[0]
-
-
-@pytest.fixture
-def agentkit(fleet, tmp_path):
-    return Commands(tmp_path, database_url=fleet[1])
+def agentkit(shared_url, tmp_path):
+    return Commands(tmp_path, database_url=shared_url)
 
 
 def enqueue(url, id, owner="", input='"hi"', session_id=None):
@@ -74,11 +63,11 @@ def test_show_gives_scripts_the_values_that_were_stored(replicas, agentkit):
     assert "é \\u001b[2J" in agentkit("invocations", "show", id)
 
 
-def test_stored_text_cannot_steer_the_terminal(fleet, replicas, agentkit):
+def test_stored_text_cannot_steer_the_terminal(shared_url, replicas, agentkit):
     id, forged = new_id(), HOSTILE + "\nforged"
     step = ("python", f"await context.step({HOSTILE!r}, int)")
     input = json.dumps(script(("emit", {"type": "note", "text": HOSTILE}), step, ("fail", HOSTILE)), ensure_ascii=False)
-    enqueue(fleet[1], id, owner=forged, input=input, session_id=forged)
+    enqueue(shared_url, id, owner=forged, input=input, session_id=forged)
 
     tailed = agentkit.on_terminal("invocations", "tail", id)
     shown = agentkit.on_terminal("invocations", "show", id)

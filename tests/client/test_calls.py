@@ -15,10 +15,8 @@ from pydantic import BaseModel
 from agentkit import AgentError, AsyncClient, Client
 from agentkit.client import Event, calls
 from tests.api.test_values import VALUES, nested
-from tests.support.calls import new_id, script, wait_for
+from tests.support.calls import HANG, new_id, script, wait_for
 from tests.support.shared import MAX_PAYLOAD_BYTES, python
-
-HANG = script(("hang", None))
 
 
 def error_from(function, *args, **kwargs):

@@ -9,12 +9,10 @@ from litestar.testing import TestClient
 from agentkit import DurableAgentServer
 from tests.metrics.scraping import finished, scrape
 from tests.support.agent import run
-from tests.support.calls import API, QUICK_TAKEOVER, call, get, new_id, script, submit, wait_for
+from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, get, new_id, script, submit, wait_for
 from tests.support.proxy import Proxy
 from tests.support.servers import ROOT
 from tests.support.shared import python
-
-HANG = script(("hang", None))
 
 
 def application(database_url, **settings):

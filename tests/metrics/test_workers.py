@@ -12,13 +12,6 @@ from tests.support.calls import API, QUICK_TAKEOVER, new_id, script
 
 
 @pytest.fixture
-def second_url(postgres):
-    url = postgres.create_database()
-    yield url
-    postgres.drop_database(url)
-
-
-@pytest.fixture
 def connect_to_both(wait_until):
     """Gives a client for each worker, by pid. Its one connection stays with the process that accepted it."""
 
@@ -45,9 +38,9 @@ def post(http, path=API, **fields):
 
 
 def test_every_worker_answers_for_all_even_after_one_is_killed(
-    serve, second_url, connect_to_both, tmp_path, wait_until
+    serve, shared_url, connect_to_both, tmp_path, wait_until
 ):
-    env = {"SECOND_DATABASE_URL": second_url, "TMPDIR": str(tmp_path)}
+    env = {"SECOND_DATABASE_URL": shared_url, "TMPDIR": str(tmp_path)}
     server = serve("tests.metrics.two_agents:app", args=["--workers", "2"], env=env, **QUICK_TAKEOVER)
     (victim, doomed), (_, survivor) = connect_to_both(server).items()
     for http in (doomed, doomed, survivor):

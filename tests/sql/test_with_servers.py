@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from psycopg import errors
@@ -10,21 +9,7 @@ from psycopg import errors
 from tests.sql.engine import Engine, ending, request
 from tests.support.calls import API, call, events, follow, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
-from tests.support.servers import Servers
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture(scope="module")
-def shared_url(postgres):
-    url = postgres.create_database()
-    yield url
-    postgres.drop_database(url)
-
-
-@pytest.fixture(scope="module")
-def replicas(shared_url, tmp_path_factory):
-    with closing(Servers(tmp_path_factory.mktemp("servers"), shared_url)) as servers:
-        yield servers.several(2)
 
 
 @pytest.fixture

@@ -35,6 +35,9 @@ def script(*actions, **rest) -> dict:
     return dict(plain)
 
 
+HANG = script(("hang", None))
+
+
 def call(server: Server, input: Any = "hi", **fields) -> httpx.Response:
     body = json.dumps({"id": new_id(), "input": input, **fields})
     return server.http.post(API, content=body, headers={"content-type": "application/json"})

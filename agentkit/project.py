@@ -35,12 +35,39 @@ class Agent(BaseModel):
         return "agentkit" if value == "agentbricks" else value
 
 
+class UserAuth(BaseModel):
+    """The `[auth.user]` table."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+    required: bool = False
+    additional_api_scopes: tuple[str, ...] = ()
+
+
+class Auth(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    user: UserAuth = UserAuth()
+
+
+class Tool(BaseModel):
+    """One `[[tools]]` table."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+    name: str
+    kind: Literal["genie", "sql", "ai-search", "uc-function", "mcp", "sandbox"]
+    target: str | None = None
+    auth: Literal["user", "app"] = "user"
+    scopes: tuple[str, ...] | None = None
+
+
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     agent: Agent = Agent()
-    auth: dict[str, object] = {}
-    tools: list[dict[str, object]] = []
+    auth: Auth = Auth()
+    tools: tuple[Tool, ...] = ()
 
 
 class Project(BaseModel):
@@ -50,6 +77,13 @@ class Project(BaseModel):
 
     root: Path
     agent: Agent = Agent()
+    auth: Auth = Auth()
+    tools: tuple[Tool, ...] = ()
+
+    @property
+    def acts_as_user(self) -> bool:
+        """Whether user authorization is on."""
+        return self.auth.user.required or any(tool.auth == "user" for tool in self.tools)
 
 
 def find_project() -> Project:
@@ -70,7 +104,7 @@ def read_project(path: Path) -> Project:
         raise SetupError(f"Cannot read {path}: {error}") from None
     except ValidationError as error:
         raise SetupError(f"{path}: {_describe(error)}") from None
-    return Project(root=path.parent, agent=content.agent)
+    return Project(root=path.parent, agent=content.agent, auth=content.auth, tools=content.tools)
 
 
 def is_app_path(text: str) -> bool:

@@ -93,6 +93,11 @@ class Settings(_Source):
         return _checked_conninfo(self.database_url.strip()) if self.database_url else ""
 
     @property
+    def memory_schema(self) -> str:
+        """Where transcripts and memories are, out of retention's reach."""
+        return f"{self.schema_name}_memory"
+
+    @property
     def on_databricks_apps(self) -> bool:
         # Never read from `.env`: a copied file must not make a laptop believe forwarded headers.
         return bool(os.environ.get("DATABRICKS_APP_NAME"))

@@ -1,5 +1,6 @@
 """Arguments as people type them."""
 
+import os
 import re
 from datetime import timedelta
 from uuid import UUID
@@ -60,3 +61,13 @@ def tag(typed: str) -> str:
     if ":" not in text(typed)[1 : _LONGEST_KEY + 1]:
         raise click.BadParameter(f"{typed!r} is not key:value, with a key of 1 to {_LONGEST_KEY} characters.")
     return typed
+
+
+def _use_profile(context: click.Context, parameter: click.Parameter, profile: str | None) -> None:
+    if profile:
+        os.environ["DATABRICKS_CONFIG_PROFILE"] = profile  # where the SDK looks, in child processes too
+
+
+profile_option = click.option(
+    "--profile", callback=_use_profile, expose_value=False, help="The Databricks profile to sign in with."
+)

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 from agentkit.context import InvocationContext
+from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import AgentError
 from agentkit.server import DurableAgentServer
 
-__all__ = ["AgentError", "AsyncClient", "Client", "DurableAgentServer", "InvocationContext"]
+__all__ = ["AgentError", "AsyncClient", "Client", "DurableAgentServer", "InvocationContext", "workspace_client"]
 
 if TYPE_CHECKING:
     from agentkit.client import AsyncClient, Client

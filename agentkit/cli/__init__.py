@@ -5,7 +5,7 @@ from typing import Any
 import click
 import psycopg
 
-from agentkit.cli import dev, invocations, invoke, migrate, psql, purge, serve
+from agentkit.cli import dev, invocations, invoke, migrate, psql, purge, serve, tools
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
 
@@ -29,7 +29,16 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[dev.dev, invocations.invocations, invoke.invoke, migrate.migrate, psql.psql, purge.purge, serve.serve],
+    commands=[
+        dev.dev,
+        invocations.invocations,
+        invoke.invoke,
+        migrate.migrate,
+        psql.psql,
+        purge.purge,
+        serve.serve,
+        tools.tools,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="durable-agentkit", prog_name="agentkit")

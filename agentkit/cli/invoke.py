@@ -10,12 +10,14 @@ import click
 from agentkit import values
 from agentkit.cli import parameters, terminal
 from agentkit.cli.transcript import Transcript
+from agentkit.databricks.workspace import workspace_client
 from agentkit.settings import Settings
 
 if TYPE_CHECKING:
     from agentkit.client import Client, Stream
 
 _MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*[{"'])""")
+_LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 
 
 @click.command()
@@ -23,11 +25,12 @@ _MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*[{"'])""")
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The server to call.")
 @click.option("--session", type=parameters.text, help="Run it as the next turn of this session.")
 @click.option("--background", is_flag=True, help="Print the invocation's id, and do not wait.")
+@click.option("--profile", help="Sign in with this Databricks profile, to call a deployed app.")
 @parameters.json_option
-def invoke(input: str, url: str, session: str | None, background: bool, as_json: bool) -> None:
+def invoke(input: str, url: str, session: str | None, background: bool, profile: str | None, as_json: bool) -> None:
     """Call a server, and show its events as they come. - reads the input from stdin."""
     value = _read_input(input)
-    with _client(url) as client:
+    with _client(url, profile) as client:
         if background:
             accepted = client.submit(value, session_id=session)
             terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
@@ -54,15 +57,20 @@ def _read_input(argument: str) -> Any:
     return argument if argument.strip() in ("NaN", "Infinity", "-Infinity") else value
 
 
-def _client(url: str) -> "Client":
+def _client(url: str, profile: str | None) -> "Client":
     from agentkit.client import Client
 
-    token = Settings().api_token
     # Any other bare address is refused: guessing http:// could send the token in the clear.
-    if re.match(r"\s*(localhost|127\.0\.0\.1|\[::1\]):\d+(/|\s*$)", url):
-        url = f"http://{url.strip()}"
+    url = re.sub(rf"^(?={_LOOPBACK})", "http://", url.strip())
     try:
-        return Client(url, token=token.get_secret_value() if token else None)
+        if profile is None:
+            token = Settings().api_token
+            return Client(url, token=token.get_secret_value() if token else None)
+        if not re.match(rf"https://|http://{_LOOPBACK}", url, re.IGNORECASE):
+            raise ValueError("a profile's credentials are sent only to https:// addresses")
+        from agentkit.databricks.http import WorkspaceAuth
+
+        return Client(url, auth=WorkspaceAuth(workspace_client(profile)))
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--url") from None
 

@@ -1,0 +1,1 @@
+"""Puts a project on Databricks Apps, and takes it off again."""

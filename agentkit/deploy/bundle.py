@@ -1,0 +1,104 @@
+"""Everything that is uploaded: the project's files, this package, and what tells Apps how to install and start them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+from tomlkit.exceptions import TOMLKitError
+
+from agentkit.deploy.sources import read_sources
+from agentkit.deploy.wheel import DISTRIBUTION, pack_self
+from agentkit.errors import SetupError
+from agentkit.project import FILE_NAME, Project, read_text
+
+_OURS = re.compile(r"durable[-_.]agentkit(?![\w.-])\s*(\[[^\]]*\])?", re.IGNORECASE)
+_NAMESAKE = re.compile(r"agentkit(?![\w.-])", re.IGNORECASE)
+_ON_THIS_MACHINE = re.compile(r"(-e\s+)?(\S+\s*@\s*)?(git\+)?(file:|/|~|\.\.|[a-z]:\\)", re.IGNORECASE)
+
+
+class _AppYaml(BaseModel):
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    command: list[str] | None = None
+    env: list[dict[str, Any]] | None = None
+
+
+def build_bundle(project: Project, env: Sequence[dict[str, str]]) -> dict[str, bytes]:
+    """The files by their relative paths. `env` holds entries to add to the `env` of `app.yaml`."""
+    app_yaml = _app_yaml(project, env)
+    wheel = pack_self()
+    requirements = _requirements(project.root, wheel.file_name)
+    files = read_sources(project.root)
+    if (project.root / FILE_NAME).is_file() and FILE_NAME not in files:
+        raise SetupError(f"The app needs {FILE_NAME}, which a .gitignore leaves out.")
+    files.pop("app.yml", None)
+    made = {"app.yaml": app_yaml.encode(), "requirements.txt": requirements.encode(), wheel.file_name: wheel.content}
+    return files | made
+
+
+def _app_yaml(project: Project, added: Sequence[dict[str, str]]) -> str:
+    path = next((path for name in ("app.yaml", "app.yml") if (path := project.root / name).is_file()), None)
+    given = _read_app_yaml(path) if path else _AppYaml()
+    env = list(given.env or ())
+    for entry in added:
+        if any(own.get("name") == entry["name"] and own != entry for own in env):
+            raise SetupError(f"{path} sets {entry['name']}, which `deploy` must set itself. Remove it there.")
+        if entry not in env:
+            env.append(entry)
+    content = {**given.model_dump(), "command": _command(project, given.command), "env": env}
+    return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+
+
+def _read_app_yaml(path: Path) -> _AppYaml:
+    try:
+        return _AppYaml.model_validate(yaml.safe_load(read_text(path)) or {})
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a secret
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SetupError(f"Cannot read {path}: {error.problem}{line}.") from None
+    except (yaml.YAMLError, ValidationError):
+        raise SetupError(f"{path} must hold `command`, a list of words, and `env`, a list of entries.") from None
+
+
+def _command(project: Project, given: list[str] | None) -> list[str]:
+    """Only the app's own role may create its schema, so the app must migrate as it starts."""
+    command = given or ["agentkit", "serve"]
+    if command[:2] == ["agentkit", "serve"] and not (project.agent.app or any(":" in word for word in command)):
+        raise SetupError(f'Name the application in {FILE_NAME}: app = "main:app" under [agent].')
+    if project.agent.server == "custom" or any("migrate" in word for word in command):
+        return command
+    if not {"agentkit", "serve"} <= set(command):
+        raise SetupError('The command in app.yaml must migrate the schema, as ["agentkit", "serve", "--migrate"] does.')
+    return [*command, "--migrate"]
+
+
+def _requirements(root: Path, wheel_name: str) -> str:
+    """The project's requirements, with the uploaded wheel in place of wherever this package came from."""
+    extras, kept = "", []
+    for line in map(str.strip, _declared_requirements(root)):
+        if ours := _OURS.match(line) or _OURS.search(line.partition("#egg=")[2]):
+            extras = ours[1] or extras
+        elif _NAMESAKE.match(line):
+            raise SetupError(f'The project requires "agentkit", which is another package. Write {DISTRIBUTION}.')
+        elif _ON_THIS_MACHINE.match(line):
+            raise SetupError(
+                f'The requirement "{line}" is outside the project, where the app cannot reach it. '
+                f"If it is AgentKit, write {DISTRIBUTION} @ file:///its/path."
+            )
+        else:
+            kept.append(line)
+    return "\n".join([f"./{wheel_name}{extras.replace(' ', '')}", *kept, ""])
+
+
+def _declared_requirements(root: Path) -> list[str]:
+    if (path := root / "requirements.txt").is_file():
+        return read_text(path).splitlines()
+    if (path := root / "pyproject.toml").is_file():
+        try:
+            return list(tomlkit.parse(read_text(path)).unwrap().get("project", {}).get("dependencies", []))
+        except TOMLKitError as error:
+            raise SetupError(f"Cannot read {path}: {error}") from None
+    return []

@@ -4,13 +4,13 @@ import os
 import re
 import unicodedata
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
 from typing import Annotated, Any
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, DotEnvSettingsSource, NoDecode, SettingsConfigDict
 
+from agentkit.conninfo import read_conninfo
 from agentkit.errors import SetupError
 from agentkit.project import find_project
 
@@ -22,6 +22,8 @@ _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "P
 _SCHEMA_ALIAS = "agentkit_schema"
 # Heartbeats store some settings, and one too large for its column would fail them all.
 _MAX_IN_HEARTBEAT = 10**9
+_ENDPOINT = re.compile(r"projects/[\w-]+/branches/[\w-]+/endpoints/[\w-]+|[\w-]+", re.ASCII)
+_NOT_UTF8 = "The file .env is not UTF-8 text. Save it as UTF-8."
 
 
 class _Source(BaseSettings):
@@ -39,6 +41,7 @@ class _Unprefixed(_Source):
     """Read apart, so that `AGENTKIT_DATABASE_URL` in `.env` wins over `DATABASE_URL` in the environment."""
 
     database_url: str | None = Field(None, repr=False)
+    lakebase_endpoint: str | None = None
 
 
 class Settings(_Source):
@@ -47,6 +50,7 @@ class Settings(_Source):
     model_config = SettingsConfigDict(env_prefix="AGENTKIT_")
 
     database_url: str | None = Field(None, repr=False)
+    lakebase_endpoint: str | None = None
     schema_name: str = Field("agentkit", validation_alias=_SCHEMA_ALIAS)
     name: str = Field(default_factory=lambda: find_project().agent.name or "agent")
     concurrency: int = Field(1000, ge=0, le=_MAX_IN_HEARTBEAT)
@@ -68,15 +72,18 @@ class Settings(_Source):
         if unknown := sorted(keywords.keys() - NAMES):
             raise SetupError(f"Unknown setting {', '.join(unknown)}. The settings are {', '.join(sorted(NAMES))}.")
         given = {_SCHEMA_ALIAS if key == "schema" else key: v for key, v in keywords.items() if v is not None}
-        files: dict[str, Any] = {"_env_file": (find_project().root / ".env", ".env")}
+        files: dict[str, Any] = {"_env_file": _env_files()}
         try:
             super().__init__(**files, **given)
-            if self.database_url is None:
-                object.__setattr__(self, "database_url", _Unprefixed(**files).database_url)
+            unprefixed = _Unprefixed(**files)
         except ValidationError as error:
             raise SetupError(_describe(error)) from None
         except UnicodeDecodeError:
-            raise SetupError("The file .env is not UTF-8 text. Save it as UTF-8.") from None
+            raise SetupError(_NOT_UTF8) from None
+        if self.database_url is None:
+            object.__setattr__(self, "database_url", unprefixed.database_url)
+        if endpoint := self.lakebase_endpoint or unprefixed.lakebase_endpoint:
+            object.__setattr__(self, "lakebase_endpoint", _checked_endpoint(endpoint))
 
     @property
     def has_database(self) -> bool:
@@ -90,7 +97,7 @@ class Settings(_Source):
                 "No database is configured. Set DATABASE_URL (or AGENTKIT_DATABASE_URL, or the PG* variables), "
                 "or run `agentkit dev`, which starts a local Postgres."
             )
-        return _checked_conninfo(self.database_url.strip()) if self.database_url else ""
+        return read_conninfo(self.database_url) if self.database_url else ""
 
     @property
     def memory_schema(self) -> str:
@@ -165,6 +172,19 @@ class Settings(_Source):
 NAMES = frozenset("schema" if name == "schema_name" else name for name in Settings.model_fields)
 
 
+def read_env_file() -> dict[str, str]:
+    """The variables in `.env`, for those that a library would look for only in the environment."""
+    try:
+        saved = DotEnvSettingsSource(_Source, env_file=_env_files(), case_sensitive=True).env_vars
+    except UnicodeDecodeError:
+        raise SetupError(_NOT_UTF8) from None
+    return {name: value for name, value in saved.items() if value}
+
+
+def _env_files() -> tuple[Path, Path]:
+    return find_project().root / ".env", Path(".env")
+
+
 def _items(value: object) -> list[str]:
     parts = value if isinstance(value, list | tuple | set | frozenset) else str(value).split(",")
     return [text for part in parts if (text := str(part).strip())]
@@ -181,22 +201,11 @@ def _describe(error: ValidationError) -> str:
     return f"Invalid setting: {'; '.join(problems)}."
 
 
-def _checked_conninfo(text: str) -> str:
-    """Refuse what libpq cannot read or would misread: its own complaints quote pieces of the password."""
-    # libpq ends the credentials at the first @, but a role that is an e-mail address has one of its own.
-    text = re.sub(r"^postgres(?:ql)?://[^/?]*(?=@)", lambda match: match[0].replace("@", "%40"), text)
-    try:
-        parts = {key: str(value) for key, value in conninfo_to_dict(text).items()}
-    except (psycopg.Error, UnicodeError):
-        parts = None
-    if (
-        parts is None
-        or "@" in parts.get("host", "")[1:]
-        or not re.fullmatch(r"[\d,]*", parts.get("port", ""))
-        or re.match(r"postgres(?:ql)?://[^/@]*/[^?]*@", text)
-    ):
+def _checked_endpoint(pasted: str) -> str:
+    endpoint = pasted.strip().strip("'\"/")
+    if not _ENDPOINT.fullmatch(endpoint):
         raise SetupError(
-            "The database URL is malformed. Write it as postgresql://user:password@host:5432/database, with "
-            "special characters in the password percent-encoded (/ as %2F, % as %25), or as key=value pairs."
+            "Invalid setting: lakebase_endpoint (AGENTKIT_LAKEBASE_ENDPOINT or LAKEBASE_ENDPOINT) must be "
+            "projects/P/branches/B/endpoints/E, or the name of a database instance."
         )
-    return text
+    return endpoint

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import click
 
 from agentkit.cli.database import DEV_FOLDER
+from agentkit.cli.parameters import profile_option
 from agentkit.cli.serve import load_app, require_free, resolve_app
 from agentkit.errors import SetupError
 from agentkit.project import find_project
@@ -22,6 +23,7 @@ HOST = "127.0.0.1"
 @click.command()
 @click.argument("app", required=False)
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@profile_option
 def dev(app: str | None, port: int) -> None:
     """Serve APP with reload, on a private local Postgres unless a database is configured."""
     if sys.platform == "win32":

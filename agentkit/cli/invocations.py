@@ -11,7 +11,7 @@ import psycopg
 
 from agentkit.cli import parameters, reports, terminal
 from agentkit.cli.database import open_database
-from agentkit.cli.parameters import json_option
+from agentkit.cli.parameters import json_option, profile_option
 from agentkit.errors import SetupError
 from agentkit.store.records import Event, Status
 
@@ -39,6 +39,7 @@ def invocations() -> None:
 @click.option("--metadata", type=parameters.tag, multiple=True, metavar="KEY:VALUE", help="Only those with this tag.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @json_option
+@profile_option
 def list_(
     status: Status | None,
     session: str | None,
@@ -67,6 +68,7 @@ def list_(
 @id_argument
 @owner_option
 @json_option
+@profile_option
 def show(id: UUID, owner: str | None, as_json: bool) -> None:
     """Show an invocation's input, result, attempts and steps."""
     with open_database() as admin:
@@ -78,6 +80,7 @@ def show(id: UUID, owner: str | None, as_json: bool) -> None:
 @id_argument
 @owner_option
 @json_option
+@profile_option
 def tail(id: UUID, owner: str | None, as_json: bool) -> None:
     """Print an invocation's events, and follow them to the final one."""
     with open_database() as admin:
@@ -93,6 +96,7 @@ def tail(id: UUID, owner: str | None, as_json: bool) -> None:
 @id_argument
 @owner_option
 @json_option
+@profile_option
 def cancel(id: UUID, owner: str | None, as_json: bool) -> None:
     """Cancel an invocation, whether or not a server is running."""
     with open_database() as admin:

@@ -2,6 +2,7 @@
 
 import click
 
+from agentkit.cli.parameters import profile_option
 from agentkit.settings import Settings
 from agentkit.store.schema import check_schema
 
@@ -9,6 +10,7 @@ from agentkit.store.schema import check_schema
 @click.command()
 @click.option("--check", is_flag=True, help="Change nothing; exit with 1 if a migration is needed.")
 @click.option("--sql", is_flag=True, help="Print the script for a new schema instead. Needs no database.")
+@profile_option
 def migrate(check: bool, sql: bool) -> None:
     """Create the agent's schema, or bring it up to date."""
     if check and sql:

@@ -11,6 +11,7 @@ import click
 from psycopg import sql
 
 from agentkit.cli.database import database_settings
+from agentkit.cli.parameters import profile_option
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.schema import connect
@@ -18,6 +19,7 @@ from agentkit.store.schema import connect
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@profile_option
 def psql(arguments: tuple[str, ...]) -> None:
     """Run psql on the agent's schema. ARGUMENTS go to psql."""
     command = [_find_psql(), *arguments]

@@ -24,6 +24,7 @@ _SECONDS_BETWEEN_LINES = 5
     help='How long ago they must have finished, such as 30d, 12h or "7 days".',
 )
 @parameters.json_option
+@parameters.profile_option
 def purge(age: timedelta, as_json: bool) -> None:
     """Delete old finished invocations, with their events, steps and attempts."""
     with open_database() as admin:

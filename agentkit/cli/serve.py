@@ -15,6 +15,7 @@ from uvicorn.importer import ImportFromStringError, import_from_string
 
 from agentkit.cli import process
 from agentkit.cli.database import DEV_FOLDER
+from agentkit.cli.parameters import profile_option
 from agentkit.errors import SetupError
 from agentkit.project import find_project, is_app_path
 from agentkit.settings import Settings
@@ -30,6 +31,7 @@ _PORT_ERRORS = (errno.EADDRINUSE, errno.EACCES)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, envvar="DATABRICKS_APP_PORT", show_default=True)
 @click.option("--workers", type=click.IntRange(1), default=1, show_default=True, help="Number of processes.")
 @click.option("--migrate", is_flag=True, help="Bring the schema up to date first.")
+@profile_option
 def serve(app: str | None, host: str | None, port: int, workers: int, migrate: bool) -> None:
     """Serve APP, given as module:attribute or named in agent.toml."""
     path = resolve_app(app)

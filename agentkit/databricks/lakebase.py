@@ -1,9 +1,10 @@
 """Lakebase's hosts, and the endpoints behind them. Every call that takes a client blocks."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import TypeAdapter
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _HOST = re.compile(r"[a-z0-9-]+\.database\.([a-z0-9-]+\.)*(databricks\.com|azuredatabricks\.net)")
+_READ_ONLY = re.compile(r"(?<=^instance)-ro(?=-)|-ro(?=(-pooler)?$)")
 _USUAL_LIFETIME = 3600.0
 
 
@@ -29,15 +31,29 @@ def is_lakebase_host(host: str) -> bool:
     return bool(_HOST.fullmatch(_canonical(host)))
 
 
-def require_direct_host(host: str) -> None:
-    """Refuses a Lakebase host that leads to the pooler or to a read-only replica."""
+def direct_host(host: str) -> str:
+    """The read-write host, without a pooler, that belongs with a Lakebase host."""
     label, _, domain = _canonical(host).partition(".")
-    writable = re.sub(r"(?<=^instance)-ro(?=-)|-ro(?=(-pooler)?$)", "", label)
-    cure = f"Connect to {writable.removesuffix('-pooler')}.{domain} instead."
-    if writable != label:
-        raise SetupError(f"The host {host} is read-only, and AgentKit has to write. {cure}")
-    if label.endswith("-pooler"):
-        raise SetupError(f"The host {host} is Lakebase's pooler, which cannot deliver notifications. {cure}")
+    return f"{_READ_ONLY.sub('', label).removesuffix('-pooler')}.{domain}"
+
+
+def is_pooler_host(host: str) -> bool:
+    return is_lakebase_host(host) and _canonical(host).partition(".")[0].endswith("-pooler")
+
+
+def require_writable_host(host: str) -> None:
+    if _READ_ONLY.search(_canonical(host).partition(".")[0]):
+        raise SetupError(f"The host {host} is read-only, and AgentKit has to write. Connect to {direct_host(host)}.")
+
+
+def require_direct_host(host: str) -> None:
+    require_writable_host(host)
+    if is_pooler_host(host):
+        raise SetupError(describe_pooler(host))
+
+
+def describe_pooler(host: str) -> str:
+    return f"The host {host} is Lakebase's pooler, which delivers no notifications. Connect to {direct_host(host)}."
 
 
 def find_endpoint(client: "WorkspaceClient", host: str) -> str:
@@ -81,11 +97,7 @@ def mint_token(client: "WorkspaceClient", endpoint: str) -> Token:
         value, expiry = older.token, older.expiration_time
     if not value:
         raise SetupError(f"Databricks returned no token for {endpoint}. Try again, or give the role a password.")
-    left = (
-        TypeAdapter(datetime).validate_python(expiry).timestamp() - datetime.now(timezone.utc).timestamp()
-        if expiry
-        else 0
-    )
+    left = TypeAdapter(datetime).validate_python(expiry).timestamp() - time.time() if expiry else 0
     # A token that seems to be born expired says only that this machine's clock is wrong.
     return Token(value, left if left > 0 else _USUAL_LIFETIME)
 

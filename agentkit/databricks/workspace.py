@@ -1,25 +1,45 @@
 """A client for the workspace, as this process's own identity."""
 
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, Any
 
 from agentkit.errors import SetupError
+from agentkit.settings import read_env_file
 
 if TYPE_CHECKING:
     from databricks.sdk import WorkspaceClient
 
 # The SDK's own limit is five minutes, which it also spends on a host that does not exist.
 RETRY_SECONDS = 20
+HOW_TO_SIGN_IN = (
+    "Run `databricks auth login` and name the profile with --profile or DATABRICKS_CONFIG_PROFILE, "
+    "or set DATABRICKS_HOST and DATABRICKS_TOKEN."
+)
 
 
 def workspace_client(profile: str | None = None) -> "WorkspaceClient":
     """A client with the app's credentials on Databricks Apps, and with yours elsewhere. It blocks, like the SDK."""
+    return sign_in(profile=profile)
+
+
+def sign_in(**options: Any) -> "WorkspaceClient":
+    """`options` are those of the SDK's `Config`."""
     from databricks.sdk import WorkspaceClient
     from databricks.sdk.config import Config
 
+    saved = {} if options.get("profile") else _saved_variables()
+    given: dict[str, Any] = {each.name: saved[each.env] for each in Config.attributes() if each.env in saved}
+    given |= {name: value for name, value in options.items() if value}
     try:
-        return WorkspaceClient(config=Config(profile=profile, retry_timeout_seconds=RETRY_SECONDS))
+        return WorkspaceClient(config=Config(retry_timeout_seconds=RETRY_SECONDS, **given))
     except ValueError as error:
-        raise SetupError(
-            f"No Databricks credentials were found: {error} Run `databricks auth login` and name the profile with "
-            "--profile or DATABRICKS_CONFIG_PROFILE, or set DATABRICKS_HOST and DATABRICKS_TOKEN."
-        ) from None
+        raise SetupError(f"No Databricks credentials were found: {str(error).rstrip('.')}. {HOW_TO_SIGN_IN}") from None
+
+
+def _saved_variables() -> dict[str, str]:
+    """What `.env` adds to the environment. Nothing if that chooses another workspace, which would get our token."""
+    saved = read_env_file()
+    host = os.environ.get("DATABRICKS_HOST")
+    if os.environ.get("DATABRICKS_CONFIG_PROFILE") or (host and saved.get("DATABRICKS_HOST", host) != host):
+        return {}
+    return {name: value for name, value in saved.items() if not os.environ.get(name)}

@@ -9,14 +9,17 @@ from typing import Any, Protocol
 
 import psycopg
 from psycopg import AsyncConnection, AsyncRawCursor
-from psycopg.conninfo import conninfo_to_dict
 
+from agentkit.databricks.lakebase import Token
+from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.errors import StoreError
+from agentkit.store.target import Target
 
 log = logging.getLogger("agentkit")
 
 DEADLINE = 15.0
+_SECONDS_FOR_A_TOKEN = 10.0
 
 Arguments = Sequence[bytes | None]
 """UTF-8 text without a type, which takes that of the function's parameter."""
@@ -39,21 +42,28 @@ class Database:
     """How to connect, and whether that has worked lately."""
 
     def __init__(self, settings: Settings) -> None:
-        self._given = conninfo_to_dict(settings.conninfo)
+        self.target = Target(settings)
         self._down = False
 
     async def parameters(self, job: str) -> dict[str, Any]:
-        return {
-            **_DEFAULTS,
-            "fallback_application_name": f"agentkit {job}",
-            **self._given,
-            "client_encoding": "utf8",
-            "autocommit": True,
-            "prepare_threshold": None,  # a pooler may not keep them; the functions cache their own plans
-        }
+        """For one connection, since a token among them expires. Raises `OperationalError` if none is to be had."""
+        return self._parameters(job, await self._token())
+
+    async def open(self, job: str) -> AsyncConnection:
+        """A connection as the server hands it over. A token that is refused gets one successor."""
+        second_try = False
+        while True:
+            token = await self._token()
+            try:
+                return await AsyncConnection.connect(**self._parameters(job, token))
+            except psycopg.Error as error:
+                if not self.target.discard_if_refused(token, error) or second_try:
+                    raise
+                second_try = True
 
     async def connect(self, job: str) -> AsyncConnection:
-        connection = await AsyncConnection.connect(**await self.parameters(job))
+        """A connection that is fit for writes."""
+        connection = await self.open(job)
         try:
             await fetch(connection, _INSIST.encode(), (), DEADLINE)
         except BaseException:
@@ -70,6 +80,27 @@ class Database:
         if self._down:
             self._down = False
             log.info("The database is available again.")
+
+    def _parameters(self, job: str, token: Token | None) -> dict[str, Any]:
+        return {
+            **_DEFAULTS,
+            "fallback_application_name": f"agentkit {job}",
+            **self.target.parameters(token),
+            "client_encoding": "utf8",
+            "autocommit": True,
+            "prepare_threshold": None,  # a pooler may not keep them; the functions cache their own plans
+        }
+
+    async def _token(self) -> Token | None:
+        if self.target.tokens is None:
+            return None
+        # To a running server, having no token is an outage like any other.
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(self.target.tokens.get()), _SECONDS_FOR_A_TOKEN)
+        except asyncio.TimeoutError:
+            raise psycopg.OperationalError("Databricks did not give a token in time") from None
+        except SetupError as error:
+            raise psycopg.OperationalError(str(error)) from None
 
 
 async def fetch(connection: AsyncConnection, query: bytes, arguments: Arguments, deadline: float) -> bytes:

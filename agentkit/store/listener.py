@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import psycopg
 from psycopg import AsyncConnection, sql
 
+from agentkit.databricks.lakebase import describe_pooler, is_pooler_host
 from agentkit.metrics.instruments import Number
 from agentkit.store.database import Database, fetch
 from agentkit.store.errors import StoreError
@@ -52,6 +53,9 @@ class Listener:
         self._warned = False
 
     async def run(self) -> None:
+        if is_pooler_host(host := self._database.target.host):
+            self._warned = True
+            log.warning("%s Until then AgentKit polls, which is correct but slower.", describe_pooler(host))
         while True:
             with suppress(psycopg.Error, StoreError):
                 connection = await self._database.connect("listener")

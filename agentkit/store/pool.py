@@ -17,8 +17,12 @@ class Pool:
     """Reads are safe to repeat on a connection that turns out to be dead."""
 
     def __init__(self, database: Database) -> None:
-        async def parameters() -> dict[str, Any]:
-            return await database.parameters("reads")
+        class Connector(AsyncConnection):
+            """The pool's only way to let `database` see a failure to connect, and so replace a refused token."""
+
+            @classmethod
+            async def connect(cls, *_: Any, **__: Any) -> Any:
+                return await database.open("reads")
 
         async def configure(connection: AsyncConnection) -> None:
             # Behind a pooler, the listener's notifications can turn up here, where psycopg would hoard them.
@@ -26,7 +30,12 @@ class Pool:
 
         # A short reconnect_timeout keeps the pool's back-off from outlasting an outage: the next read starts afresh.
         self._pool: AsyncConnectionPool = AsyncConnectionPool(
-            kwargs=parameters, configure=configure, min_size=1, max_size=POOL_SIZE, reconnect_timeout=0.5, open=False
+            connection_class=Connector,
+            configure=configure,
+            min_size=1,
+            max_size=POOL_SIZE,
+            reconnect_timeout=0.5,
+            open=False,
         )
         # Reads queue here, so that the pool's timeout means an outage and never a crowd.
         self._turns = asyncio.Semaphore(POOL_SIZE)

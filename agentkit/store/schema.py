@@ -8,17 +8,19 @@ from dataclasses import dataclass
 
 import psycopg
 from psycopg import sql
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import class_row
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
+from agentkit.store.target import Target
 
 FORMAT = 1
 """The schema format that this code needs. Every revision raises it, here and in `_agent.format`."""
 
-_PATIENCE = 3.0
-_PASSING_FAILURES = ("refused", "the database system is", "closed the connection")
+_OTHER_OWNER = """
+    select nspowner::regrole::text, quote_ident(current_user) from pg_namespace
+    where nspname = %s and not pg_has_role(nspowner, 'usage')
+"""
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,22 @@ class Installed:
 
 def connect(settings: Settings) -> psycopg.Connection:
     """Open a connection that is safe behind a pooler, giving a database that is starting a moment to do so."""
-    conninfo = settings.conninfo
-    timeout = conninfo_to_dict(conninfo).get("connect_timeout") or os.environ.get("PGCONNECT_TIMEOUT") or 10
-    deadline = time.monotonic() + _PATIENCE
+    target = Target(settings)
+    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or 10}
+    started = None
+    replaced_token = False
     while True:
+        token = target.tokens.get().result() if target.tokens else None
+        started = started or time.monotonic()
+        parameters = {**timeout, **target.parameters(token), "client_encoding": "utf8"}
         try:
-            return psycopg.connect(conninfo, prepare_threshold=None, client_encoding="utf8", connect_timeout=timeout)
+            return psycopg.connect(**parameters, prepare_threshold=None)
         except psycopg.Error as error:
-            reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
-            if time.monotonic() > deadline or not any(text in reason for text in _PASSING_FAILURES):
-                raise SetupError(
-                    f"Cannot connect to the database: {reason}. Check DATABASE_URL, and that Postgres is running."
-                ) from None
+            if target.discard_if_refused(token, error) and not replaced_token:
+                replaced_token = True
+            elif time.monotonic() - started >= target.patience(error):
+                reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
+                raise SetupError(f"Cannot connect to the database: {reason}. {target.cure(error)}") from None
         time.sleep(0.2)
 
 
@@ -92,11 +98,22 @@ def explain_permissions(settings: Settings) -> Iterator[None]:
     try:
         yield
     except psycopg.errors.InsufficientPrivilege as error:
-        cure = error.diag.message_hint or (
-            f'Connect as the role that owns the schema "{settings.schema_name}", have that role granted to this one '
-            "(GRANT owner TO role), or choose a new schema with AGENTKIT_SCHEMA."
-        )
+        cure = error.diag.message_hint or _cure_for_ownership(settings)
         raise SetupError(f"Postgres refused: {error.diag.message_primary}. {cure}") from None
+    except psycopg.errors.ReadOnlySqlTransaction:
+        raise SetupError(
+            "The database is read-only, and AgentKit has to write. Point DATABASE_URL at the primary; on Lakebase, "
+            "at the branch's read-write endpoint."
+        ) from None
+
+
+def _cure_for_ownership(settings: Settings) -> str:
+    with connect(settings) as connection:  # the transaction that met the refusal can run nothing more
+        owner, role = connection.execute(_OTHER_OWNER, [settings.schema_name]).fetchone() or ("owner", "role")
+    return (
+        f'Connect as the role that owns the schema "{settings.schema_name}", have that role granted to this one '
+        f"(GRANT {owner} TO {role}), or choose a new schema with AGENTKIT_SCHEMA."
+    )
 
 
 def require_usable(connection: psycopg.Connection, settings: Settings) -> None:

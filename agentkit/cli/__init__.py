@@ -5,7 +5,7 @@ from typing import Any
 import click
 import psycopg
 
-from agentkit.cli import dev, invocations, invoke, migrate, psql, purge, serve, tools
+from agentkit.cli import deploy, deployments, dev, invocations, invoke, migrate, psql, purge, serve, tools
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
 
@@ -30,6 +30,8 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
+        deploy.deploy,
+        deployments.deployments,
         dev.dev,
         invocations.invocations,
         invoke.invoke,

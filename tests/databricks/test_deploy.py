@@ -1,0 +1,334 @@
+"""`agentkit deploy` and `agentkit deployments`, with the real SDK, a stand-in workspace and real Postgres."""
+
+import json
+
+import psycopg
+import pytest
+
+from agentkit.deploy import steps
+from agentkit.store.migrate import migrate
+from tests.support.deploying import OWNER, Deployer
+from tests.support.workspace import Refusal
+
+GENIE = '[[tools]]\nname = "ask"\nkind = "genie"\n'
+SCHEMAS = ["agentkit_shop_app", "agentkit_shop_app_memory"]
+FOLDER = f"/Workspace/Users/{OWNER}/agentkit-deployments/shop"
+BROUGHT = "projects/mine/branches/trunk/databases/databricks-postgres"
+REMEMBER = "create table {memory}.notes as select 'likes tea' as note"
+RECALL = "select note from {memory}.notes"
+DELETE = ("deployments", "delete", "shop", "--yes")
+
+
+@pytest.fixture
+def agentkit(workspace, lakebase, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Deployer(workspace, lakebase, tmp_path)
+
+
+@pytest.fixture
+def apps(agentkit):
+    return agentkit.apps
+
+
+def database_of(app):
+    [database] = [each["postgres"]["database"] for each in app["resources"] if "postgres" in each]
+    return database
+
+
+def test_a_first_deploy_provides_a_database_and_an_app_and_prints_the_url(agentkit, apps):
+    agentkit.configure(f'[auth.user]\nadditional_api_scopes = ["files.files"]\n{GENIE}')
+    (agentkit.root / ".env").write_text("DATABASE_URL=postgresql://127.0.0.1:1/local\n")
+
+    result = agentkit.run("deploy")
+
+    app = apps.apps["shop"]
+    assert result.stdout == f"{app['url']}\n", result.output
+    assert "[1/6] Create the Lakebase project projects/agentkit-shop" in result.stderr
+    assert database_of(app) == "projects/agentkit-shop/branches/trunk/databases/databricks-postgres"
+    assert (app["user_api_scopes"], apps.forwarding["shop"]) == (["files.files", "genie"], True)
+    assert app["active_deployment"]["health_check"] == {"path": "/readyz"}
+    assert apps.snapshots["shop"]["main.py"] == (agentkit.root / "main.py").read_bytes()
+    assert ".env" not in apps.snapshots["shop"]
+    assert agentkit.schemas() == SCHEMAS
+
+
+def test_a_dry_run_shows_the_plan_and_changes_nothing(agentkit):
+    agentkit.configure(GENIE)
+    with agentkit.changing_nothing():
+        plan = agentkit("deploy", "--dry-run")
+    for expected in ("Create the Lakebase project", "Create the app shop", "the scopes genie", FOLDER, "  main.py\n"):
+        assert expected in plan
+
+
+def test_a_second_deploy_reuses_everything_and_leaves_no_stale_file(agentkit, apps):
+    (agentkit.root / "old").write_text("a file, where there will be a folder")
+    agentkit("deploy")
+    principal = apps.apps["shop"]["service_principal_client_id"]
+    (agentkit.root / "old").unlink()
+    (agentkit.root / "old").mkdir()
+    (agentkit.root / "old" / "café menu.bin").write_bytes(b"\r\n\x00\xff\n")
+    apps.apps["shop"]["compute_status"] = {"state": "STOPPED"}
+
+    agentkit("deploy")
+
+    assert {path: data for path, data in apps.snapshots["shop"].items() if path.startswith("old")} == {
+        "old/café menu.bin": b"\r\n\x00\xff\n"
+    }
+    assert apps.apps["shop"]["service_principal_client_id"] == principal
+    assert apps.projects.names == ["projects/agentkit-shop"]
+
+
+def test_new_access_as_the_user_needs_the_flag_and_keeps_what_others_added(agentkit, apps):
+    agentkit("deploy")
+    app = apps.apps["shop"]
+    secret = {"name": "key", "secret": {"scope": "s", "key": "k", "permission": "READ"}}
+    app.update(user_api_scopes=["sql"], resources=[secret], description=f"Our shop. {app['description']}")
+
+    agentkit.configure("[auth.user]\nrequired = true\n")
+    assert "turn on user authorization. If that is intended, add --allow-user-scope-update" in agentkit.refusal(
+        "deploy"
+    )
+    agentkit("deploy", "--allow-user-scope-update")
+    assert apps.forwarding["shop"]
+
+    agentkit.configure(GENIE)
+    assert "request the scopes genie" in agentkit.refusal("deploy", "--dry-run")
+    agentkit("deploy", "--allow-user-scope-update")
+    assert app["user_api_scopes"] == ["sql", "genie"]
+    assert [each["name"] for each in app["resources"]] == ["key", "agentkit-database"]
+    assert app["description"].startswith("Our shop.")
+    assert "Update" not in agentkit("deploy", "--dry-run")
+
+
+def test_a_deployment_keeps_its_server_and_its_database(agentkit, apps):
+    agentkit.configure('server = "custom"\n')
+    agentkit("deploy")
+    assert "health_check" not in apps.apps["shop"]["active_deployment"]
+    apps.projects.add("mine", OWNER)
+    assert "would leave behind" in agentkit.refusal("deploy", "--database", "projects/mine")
+    agentkit.configure()
+    assert 'deployed with server = "custom"' in agentkit.refusal("deploy")
+
+
+def test_what_agentkit_did_not_make_is_neither_taken_over_nor_deleted(agentkit, apps):
+    apps.add("shop", description="Somebody's dashboard")
+    assert "was not deployed by AgentKit" in agentkit.refusal("deploy")
+    assert "was not deployed by AgentKit" in agentkit.refusal(*DELETE)
+
+    apps.projects.add("agentkit-till", OWNER)
+    assert "--database projects/agentkit-till" in agentkit.refusal("deploy", "till")
+    assert "no deployment" in agentkit.refusal("deployments", "delete", "till", "--yes", "--delete-memory")
+
+    with agentkit.lakebase.administer() as db:
+        db.execute("create schema agentkit_till_app_memory")
+    assert "belongs to the role" in agentkit.refusal("deploy", "till", "--database", "projects/agentkit-till")
+
+
+def test_a_name_is_made_from_the_agents_but_a_typed_one_is_never_changed(agentkit):
+    agentkit.configure(name="Café Helper_2")
+    assert "Create the app cafe-helper-2\n" in agentkit("deploy", "--dry-run")
+    assert "such as my-shop" in agentkit.refusal("deploy", "My_Shop")
+    agentkit.configure(name="助手")
+    assert "agentkit deploy NAME" in agentkit.refusal("deploy")
+
+
+def test_a_project_that_cannot_be_bundled_changes_nothing(agentkit):
+    (agentkit.root / "app.yaml").write_text("command: [")
+    assert "app.yaml" in agentkit.refusal("deploy")
+
+
+def test_a_database_is_named_by_its_path_or_its_connection_string(agentkit, apps):
+    host = apps.projects.add("mine", OWNER)
+    for typed in (
+        "projects/mine",
+        " projects/mine/branches/trunk/ ",
+        BROUGHT,
+        f"postgresql://{OWNER}:hunter2@{host}/databricks_postgres?sslmode=require",
+        f"host={host} user={OWNER}",
+    ):
+        plan = agentkit("deploy", "--dry-run", "--database", typed)
+        assert f"in {BROUGHT}\n" in plan
+        assert "hunter2" not in plan
+    for typed, cause in {
+        "postgresql://me:hunter2@127.0.0.1/local": "takes a Lakebase connection string",
+        "": "takes a Lakebase connection string",
+        "projects/nowhere": "projects/nowhere was not found",
+        f"postgresql://{host}/other": f"has no database other. It has: {BROUGHT}",
+        f"postgresql://{agentkit.lakebase.add_instance('old')}/databricks_postgres": "older kind",
+    }.items():
+        message = agentkit.refusal("deploy", "--database", typed)
+        assert cause in message
+        assert "hunter2" not in message
+
+
+def test_a_deploy_that_fails_at_any_change_can_be_run_again(agentkit, apps):
+    agentkit.configure(GENIE)
+    messages, result = agentkit.run_through_faults("deploy")
+    assert result.exit_code == 0, result.output
+    assert {" ".join(each.split()[2:5]) for each in messages} >= {"create the Lakebase", "create the app"}
+    assert all(each.endswith("The service stumbled.\nThe same command can be run again.\n") for each in messages)
+    assert apps.snapshots["shop"] == apps.files.under(FOLDER)
+    assert agentkit.query_as_app("shop", "select current_user") == [("agentkit_shop_app",)]
+
+
+def test_a_slow_operation_that_ends_badly_is_reported_with_its_reason(agentkit, apps):
+    apps.projects.failure = "No capacity."
+    assert "Lakebase failed: No capacity." in agentkit.failure("deploy")
+    apps.outcomes["start"] = ("ERROR", "Out of quota.")
+    apps.outcomes["deployment"] = ("FAILED", "pip failed \x1b[2J")
+    message = agentkit.failure("deploy")
+    assert "The deployment failed: pip failed \\u001b[2J\nIts log is at https://shop.apps.example.com/logz" in message
+    apps.outcomes["deployment"] = ("CANCELLED", "By a user.")
+    assert "The deployment was cancelled: By a user." in agentkit.failure("deploy")
+
+    agentkit.configure(GENIE)
+    apps.outcomes["update"] = ("FAILED", "The scope is not allowed.")
+    assert "update failed: The scope is not allowed." in agentkit.failure("deploy", "--allow-user-scope-update")
+    apps.outcomes["start"] = ("ERROR", "Out of quota.")
+    assert "The app did not start: Out of quota." in agentkit.failure("deploy", "--allow-user-scope-update")
+    agentkit("deploy")
+    assert apps.forwarding["shop"]
+
+
+def test_no_wait_is_endless(agentkit, apps, monkeypatch):
+    agentkit("deploy")
+    monkeypatch.setattr(steps, "PATIENCE", 0)
+    apps.outcomes["deployment"] = ("IN_PROGRESS", "Installing.")
+    assert "Gave up waiting for the new code to start" in agentkit.failure("deploy")
+    assert "Gave up waiting for an earlier deployment" in agentkit.refusal("deploy")
+
+
+@pytest.mark.parametrize("command", [("deploy",), ("deployments", "list"), DELETE], ids=" ".join)
+def test_each_command_signs_in_with_a_profile_and_explains_a_refusal(agentkit, workspace, tmp_path_factory, command):
+    file = tmp_path_factory.mktemp("home") / "databrickscfg"
+    file.write_text(f"[work]\nhost = {workspace.url}\ntoken = {workspace.token_for('profiled@example.com')}\n")
+
+    def refuse(call):
+        raise Refusal(403, "PERMISSION_DENIED", f"{call.user} may not use Apps.")
+
+    workspace.route("GET", "/api/2.0/apps.*", refuse)
+    only_the_file = {"DATABRICKS_CONFIG_FILE": str(file), "DATABRICKS_TOKEN": None}
+    message = agentkit.refusal(*command, "--profile", "work", env=only_the_file)
+    assert "profiled@example.com may not use Apps." in message
+    assert message.count("\n") == 1
+    message = agentkit.refusal(*command, env={"DATABRICKS_TOKEN": "expired-token"})
+    assert "databricks auth login" in message
+    assert "expired-token" not in message
+
+
+def test_the_list_shows_every_page_of_deployments_and_no_other_app(agentkit, apps):
+    assert (agentkit("deployments", "list"), agentkit("deployments", "list", "--json")) == ("", "[]\n")
+    for name in ("one", "two", "three"):
+        apps.add(name)
+    agentkit("deploy")
+    apps.add("asleep", description=apps.apps["shop"]["description"], compute_status={"state": "STOPPED"})
+
+    assert [line.split() for line in agentkit("deployments", "list").splitlines()] == [
+        ["NAME", "STATUS", "SERVER", "CREATOR", "URL"],
+        ["asleep", "stopped", "agentkit", "-", "https://asleep.apps.example.com"],
+        ["shop", "running", "agentkit", OWNER, "https://shop.apps.example.com"],
+    ]
+    assert json.loads(agentkit("deployments", "list", "--json"))[1]["database"] == database_of(apps.apps["shop"])
+
+
+def test_deleting_asks_first(agentkit, apps):
+    agentkit("deploy")
+    for answer in ("n\n", "\n", ""):
+        shown = agentkit.refusal("deployments", "delete", "shop", stdin=answer)
+        assert "Drop agentkit_shop_app (invocations and events) from" in shown
+        assert "Nothing was deleted" in shown
+    assert agentkit("deployments", "delete", "shop", stdin="y\n").startswith("Deleted shop.")
+    assert apps.apps == {}
+
+
+def test_memories_outlive_a_deployment_and_serve_the_next_one_of_its_name(agentkit, apps):
+    agentkit("deploy")
+    with agentkit.as_app("shop") as settings:
+        assert migrate(settings)
+    agentkit.query_as_app("shop", REMEMBER)
+
+    assert "Transcripts and memories stay" in agentkit(*DELETE)
+    assert (apps.apps, apps.files.contents, agentkit.schemas()) == ({}, {}, ["agentkit_shop_app_memory"])
+
+    agentkit("deploy")
+    with agentkit.as_app("shop") as settings:
+        assert migrate(settings)
+    agentkit.query_as_app("shop", "alter table {memory}.notes add column seen date")
+    assert agentkit.query_as_app("shop", RECALL) == [("likes tea",)]
+
+
+def test_kept_memories_can_be_deleted_later_with_the_project_that_held_them(agentkit, apps):
+    agentkit("deploy")
+    agentkit.query_as_app("shop", REMEMBER)
+    agentkit(*DELETE)
+    assert "--delete-memory" in agentkit.refusal(*DELETE)
+
+    assert agentkit(*DELETE, "--delete-memory") == "Deleted shop.\n"
+    assert (apps.projects.names, agentkit.schemas()) == ([], [])
+
+
+@pytest.mark.parametrize("more", ["table", "branch", "deployment"])
+def test_a_provided_project_stays_if_it_has_come_to_hold_more(agentkit, apps, lakebase, more):
+    agentkit("deploy")
+    if more == "table":
+        with lakebase.administer() as db:
+            db.execute("create table public.orders ()")
+    elif more == "branch":
+        lakebase.add_branch("projects/agentkit-shop", "experiment")
+    else:
+        agentkit("deploy", "till", "--database", "projects/agentkit-shop")
+
+    assert "holds more than this deployment" in agentkit(*DELETE, "--delete-memory")
+    assert apps.projects.names == ["projects/agentkit-shop"]
+    assert not set(SCHEMAS) & set(agentkit.schemas())
+
+
+def test_deployments_share_a_brought_database_without_meeting_and_never_drop_it(agentkit, apps):
+    apps.projects.add("mine", OWNER)
+    for name in ("shop", "shop-memory"):
+        agentkit("deploy", name, "--database", "projects/mine")
+        agentkit.query_as_app(name, REMEMBER)
+    assert f"in {BROUGHT}\n" in agentkit("deploy", "--dry-run")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        agentkit.query_as_app("shop-memory", "select from agentkit_shop_app_memory.notes")
+
+    assert f"deployments delete shop --database {BROUGHT} --delete-memory" in agentkit(*DELETE)
+    agentkit(*DELETE, "--database", BROUGHT, "--delete-memory")
+    assert agentkit.query_as_app("shop-memory", RECALL) == [("likes tea",)]
+
+    agentkit("deployments", "delete", "shop-memory", "--yes", "--delete-memory")
+    assert (apps.projects.names, agentkit.schemas()) == (["projects/mine"], [])
+    with agentkit.lakebase.administer() as db:
+        assert db.execute("select from pg_roles where rolname ~ '^agentkit_shop'").rowcount == 0
+
+
+def test_a_colleague_can_redeploy_and_is_told_what_deleting_needs(agentkit, apps, lakebase):
+    colleague = "colleague@example.com"
+    agentkit("deploy")
+    assert "needs CREATEROLE" in agentkit.refusal(
+        "deploy", "till", "--database", "projects/agentkit-shop", user=colleague
+    )
+    agentkit("deploy", user=colleague)
+    agentkit("deploy")
+
+    grant = agentkit.refusal(*DELETE, user=colleague).partition("can run: ")[2]
+    with psycopg.connect(lakebase.url("127.0.0.1", OWNER), password=lakebase.token_of(OWNER)) as db:
+        db.execute(grant)
+    assert f"{FOLDER} stays" in agentkit(*DELETE, "--delete-memory", user=colleague)
+    assert (apps.apps, agentkit.schemas()) == ({}, [])
+
+
+def test_a_deletion_that_fails_at_any_change_can_be_run_again(agentkit, apps):
+    agentkit("deploy")
+    messages, result = agentkit.run_through_faults(*DELETE, "--delete-memory")
+    assert len(messages) == 8
+    assert 'There is no deployment "shop"' in result.stderr  # the last reply that was lost was the project's
+    assert (apps.apps, apps.files.contents, apps.projects.names, agentkit.schemas()) == ({}, {}, [], [])
+
+
+def test_an_app_whose_database_has_gone_can_still_be_deleted(agentkit, apps):
+    agentkit("deploy")
+    apps.projects.remove("projects/agentkit-shop")
+    assert "was not found" in agentkit.refusal("deploy")
+    agentkit(*DELETE)
+    assert apps.apps == {}

@@ -13,30 +13,32 @@ begin
     with numbered as materialized (
         select nextval('_serial') as key, r.*
         from rows from (
-            jsonb_to_recordset(p_requests)
-                as (id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8)
+            jsonb_to_recordset(p_requests) as (
+                id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8,
+                holder text, pin bigint
+            )
         ) with ordinality r
     ), stored as (
         insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout)
         select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout
         from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
         on conflict do nothing
-        returning key, owner, session_id, priority, timeout
+        returning key
     ), placed as materialized (
         select *, session_id is null or (
             row_number() over (partition by session_id, owner order by key) = 1
             and not session_has_head(owner, session_id)
         ) as is_head
-        from stored
+        from numbered where key = any(array(select key from stored))
     ), chosen as (
         select *, is_head and row_number() over (order by is_head desc, priority desc, key) <= p_slots as starts
         from placed
     ), queued as (
         insert into _queue as q (
-            key, position, owner, session_id, priority, timeout, state, attempt, last_event_id,
+            key, position, owner, session_id, priority, timeout, holder, pin, state, attempt, last_event_id,
             worker, claim_token, started_at, attempt_started_at, heartbeat_at, deadline
         )
-        select key, key, owner, session_id, priority, timeout,
+        select key, key, owner, session_id, priority, timeout, coalesce(holder, ''), pin,
                (case when starts then 'active' when is_head then 'ready' else 'blocked' end)::_state,
                starts::int, starts::int,
                claim.worker, claim.token, claim.at, claim.at, claim.at, deadline_after(claim.at, timeout)
@@ -123,7 +125,8 @@ end $$;
 
 -- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores none.
 -- Returns the attempts it started, and a verdict per request: created, existing, conflict, busy or full.
--- Copies of one request in a batch get the same verdict.
+-- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
+-- of a repeat are ignored.
 -- Locks: sessions and the token; then, only to interrupt, rows.
 create or replace function accept_invocations(
     p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean
@@ -143,7 +146,7 @@ begin
         select session_lock(owner, session_id) from jsonb_to_recordset(p_requests) as r (owner text, session_id text)
         order by 1
     ) sorted (lock);
-    if work_is_waiting() then
+    if work_is_waiting(p_worker) then
         p_slots := 0;
     end if;
 

@@ -47,7 +47,8 @@ end $$;
 
 
 -- Ends attempts without a result, for a 'crash' or a 'drain', and makes their invocations ready again. They keep
--- their places. From the third crash on they wait: 2 seconds, doubling up to a minute. The caller holds the rows.
+-- their places. From the third crash on they wait: 2 seconds, doubling up to a minute. A pinned one gets no further
+-- attempt, and is left to fail_stranded(). The caller holds the rows.
 create or replace function release_attempts(p_keys bigint[], p_reason text) returns int
 language plpgsql as $$
 declare
@@ -63,7 +64,8 @@ begin
     update _queue
     set state = 'ready', recovery_reason = p_reason, crashes = crashes + v_crashed,
         worker = null, claim_token = null, heartbeat_at = null,
-        resume_at = now() + make_interval(
+        holder = case when pin is null then '' else '-' end,
+        resume_at = case when pin is null then now() end + make_interval(
             secs => case when v_crashed = 1 and crashes >= 2 then least(2 ^ least(crashes - 1, 6), 60) else 0 end
         )
     where key = any(p_keys);

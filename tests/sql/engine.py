@@ -16,6 +16,11 @@ def request(session=None, input="[]", **fields):
     return {**defaults, "on_busy": "enqueue", "session_id": session, "input": input, **fields}
 
 
+def pinned(pin, holder=WORKER):
+    """The fields of a request whose caller's token `holder` keeps."""
+    return {"holder": holder, "pin": pin}
+
+
 def fence(attempt):
     return {"key": attempt["key"], "attempt": attempt["attempt"]}
 
@@ -86,6 +91,12 @@ class Engine:
 
     def chore(self, name, limit=100):
         return self.call(name, limit)
+
+    def fail_stranded(self, judge="judge", limit=100):
+        return self.call("fail_stranded", judge, limit)
+
+    def spent(self, *pins, worker=WORKER):
+        return self.call("spent_pins", worker, _array(pins))
 
     def read(self, key, *include):
         return self.call("read_invocation", key, _array(include))

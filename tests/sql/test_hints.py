@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sql.engine import appending, ending, keys, request
+from tests.sql.engine import appending, ending, keys, pinned, request
 
 
 @pytest.fixture
@@ -49,6 +49,13 @@ def test_whatever_leaves_work_for_others_says_so(engine, heard):
     engine.cancel(head)
     assert sorted(heard()) == [f"ended - {head}:2", "ready -"]
     assert keys(engine.claim()) == [follower]
+
+
+def test_a_holder_is_told_when_another_worker_ends_the_turn_before_its_own(engine, heard):
+    head = engine.start("s")
+    engine.enqueue("s", **pinned(1, "listener"))
+    engine.finish(ending(head), slots=1)
+    assert "ready -" in heard()
 
 
 def test_calls_that_change_nothing_send_nothing(engine, heard):

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.sql.engine import WORKER, Engine, appending, ending, request
+from tests.sql.engine import WORKER, Engine, appending, ending, pinned, request
 
 # For one call. A scan of the backlog passes the first limit; one of a large index, which may return no row, the second.
 MAX_ROWS = 60
@@ -48,6 +48,13 @@ LOAD = """
     insert into _steps (key, attempt, name, result) select key, 1, 'step', '1' from generate_series(1000, 50999) key;
 
     select setval('_serial', 1000 + {finished} + 10000);
+"""
+
+# Another worker's backlog: ready, older than all that follows, and of a higher priority.
+LOAD_PINNED = """
+    insert into _queue (key, position, state, priority, owner, holder, pin)
+    select key, key, 'ready', 9, '', 'w0', key from generate_series(1000, 20999) key;
+    select setval('_serial', 21000);
 """
 
 # Each with whether the loaded tables have anything for it.
@@ -119,6 +126,7 @@ def exercise(engine, head):
     engine.crash(*engine.claim())
     assert engine.chore("fail_interrupted") == 1
     engine.finish(ending(engine.start()))
+    exercise_pins(engine)
     for chore in CHORES:
         assert engine.chore(chore) == 0
 
@@ -130,6 +138,18 @@ def exercise(engine, head):
     engine.call("read_step", key, "step")
     engine.call("read_progress", json.dumps([{"key": key, "event_id": 1}, {"key": successor["key"], "event_id": 1}]))
     return successor
+
+
+def exercise_pins(engine):
+    head = engine.start("pinned", worker="w2", **pinned(1, "w2"))
+    engine.enqueue("pinned", **pinned(2, "w2"))
+    engine.enqueue("pinned", **pinned(3, "w2"))
+    engine.finish(ending(head), slots=1)
+    assert len(engine.claim(worker="w2")) == 1
+    assert engine.spent(1, 3, worker="w2") == [1]
+    engine.call("retire_worker", "w2")
+    assert engine.fail_stranded() == 2
+    assert engine.fail_stranded() == 0
 
 
 def exercise_cheaply(db, head):
@@ -191,3 +211,13 @@ def test_calls_touch_few_rows_among_many_finished_and_10000_queued(engine, start
     engine.db.execute(f"analyze {', '.join(TABLES)}")
     exercise_cheaply(engine.db, head)
     list_cheaply(engine.db)
+
+
+def test_calls_touch_few_rows_among_20000_that_are_pinned_to_another_worker(engine):
+    engine.db.execute("alter table _queue set (autovacuum_enabled = off)")
+    engine.beat(worker="w0")
+    head = exercise(engine, engine.start("busy"))
+    engine.db.execute(LOAD_PINNED)
+    head = exercise_cheaply(engine.db, head)
+    engine.db.execute("analyze _queue")
+    exercise_cheaply(engine.db, head)

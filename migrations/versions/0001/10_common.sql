@@ -9,7 +9,8 @@
 --                                                             └────release─────┘ └──stop──> stopping ──> (gone)
 --
 -- A step with nothing to wait for is skipped: accept and finish usually make an invocation active themselves.
--- A stop (cancel or timeout) can come in any state.
+-- A stop (cancel or timeout) can come in any state. An invocation that acts as its caller is pinned to one worker:
+-- see 62_pins.sql.
 --
 -- Locks are taken in one order: advisory locks (sessions and the claim token) sorted by number, then rows of _queue
 -- sorted by key. A session's lock guards which of its invocations is the head. A row's lock is the fence: a write by

@@ -1,11 +1,15 @@
 -- Starting attempts.
 
 
--- Whether an invocation is waiting for a slot. While one is, nothing starts ahead of claim_invocations().
-create or replace function work_is_waiting() returns boolean
+-- Whether an invocation that this worker may start is waiting for a slot. While one is, the worker starts nothing
+-- ahead of claim_invocations().
+create or replace function work_is_waiting(p_worker text) returns boolean
 language plpgsql as $$
 begin
-    return exists (select from _queue where state = 'ready' and (resume_at is null or resume_at <= now()));
+    return exists (
+        select from _queue
+        where state = 'ready' and holder in ('', p_worker) and (resume_at is null or resume_at <= now())
+    );
 end $$;
 
 
@@ -22,7 +26,7 @@ begin
     v_claims := (
         select json_agg(claim)
         from (
-            select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, i.*,
+            select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, q.pin, i.*,
                    q.last_event_id as event_id,
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
@@ -83,26 +87,35 @@ end $$;
 
 
 -- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
--- those that never ran. One that cancel() has asked to stop is left to apply_cancel_requests().
+-- those that never ran. One that cancel() has asked to stop is left to apply_cancel_requests(). Those pinned to other
+-- workers are not even read.
 -- Locks: the token, then rows, skipping any that are locked.
 create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)
 returns json
 language plpgsql as $$
+declare
+    v_keys bigint[];
 begin
     perform pg_advisory_xact_lock(p_token);
-    return start_attempts(
-        array(
-            select key from _queue q
-            where state = 'ready'
+    v_keys := array(
+        select first.key
+        from unnest(array['', p_worker]) allowed,
+        lateral (
+            select key, priority, position from _queue q
+            where state = 'ready' and holder = allowed
               and (resume_at is null or resume_at <= now() and p_can_recover)
               and (deadline is null or deadline > now())
               and (select true from _cancel_requests where key = q.key limit 1) is null
             order by priority desc, position
             limit p_slots
             for update skip locked
-        ),
-        p_worker, p_token
+        ) first
+        order by first.priority desc, first.position
     );
+    if cardinality(v_keys) > p_slots then
+        perform send_hint('ready');  -- another worker may have skipped the rows that were locked in vain
+    end if;
+    return start_attempts(v_keys[: p_slots], p_worker, p_token);
 end $$;
 
 

@@ -2,7 +2,8 @@
 
 
 -- Removes rows from _queue and lets the next invocation of each session go: into the worker's slots if it offers
--- any, else to ready. Returns the attempts it started. The caller holds the sessions' and the rows' locks.
+-- any and may start it, else to ready. Returns the attempts it started.
+-- The caller holds the sessions' and the rows' locks.
 create or replace function vacate_queue(
     p_keys bigint[], p_worker text default null, p_token bigint default null, p_slots int default 0
 ) returns json
@@ -10,6 +11,7 @@ language plpgsql as $$
 declare
     v_heads _queue[];
     v_next bigint[];
+    v_startable int;
 begin
     with gone as (delete from _queue q where key = any(p_keys) returning q, session_id, state)
     select array_agg(q) into v_heads from gone
@@ -18,19 +20,19 @@ begin
         return '[]';
     end if;
 
-    v_next := array(
-        select follower.key
-        from unnest(v_heads) head,
-        lateral (
-            select key, priority, position from _queue
-            where session_id = head.session_id and owner = head.owner and state = 'blocked'
-              and position > head.position  -- true of every follower; it skips the index entries of past ones
-            order by position
-            limit 1
-        ) follower
-        order by follower.priority desc, follower.position
-    );
-    if cardinality(v_next) > 0 and work_is_waiting() then
+    select coalesce(array_agg(f.key order by f.startable desc, f.priority desc, f.position), '{}'),
+           count(*) filter (where f.startable)
+    into v_next, v_startable
+    from unnest(v_heads) head,
+    lateral (
+        select key, priority, position, holder in ('', p_worker) is true as startable from _queue
+        where session_id = head.session_id and owner = head.owner and state = 'blocked'
+          and position > head.position  -- true of every follower; it skips the index entries of past ones
+        order by position
+        limit 1
+    ) f;
+    p_slots := least(p_slots, v_startable);
+    if p_slots > 0 and work_is_waiting(p_worker) then
         p_slots := 0;
     end if;
     if cardinality(v_next) > p_slots then

@@ -46,6 +46,7 @@ create table _queue (
     position bigint not null,
     last_event_id bigint not null default 0,
     claim_token bigint,
+    pin bigint,                -- under which the holder keeps the caller's access token
     started_at timestamptz,
     attempt_started_at timestamptz,
     heartbeat_at timestamptz,  -- in no index, so that a heartbeat touches none
@@ -58,6 +59,7 @@ create table _queue (
     crashes int not null default 0,
     recovery_reason text,
     worker text collate "C",
+    holder text collate "C" not null default '',  -- the only worker that may start it; '' for any
     owner text collate "C" not null,
     session_id text collate "C"
 ) with (
@@ -73,7 +75,8 @@ create unique index _queue_one_head_per_session on _queue (session_id, owner)
 create index _queue_followers on _queue (session_id, owner, position)
     where session_id is not null and state in ('submitted', 'blocked');
 create index _queue_submitted on _queue (position) where state = 'submitted';
-create index _queue_ready on _queue (priority desc, position) where state = 'ready';
+create index _queue_ready on _queue (holder, priority desc, position) where state = 'ready';
+create index _queue_pinned on _queue (holder, pin) where pin is not null;
 create index _queue_active on _queue (worker) where state = 'active';
 create index _queue_deadlines on _queue (deadline) where deadline is not null;
 create index _queue_interrupted on _queue (resume_at) where resume_at is not null;

@@ -5,11 +5,13 @@ import inspect
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, is_dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from agentkit import values
+from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.attempt import Attempt
 
 _MAX_STEP_NAME = 512
@@ -39,6 +41,14 @@ class InvocationContext:
 
     def __repr__(self) -> str:
         return f"InvocationContext(invocation_id={self.invocation_id!r}, attempt={self.attempt})"
+
+    @cached_property
+    def request_auth(self) -> RequestAuth:
+        """Its `client_for("user")` and `client_for("app")` give clients for the Databricks workspace."""
+        attempt = self._attempt
+        return RequestAuth(
+            attempt.user_token, attempt.settings, lambda: attempt.handler_is_running and not attempt.abandoned
+        )
 
     async def emit(self, event: Any, *, wait: bool = True) -> int:
         """Stores a JSON object as the invocation's next event, and returns its id once it is committed.

@@ -4,7 +4,7 @@ import logging
 import re
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Protocol
@@ -19,19 +19,28 @@ class Subject(Protocol):
     attempt: int
 
 
+class Secret(Protocol):
+    def redact(self, text: str) -> str: ...
+
+
 current_claim: ContextVar[Subject | None] = ContextVar("current_claim", default=None)
 """Set in a handler's task, and so in the tasks and threads that inherit its context."""
+
+current_secret: ContextVar[Secret | None] = ContextVar("current_secret", default=None)
+"""Set likewise, if the attempt has its caller's access token."""
 
 
 @cache
 def install() -> None:
-    """Adds attributes to every record from now on. Only the text of AgentKit's own records changes."""
+    """Adds attributes to every record from now on. Others' text changes only if it holds a user's token."""
     make_record = logging.getLogRecordFactory()
 
     # A factory runs where the call was made, even if the record is formatted in another thread.
     def make_labelled_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
         record.__dict__.update(_attributes(current_claim.get()))
+        if current_secret.get():
+            _redact_record(record)
         return record
 
     logging.setLogRecordFactory(make_labelled_record)
@@ -55,6 +64,27 @@ def logging_for(claim: Subject) -> Iterator[None]:
         yield
     finally:
         current_claim.reset(token)
+
+
+def redact(text: str) -> str:
+    """`text` without the access token of the attempt that is running."""
+    secret = current_secret.get()
+    return secret.redact(text) if secret else text
+
+
+def _redact_record(record: logging.LogRecord) -> None:
+    with suppress(Exception):  # logging reports a faulty format itself, and does not raise
+        message = record.getMessage()
+        if (clean := redact(message)) != message:
+            record.msg, record.args = clean, ()
+    if record.exc_info:
+        trace = _traceback_of(record)
+        if (clean := redact(trace)) != trace:
+            record.exc_info, record.exc_text = None, "  " + _one_entry(clean)
+
+
+def _traceback_of(record: logging.LogRecord) -> str:
+    return "".join(traceback.format_exception(*record.exc_info)).rstrip("\n") if record.exc_info else ""
 
 
 def _label(claim: Subject) -> str:
@@ -86,7 +116,7 @@ def _make_self_contained(record: logging.LogRecord) -> bool:
     record.msg, record.args = _one_entry(getattr(record, "agentkit_context", "") + record.getMessage()), ()
     record.agentkit_context = ""
     if record.exc_info:
-        record.exc_text = "  " + _one_entry("".join(traceback.format_exception(*record.exc_info)).rstrip("\n"))
+        record.exc_text = "  " + _one_entry(_traceback_of(record))
     return True
 
 

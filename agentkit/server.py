@@ -1,5 +1,6 @@
 """The application that users build their agent on."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -17,12 +18,14 @@ from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
 from agentkit.api.shutdown import shutdown_middleware
 from agentkit.context import InvocationContext
+from agentkit.databricks.request_auth import developer_is_the_user, prepare_user_clients
 from agentkit.engine.attempt import Attempt
 from agentkit.engine.exits import contain_exits
 from agentkit.engine.signals import drain_on_signal
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
 from agentkit.metrics import Metrics
+from agentkit.project import find_project
 from agentkit.settings import NAMES, Settings
 
 log = logging.getLogger("agentkit")
@@ -46,9 +49,11 @@ class DurableAgentServer(Litestar):
         self._handlers: dict[str, Handler] = {}
         self._worker: Worker | None = None
         self._metrics = Metrics()
+        self._acts_as_user = find_project().acts_as_user
+        self._needs_user_token = self._acts_as_user and not developer_is_the_user(self.settings)
         logs.install()
 
-        access = access_middleware(self.settings, authenticate)
+        access = access_middleware(self.settings, authenticate, needs_user_token=self._needs_user_token)
         options["middleware"] = [shutdown_middleware, access, *(options.get("middleware") or ())]
         options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
@@ -101,9 +106,10 @@ class DurableAgentServer(Litestar):
     async def lifespan(self) -> AsyncGenerator[None, None]:
         """Runs the engine inside the program's own hooks, so that what they open is there for every handler."""
         self._check()
-        if "recover" not in self._handlers:
-            log.warning("There is no @app.recover handler, so an invocation cut short by a crash or a deploy fails.")
+        self._warn_of_limits()
         async with super().lifespan():
+            if self._needs_user_token:
+                await asyncio.to_thread(prepare_user_clients)
             worker = Worker(
                 self.settings, self._run_handler, can_recover="recover" in self._handlers, metrics=self._metrics
             )
@@ -119,6 +125,25 @@ class DurableAgentServer(Litestar):
     def _check(self) -> None:
         if "invoke" not in self._handlers:
             raise SetupError("The server has no invoke handler. Decorate an async function with @app.invoke.")
+        if self._needs_user_token and not (self.settings.trust_proxy or self.settings.on_databricks_apps):
+            raise SetupError(
+                "agent.toml asks for user authorization, and a user's token is taken only from a trusted proxy. "
+                "Run on Databricks Apps, set trust_proxy (AGENTKIT_TRUST_PROXY), or use `agentkit dev`."
+            )
+        if self._needs_user_token and self.settings.concurrency == 0:
+            raise SetupError(
+                "agent.toml asks for user authorization, so an invocation can run only in the process that accepted "
+                "it. Set concurrency (AGENTKIT_CONCURRENCY) above 0."
+            )
+
+    def _warn_of_limits(self) -> None:
+        if "recover" not in self._handlers:
+            log.warning("There is no @app.recover handler, so an invocation cut short by a crash or a deploy fails.")
+        if self._acts_as_user:
+            log.warning(
+                "User authorization is on. A user's token is never stored, so an invocation that has one cannot be "
+                "recovered: after a crash or a deploy it fails with MCP_USER_AUTH_RECOVERY_UNSUPPORTED."
+            )
 
     def _add_handler(self, role: str, handler: Handler) -> None:
         if not is_async_callable(handler):

@@ -12,7 +12,9 @@ from litestar.config.cors import CORSConfig
 from litestar.enums import ScopeType
 from litestar.types import ASGIApp, Receive, Scope, Send
 from litestar.utils import is_async_callable
+from pydantic import SecretStr
 
+from agentkit.databricks.request_auth import UserToken
 from agentkit.errors import AgentError, SetupError
 from agentkit.settings import Settings
 
@@ -25,6 +27,7 @@ OPEN = "agentkit_open"
 MAX_OWNER_BYTES = 512
 
 _OWNER = "agentkit.owner"
+_USER_TOKEN = "agentkit.user_token"
 _HEADERS = frozenset({b"host", b"origin", b"authorization", b"x-forwarded-for"})
 _LOOPBACK_HOST = r"(?:(?:[a-z0-9-]+\.)*localhost\.?|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?"
 _LITESTAR_TEST_CLIENT = "testclient"
@@ -36,9 +39,11 @@ _OPTIONS = (
 _Headers = dict[bytes, bytes]
 
 
-def access_middleware(settings: Settings, authenticate: Authenticate | None = None) -> Callable[..., ASGIApp]:
+def access_middleware(
+    settings: Settings, authenticate: Authenticate | None, *, needs_user_token: bool
+) -> Callable[..., ASGIApp]:
     """The middleware that refuses a caller by raising `AgentError`, or records its owner for `owner_of`."""
-    rules = _Rules(settings, authenticate)
+    rules = _Rules(settings, authenticate, needs_user_token)
     if authenticate is not None and not is_async_callable(authenticate):
         raise SetupError("authenticate= must be an async function of the request.")
     return partial(_guard, rules=rules)
@@ -47,6 +52,12 @@ def access_middleware(settings: Settings, authenticate: Authenticate | None = No
 def owner_of(scope: Scope) -> str:
     """The owner that the caller of this request acts as."""
     return cast("dict[str, str]", scope)[_OWNER]
+
+
+def user_token_of(scope: Scope) -> UserToken | None:
+    """The caller's access token, for one invocation, if user authorization is on."""
+    secret = cast("dict[str, SecretStr]", scope).get(_USER_TOKEN)
+    return None if secret is None else UserToken(secret.get_secret_value())
 
 
 def cors_config(settings: Settings, authenticate: Authenticate | None = None) -> CORSConfig | None:
@@ -65,13 +76,16 @@ def _guard(app: ASGIApp, rules: "_Rules") -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if not scope["route_handler"].opt.get(OPEN):
             cast("dict[str, str]", scope)[_OWNER] = await rules.admit(scope, receive, send)
+            if rules.needs_user_token:
+                cast("dict[str, SecretStr]", scope)[_USER_TOKEN] = rules.user_token(scope, receive)
         await app(scope, receive, send)
 
     return guarded
 
 
 class _Rules:
-    def __init__(self, settings: Settings, authenticate: Authenticate | None) -> None:
+    def __init__(self, settings: Settings, authenticate: Authenticate | None, needs_user_token: bool) -> None:
+        self.needs_user_token = needs_user_token
         self._authenticate = authenticate
         self._token = settings.api_token.get_secret_value().encode() if settings.api_token else None
         self._on_apps = settings.on_databricks_apps
@@ -89,11 +103,25 @@ class _Rules:
             _require_token(headers, self._token)
         if self._authenticate is not None:
             return await _authenticated_owner(self._authenticate, scope, receive, send)
-        if self._on_apps or (self._proxies and self._is_proxy(scope, _peer(scope, receive, headers))):
+        if self._on_apps or (self._proxies and self._is_proxy(scope, receive, headers)):
             return _forwarded_user(scope)
         if self._proxies and self._token is None:
             raise _forbidden("This server answers only through the proxies listed in trust_proxy.")
         return ""
+
+    def user_token(self, scope: Scope, receive: Receive) -> SecretStr:
+        """Return the access token that a trusted proxy has forwarded, or raise."""
+        if not (self._on_apps or self._is_proxy(scope, receive, _read_headers(scope))):
+            raise _unauthenticated(
+                "This agent acts as its user, and takes X-Forwarded-Access-Token only from the proxies in trust_proxy."
+            )
+        token = _only_header(scope, b"x-forwarded-access-token")
+        if not re.fullmatch(rb"[!-~]+", token):
+            raise _unauthenticated(
+                "This agent acts as its user, so the proxy must send exactly one X-Forwarded-Access-Token, with the "
+                "token alone. On Databricks Apps, turn on user authorization for the app."
+            )
+        return SecretStr(token.decode())
 
     def _require_local(self, scope: Scope, peer: str, headers: _Headers) -> None:
         # A web page reaches loopback too: from its own origin, or by pointing its own host name at 127.0.0.1.
@@ -103,7 +131,8 @@ class _Rules:
         if origin is not None and not (self._cors and self._cors.is_origin_allowed(origin.decode("latin-1"))):
             raise _forbidden(f"This server does not answer pages from that Origin. {_OPTIONS}")
 
-    def _is_proxy(self, scope: Scope, peer: str) -> bool:
+    def _is_proxy(self, scope: Scope, receive: Receive, headers: _Headers) -> bool:
+        peer = _peer(scope, receive, headers)
         address = _address(peer)
         return (address is not None and any(address in proxy for proxy in self._proxies)) or _in_process(scope, peer)
 
@@ -129,9 +158,14 @@ def _require_token(headers: _Headers, token: bytes) -> None:
         raise _unauthenticated("Send this server's api_token in the header Authorization: Bearer <token>.")
 
 
+def _only_header(scope: Scope, wanted: bytes) -> bytes:
+    """Empty if the header is missing or repeated."""
+    values = [value for name, value in scope["headers"] if name == wanted]
+    return values[0].strip() if len(values) == 1 else b""
+
+
 def _forwarded_user(scope: Scope) -> str:
-    values = [value for name, value in scope["headers"] if name == b"x-forwarded-user"]
-    user = values[0].strip().decode(errors="surrogateescape") if len(values) == 1 else ""
+    user = _only_header(scope, b"x-forwarded-user").decode(errors="surrogateescape")
     if not user or not _is_owner(user):
         raise _unauthenticated(
             f"The proxy must send exactly one X-Forwarded-User, of 1 to {MAX_OWNER_BYTES} bytes of UTF-8."

@@ -6,13 +6,14 @@ from uuid import UUID
 
 from litestar.types import Scope
 
-from agentkit.api.access import owner_of
+from agentkit.api.access import owner_of, user_token_of
 from agentkit.api.parsing import AnyRequest, not_found
 from agentkit.api.watch import DisconnectWatch
 from agentkit.engine.intake import Admission
 from agentkit.engine.subscription import Subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
+from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Part
 from agentkit.store.records import Invocation, Request
 
@@ -35,12 +36,15 @@ def worker_of(request: AnyRequest) -> Worker:
     return worker
 
 
-async def accept(worker: Worker, request: Request, subscription: Subscription | None) -> Admission:
-    """Stores the request, or raises and detaches the subscription."""
+async def accept(worker: Worker, scope: Scope, request: Request, subscription: Subscription | None) -> Admission:
+    """Stores the request, or raises and detaches the subscription. Only here does a user's token reach the engine."""
     try:
         if worker.intake.closed:
             raise draining()
-        admission = await worker.intake.accept(request, subscription)
+        token = user_token_of(scope)
+        if token and not worker.can_pin:
+            raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
+        admission = await worker.intake.accept(request, subscription, token)
         if admission.verdict in _REFUSALS:
             raise AgentError(*_REFUSALS[admission.verdict])
     except BaseException:

@@ -3,7 +3,7 @@
 from litestar import Router, get, post
 from litestar.params import FromPath
 from litestar.response.base import ASGIResponse
-from litestar.types import ASGIApp
+from litestar.types import ASGIApp, Scope
 
 from agentkit.api import calls, parsing, schemas
 from agentkit.api.access import owner_of
@@ -57,22 +57,20 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         on_busy=body.on_busy if body.session_id else "enqueue",
     )
     if body.background:
-        return await _run_in_background(
-            worker, asked, request.scope.get("root_path", "") + request.scope["path_template"]
-        )
+        return await _run_in_background(worker, request.scope, asked)
     subscription = worker.feed.subscription(after=0 if body.stream else None)
-    await calls.accept(worker, asked, subscription)
+    await calls.accept(worker, request.scope, asked, subscription)
     if body.stream:
         return EventStream(worker.feed, subscription)
     return final_reply(await calls.wait_for_end(worker, request, subscription))
 
 
-async def _run_in_background(worker: Worker, asked: Request, path: str) -> JsonReply:
-    admission = await calls.accept(worker, asked, None)
+async def _run_in_background(worker: Worker, scope: Scope, asked: Request) -> JsonReply:
+    admission = await calls.accept(worker, scope, asked, None)
     status = "active" if admission.started else "queued"
     if admission.verdict == "existing":
         status = (await calls.read(worker, admission.key)).status
-    url = f"{path}/{asked.id}"
+    url = f"{scope.get('root_path', '')}{scope['path_template']}/{asked.id}"
     document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
     return JsonReply(document, 202, {"Location": url})
 

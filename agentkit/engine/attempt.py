@@ -12,8 +12,9 @@ from agentkit.engine import outcomes
 from agentkit.engine.feed import PAGE_BYTES
 from agentkit.engine.journal import Journal
 from agentkit.engine.outbox import Outbox
+from agentkit.engine.pins import Pins
 from agentkit.errors import AttemptEnded
-from agentkit.logs import current_claim, logging_for
+from agentkit.logs import current_claim, current_secret, logging_for
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, Unavailable
 from agentkit.store.functions import Functions
@@ -32,6 +33,7 @@ class Services:
     handler: "Callable[[Any, Attempt], Awaitable[Any]]"
     journal: Journal
     reads: Functions
+    pins: Pins
     on_end: "Callable[[Attempt, Outcome | None], None]"
     """Called once, when the handler has stopped and its events are committed. An abandoned attempt has no outcome."""
 
@@ -45,6 +47,7 @@ class Attempt:
         self.started_at = time.monotonic()
         self.abandoned = False
         self.handler_is_running = False
+        self.user_token = None if claim.pin is None else services.pins.take(claim.pin)
         self._services = services
         self.task = asyncio.create_task(self._run(), name=f"invocation {claim.id}")
 
@@ -52,6 +55,8 @@ class Attempt:
         """Stops an attempt that is no longer the active one. It writes no result."""
         if not self.abandoned:
             self.abandoned = True
+            if self.user_token:
+                self.user_token.withdraw()
             if self.handler_is_running:
                 self.task.cancel()
                 with logging_for(self.claim):
@@ -72,6 +77,11 @@ class Attempt:
 
     async def _run(self) -> None:
         current_claim.set(self.claim)
+        if self.user_token:
+            current_secret.set(self.user_token)
+        elif self.claim.pin is not None:
+            self._end(outcomes.of_lost_token())
+            return
         if self.claim.recovery_reason:
             log.info("Recovering after a %s.", self.claim.recovery_reason)
         outcome = None
@@ -84,6 +94,8 @@ class Attempt:
             if not self.abandoned:
                 outcome = outcomes.of_exception(error, self.settings)
         self.handler_is_running = False
+        if self.user_token:
+            self.user_token.erase()
         self.outbox.close(lambda: self._end(outcome))
 
     def _end(self, outcome: Outcome | None) -> None:

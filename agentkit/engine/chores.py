@@ -41,6 +41,8 @@ class Chores:
         if released := await self._functions.release_stale(self._worker, MAX_ROWS):
             log.warning("The heartbeats of %d attempts have stopped. They are released for recovery.", released)
         done = [released]
+        with suppress(Contended):
+            done.append(await self._functions.fail_stranded(self._worker, MAX_ROWS))
         for chore in self._chores:
             with suppress(Contended):
                 done.append(await self._functions.do_chore(chore, MAX_ROWS))

@@ -17,7 +17,7 @@ class Feed:
     """Has three sources: this worker's commits, other workers' hints, and one poll that backs those hints up."""
 
     def __init__(self, reads: Functions, interval: Callable[[], float]) -> None:
-        self.poll = Loop(self._poll_all, interval)
+        self.poll = Loop(self.catch_up, interval)
         self.checks = Loop(self._check_some, interval)
         self._reads = reads
         self._closed = False
@@ -77,6 +77,10 @@ class Feed:
             self._unchecked.add(key)
             self.checks.wake()
 
+    async def catch_up(self) -> None:
+        # Even what runs here: a second subscriber may have missed news that the first one got.
+        await self._look_up(self._subscriptions)
+
     def close(self) -> None:
         self._closed = True
         for subscriptions in self._subscriptions.values():
@@ -92,10 +96,6 @@ class Feed:
             self._unclaimed_news[news.key] = news
             if len(self._unclaimed_news) > _REMEMBERED:
                 self._unclaimed_news.popitem(last=False)
-
-    async def _poll_all(self) -> None:
-        # Even what runs here: a second subscriber may have missed news that the first one got.
-        await self._look_up(self._subscriptions)
 
     async def _check_some(self) -> None:
         keys, self._unchecked = self._unchecked, set()

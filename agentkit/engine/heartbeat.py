@@ -24,6 +24,7 @@ class Heartbeat:
     """Beats from a thread with its own connection, so that a handler which blocks the loop is not taken for dead."""
 
     def __init__(self, worker: str, settings: Settings, database: Database, slots: Slots, runner: Runner) -> None:
+        self.on_record = False
         self._worker = worker
         self._settings = settings
         self._database = database
@@ -79,6 +80,7 @@ class Heartbeat:
         )
         if lost := await functions.record_heartbeat(state, running, tokens):
             self._tell_loop(lambda: self._abandon(lost))
+        self.on_record = True
 
     def _loop_responds(self) -> bool:
         silence = time.monotonic() - self._loop_seen_at - self._settings.heartbeat_interval

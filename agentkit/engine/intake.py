@@ -3,7 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
+from agentkit.databricks.request_auth import UserToken
 from agentkit.engine.feed import Feed
+from agentkit.engine.pins import Pins
 from agentkit.engine.runner import Runner
 from agentkit.engine.slots import Slots
 from agentkit.engine.subscription import Subscription
@@ -25,13 +27,29 @@ class Admission(Awaited):
     started: bool = False
 
 
+@dataclass(kw_only=True)
+class PinnedAdmission(Admission):
+    """Reports to `pins` itself, because a request is written even if its caller has stopped waiting."""
+
+    pins: Pins
+    pin: int
+
+    def succeed(self) -> None:
+        self.pins.watch(self.pin, in_doubt=self.verdict != "created")
+        super().succeed()
+
+    def fail(self, error: Exception) -> None:
+        self.pins.watch(self.pin, in_doubt=True)
+        super().fail(error)
+
+
 @dataclass(slots=True)
 class Cancellation(Awaited):
     key: int
 
 
 class Intake:
-    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, max_queued: int) -> None:
+    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, max_queued: int) -> None:
         commits = store.metrics.commits
         self.admissions = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
@@ -39,15 +57,24 @@ class Intake:
         self._feed = feed
         self._slots = slots
         self._runner = runner
+        self._pins = pins
         self._max_queued = max(max_queued, 1)
         self._queued = 0
         """The last count, plus what was queued here since. Never too low by this worker's doing."""
         self._counted = False
 
-    async def accept(self, request: Request, subscription: Subscription | None) -> Admission:
-        """Stores a request. If its invocation then exists, `subscription` follows it from the start."""
+    async def accept(self, request: Request, subscription: Subscription | None, token: UserToken | None) -> Admission:
+        """Stores a request. If its invocation then exists, `subscription` follows it from the start.
+
+        With a `token`, an invocation that this request creates is pinned to this worker.
+        """
         lane = (request.owner, request.session_id or request.id)
-        admission = Admission(lane, len(request.input), self._future(), request, subscription)
+        size, done = len(request.input), self._future()
+        if token is None:
+            admission = Admission(lane, size, done, request, subscription)
+        else:
+            pinned = self._pins.pin(request, token)
+            admission = PinnedAdmission(lane, size, done, pinned, subscription, pins=self._pins, pin=pinned.pin)
         self.admissions.put(admission)
         await admission.done
         return admission

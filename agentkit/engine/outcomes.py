@@ -7,7 +7,7 @@ from typing import Any
 
 from agentkit import values
 from agentkit.errors import AgentError, is_for_client
-from agentkit.logs import logging_for
+from agentkit.logs import logging_for, redact
 from agentkit.settings import Settings
 from agentkit.store.records import Claim, Outcome
 
@@ -25,7 +25,7 @@ def of_output(output: Any, settings: Settings) -> Outcome:
 
 
 def of_exception(error: BaseException, settings: Settings) -> Outcome:
-    trace = values.storable_text(_shorten("".join(traceback.format_exception(error))))
+    trace = values.storable_text(_presentable("".join(traceback.format_exception(error))))
     if is_for_client(error):
         # A subclass may have skipped the constructor's checks. Raising here would leave the attempt running for ever.
         with suppress(Exception):
@@ -47,11 +47,18 @@ def of_refusal(claim: Claim, message: str) -> Outcome:
     return failure("INVALID_OUTPUT", message, 500)
 
 
+def of_lost_token() -> Outcome:
+    """For a request that Postgres committed only after this worker had given it up for lost."""
+    message = "The server no longer has the user's access token. Send the request again with a new id."
+    return failure("MCP_USER_AUTH_RECOVERY_UNSUPPORTED", message, 500)
+
+
 def failure(code: str, message: str, status: int, trace: str | None = None, **details: str) -> Outcome:
-    error = {"code": _shorten(code), "message": _shorten(message), **details}
+    error = {"code": _presentable(code), "message": _presentable(message), **details}
     return Outcome("failed", status, values.encode(error, "The error"), trace)
 
 
-def _shorten(text: str) -> str:
+def _presentable(text: str) -> str:
+    text = redact(text)  # first, or the cut could leave half of a token
     half = _MAX_TEXT // 2
     return text if len(text) <= _MAX_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"

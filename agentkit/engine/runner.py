@@ -10,6 +10,7 @@ from agentkit.engine import outcomes
 from agentkit.engine.attempt import Attempt, Services
 from agentkit.engine.feed import Feed
 from agentkit.engine.journal import Journal
+from agentkit.engine.pins import Pins
 from agentkit.engine.slots import Slots
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
@@ -39,6 +40,7 @@ class Runner:
         store: Store,
         feed: Feed,
         slots: Slots,
+        pins: Pins,
         handler: Handler,
         on_deadline: Callable[[], None],
     ) -> None:
@@ -46,7 +48,7 @@ class Runner:
         """Every attempt that holds a slot: from its start until its end is stored."""
         self.journal = Journal(store, feed, worker, self.abandon)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
-        self._services = Services(settings, handler, self.journal, store.reads, self._end)
+        self._services = Services(settings, handler, self.journal, store.reads, pins, self._end)
         self._metrics = store.metrics
         self._feed = feed
         self._slots = slots

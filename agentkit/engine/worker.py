@@ -13,11 +13,13 @@ from agentkit.engine.claimer import Claimer
 from agentkit.engine.feed import Feed
 from agentkit.engine.heartbeat import Heartbeat
 from agentkit.engine.intake import Intake
+from agentkit.engine.pins import Pins
 from agentkit.engine.runner import Handler, Runner
 from agentkit.engine.slots import Slots
 from agentkit.engine.vitals import Vitals
 from agentkit.metrics import Metrics
 from agentkit.settings import Settings
+from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import StoreError
 from agentkit.store.listener import Hint, Listener
 from agentkit.store.schema import FORMAT, register_agent
@@ -40,8 +42,11 @@ class Worker:
         self.vitals = Vitals(metrics, store.reads, settings.concurrency)
         self.feed = Feed(store.reads, lambda: 2 * self._poll_seconds())
         self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
-        self.runner = Runner(self.id, settings, store, self.feed, self.slots, handler, lambda: self._chores.loop.wake())
-        self.intake = Intake(store, self.feed, self.slots, self.runner, settings.max_queued)
+        self.pins = Pins(self.id, store.reads, lambda: _POLL_SECONDS)
+        self.runner = Runner(
+            self.id, settings, store, self.feed, self.slots, self.pins, handler, lambda: self._chores.loop.wake()
+        )
+        self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings.max_queued)
         self.listener = Listener(
             store.database, settings.schema_name, self.id, store.control, self._on_hint, metrics.listeners
         )
@@ -68,12 +73,18 @@ class Worker:
             self.feed.checks,
             self._claimer.loop,
             self._chores.loop,
+            self.pins.loop,
         )
         self._tasks = [asyncio.create_task(service.run()) for service in services]
 
     @property
     def draining(self) -> bool:
         return self._drain is not None
+
+    @property
+    def can_pin(self) -> bool:
+        """Whether it may take a user's token. What is pinned to a draining or unknown worker is failed."""
+        return self._heartbeat.on_record and not self.draining
 
     async def reaches_database(self) -> bool:
         with suppress(StoreError):
@@ -116,6 +127,7 @@ class Worker:
 
         for attempt in list(attempts.values()):
             attempt.abandon()
+        self.pins.clear()
         self.feed.close()
         await _wait_until(lambda: not attempts, _LAST_WORDS_SECONDS / 2)  # lets handlers run their `finally`
 
@@ -131,8 +143,16 @@ class Worker:
             with suppress(StoreError):
                 if released := await self.store.finishes.retire_worker(self.id):
                     log.info("Released %d attempts to other workers.", released)
+                await self._fail_own_pinned()
                 return
             await asyncio.sleep(0.05)
+
+    async def _fail_own_pinned(self) -> None:
+        """There may be no other worker to do it, and those who wait here should hear of it before the feed closes."""
+        if self.pins.ever_used:
+            while await self.store.finishes.fail_stranded(self.id, MAX_ROWS) == MAX_ROWS:
+                pass
+            await self.feed.catch_up()
 
     def _poll_seconds(self) -> float:
         return _POLL_SECONDS if self.listener.hears else _POLL_SECONDS_WITHOUT_HINTS

@@ -43,6 +43,7 @@ _FENCES = msgspec.json.Decoder(set[Fence])
 _FINISHED = msgspec.json.Decoder(Finished)
 _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invocation | None)
 _PAGE = msgspec.json.Decoder(Page)
+_PINS = msgspec.json.Decoder(list[int])
 _PROGRESS = msgspec.json.Decoder(list[Progress])
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
 _json = msgspec.json.encode
@@ -84,6 +85,12 @@ class Functions:
 
     async def retire_worker(self, worker: str) -> int:
         return await self._call("retire_worker", _COUNT, worker)
+
+    async def fail_stranded(self, worker: str, limit: int) -> int:
+        return await self._call("fail_stranded", _COUNT, worker, limit)
+
+    async def spent_pins(self, worker: str, pins: Sequence[int]) -> list[int]:
+        return await self._call("spent_pins", _PINS, worker, _array(pins))
 
     async def do_chore(self, chore: Chore, limit: int) -> int:
         return await self._call(chore, _COUNT, limit)

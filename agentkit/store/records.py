@@ -27,6 +27,14 @@ class Request:
     on_busy: OnBusy
 
 
+@dataclass(slots=True)
+class PinnedRequest(Request):
+    """One that only `holder` may run, because that worker keeps the caller's access token under the number `pin`."""
+
+    holder: str
+    pin: int
+
+
 class Offer(NamedTuple):
     """Free slots that a call may start attempts in. The token marks those that it does start."""
 
@@ -51,6 +59,7 @@ class Claim:
     created_at: datetime
     started_at: datetime
     seconds_left: float | None
+    pin: int | None
 
 
 @dataclass(slots=True)

@@ -67,9 +67,42 @@ def test_an_at_sign_in_the_credentials_needs_no_escape():
 
 
 @pytest.mark.parametrize(
+    "pasted",
+    [
+        "postgres://me%40example.com@db.example/app?sslmode=require",
+        "postgresql+psycopg://me@example.com@db.example/app?sslmode=require",
+        "PostgreSQL://me@example.com:@db.example/app?sslmode=require\r\n",
+        "postgresql://me%40example.com:${PGPASSWORD}@db.example/app?sslmode=require",
+        "jdbc:postgresql://db.example/app?user=me@example.com&sslmode=require",
+        ' "postgresql://me@example.com@db.example/app?sslmode=require" ',
+        "\u201cpostgresql://me@example.com@db.example/app?sslmode=require\u201d",
+        "psql 'postgresql://me@example.com@db.example/app?sslmode=require'",
+        '$ psql "host=db.example user=me@example.com dbname=app sslmode=require"',
+        "host='db.example' user=me@example.com dbname=app sslmode='require'",
+    ],
+)
+def test_a_connection_string_means_the_same_however_it_was_pasted(pasted):
+    parts = conninfo_to_dict(Settings(database_url=pasted).conninfo)
+    assert parts == {"user": "me@example.com", "host": "db.example", "dbname": "app", "sslmode": "require"}
+
+
+def test_the_endpoint_comes_from_a_keyword_then_our_variable_then_the_plain_one(tmp_path, monkeypatch):
+    assert Settings().lakebase_endpoint is None
+    (tmp_path / ".env").write_text("LAKEBASE_ENDPOINT=/projects/p/branches/b/endpoints/file/\n")
+    assert Settings().lakebase_endpoint == "projects/p/branches/b/endpoints/file"
+    monkeypatch.setenv("LAKEBASE_ENDPOINT", "plain\n")
+    assert Settings().lakebase_endpoint == "plain"
+    (tmp_path / ".env").write_text("AGENTKIT_LAKEBASE_ENDPOINT=ours\n")
+    assert Settings().lakebase_endpoint == "ours"
+    assert Settings(lakebase_endpoint="keyword").lakebase_endpoint == "keyword"
+
+
+@pytest.mark.parametrize(
     "url",
     [
-        "postgresql+psycopg://me:hunter2@localhost/db",
+        "mysql://me:hunter2@localhost/db",
+        "psql -h localhost -U me -W hunter2",
+        "'postgresql://me:hunter2@localhost/db",
         "postgresql://me:hunter2%zz@localhost/db",
         "postgresql://me:hunter2/x@localhost/db",
         "postgresql://me:12/hunter2@localhost/db",
@@ -103,6 +136,8 @@ def test_lists_are_comma_separated(monkeypatch):
         ("schema", "pg_agent"),
         ("schema", "é" * 32),
         ("name", " "),
+        ("lakebase_endpoint", "projects/p/branches/b"),
+        ("lakebase_endpoint", "ep-a.database.cloud.databricks.com"),
         ("concurrency", -1),
         ("concurrency", 9_999_999_999),
         ("stale_after", 1e15),
@@ -136,7 +171,8 @@ def test_the_schema_keyword_is_spelled_schema():
 
 def test_the_project_and_its_env_file_are_found_from_a_subfolder(tmp_path, monkeypatch):
     (tmp_path / "agent.toml").write_text(
-        '[agent]\nname = "helper"\nserver = "agentbricks"\n[auth.user]\nrequired = false\n[[tools]]\nname = "t"\n'
+        '[agent]\nname = "helper"\nserver = "agentbricks"\n[auth.user]\nrequired = false\n'
+        '[[tools]]\nname = "t"\nkind = "sql"\n'
     )
     (tmp_path / ".env").write_text("AGENTKIT_SCHEMA=helper\n")
     (tmp_path / "inner").mkdir()

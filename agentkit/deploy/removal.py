@@ -50,7 +50,7 @@ class Removal:
 
     def _plan_data(self, database: Database) -> tuple[list[Step], list[Step]]:
         """The steps to take before the app is deleted, and those to take after."""
-        schemas = Schemas(database, self._user, self._name)
+        schemas = Schemas(self._client, database, self._user, self._name)
         schemas.require_right_to_drop()
         existing = schemas.existing()
         contents = {schemas.runtime: "invocations and events", schemas.memory: "transcripts and memories"}

@@ -91,7 +91,7 @@ class Rollout:
 
     @cached_property
     def _schemas(self) -> Schemas:
-        return Schemas(self._database, self._user, self._name)
+        return Schemas(self._client, self._database, self._user, self._name)
 
     def _database_steps(self) -> Iterator[Step]:
         client, name = self._client, self._name

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import psycopg
+from databricks.sdk import WorkspaceClient
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 
+from agentkit.databricks.lakebase import mint_token
 from agentkit.deploy.databases import Database
 from agentkit.deploy.names import schema_of
 from agentkit.deploy.steps import wait_for
@@ -42,12 +44,10 @@ def app_variables(name: str) -> dict[str, str]:
 class Schemas:
     """Acts as `user`. Each method looks before it changes, so it needs no right for what is already done."""
 
-    def __init__(self, database: Database, user: str, name: str) -> None:
-        address = make_conninfo(host=database.host, dbname=database.postgres_name, user=user, sslmode="require")
-        self._settings = Settings(database_url=address, lakebase_endpoint=database.endpoint, schema=schema_of(name))
-        self._role = self.runtime = self._settings.schema_name
-        self.memory = self._settings.memory_schema
-        self._user = user
+    def __init__(self, client: WorkspaceClient, database: Database, user: str, name: str) -> None:
+        self._client, self._database, self._user = client, database, user
+        self._role = self.runtime = schema_of(name)
+        self.memory = Settings(schema=self.runtime).memory_schema
 
     def create(self) -> None:
         with self._transaction() as db:
@@ -110,10 +110,26 @@ class Schemas:
         if not _any(db, "select where pg_has_role(%s, 'usage')", self._role):
             _run(db, "grant {} to current_user", self._role)
 
+    def _connect(self) -> psycopg.Connection:
+        database = self._database
+        # Without a password of its own, the connection would send a PGPASSWORD that is meant for another database.
+        token = mint_token(self._client, database.endpoint)
+        address = make_conninfo(
+            host=database.host, dbname=database.postgres_name, user=self._user, password=token.value, sslmode="require"
+        )
+        try:
+            return connect(Settings(database_url=address))
+        except SetupError as error:  # its advice is about DATABASE_URL, which plays no part here
+            reason = str(error.__context__ or error).partition("\n")[0]
+            raise SetupError(
+                f"Cannot connect to {database.name}: {reason}. {self._user} needs a Postgres role in that branch, "
+                "and PGPORT, if it is set, must be Lakebase's."
+            ) from None
+
     @contextmanager
     def _transaction(self) -> Iterator[psycopg.Connection]:
         try:
-            with connect(self._settings) as db:
+            with self._connect() as db:
                 db.execute("set transaction isolation level read committed; set local lock_timeout = '60s'")
                 yield db
         except psycopg.errors.InsufficientPrivilege as error:

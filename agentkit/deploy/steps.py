@@ -1,5 +1,6 @@
 """The steps of a deploy or a deletion: what they say, how they wait, and how they fail."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,8 +42,8 @@ def explained(task: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:  # a ValueError is a sign-in that could not be renewed
         gave_up_on = error.__cause__ if isinstance(error, TimeoutError) else None
-        # After the first line comes a dump of the request.
-        reason = str(gave_up_on or error).partition("\n")[0].rstrip(". ")
+        # A dump of the request may follow the first line, and a token with a stray line break is quoted in it.
+        reason = re.split(r"\n|Bearer ", str(gave_up_on or error))[0].rstrip(". ")
         raise SetupError(f"Could not {task}: {reason}.{_cure(error)}") from None
 
 

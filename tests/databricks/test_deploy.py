@@ -1,11 +1,12 @@
 """`agentkit deploy` and `agentkit deployments`, with the real SDK, a stand-in workspace and real Postgres."""
 
+import functools
 import json
 
 import psycopg
 import pytest
 
-from agentkit.deploy import steps
+from agentkit.deploy import bundle, steps
 from agentkit.store.migrate import migrate
 from tests.support.deploying import OWNER, Deployer
 from tests.support.workspace import Refusal
@@ -18,9 +19,12 @@ REMEMBER = "create table {memory}.notes as select 'likes tea' as note"
 RECALL = "select note from {memory}.notes"
 DELETE = ("deployments", "delete", "shop", "--yes")
 
+pack_once = functools.cache(bundle.pack_self)
+
 
 @pytest.fixture
 def agentkit(workspace, lakebase, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "pack_self", pack_once)
     monkeypatch.chdir(tmp_path)
     return Deployer(workspace, lakebase, tmp_path)
 
@@ -39,7 +43,7 @@ def test_a_first_deploy_provides_a_database_and_an_app_and_prints_the_url(agentk
     agentkit.configure(f'[auth.user]\nadditional_api_scopes = ["files.files"]\n{GENIE}')
     (agentkit.root / ".env").write_text("DATABASE_URL=postgresql://127.0.0.1:1/local\n")
 
-    result = agentkit.run("deploy")
+    result = agentkit.run("deploy", env={"PGPASSWORD": "for the local database"})
 
     app = apps.apps["shop"]
     assert result.stdout == f"{app['url']}\n", result.output
@@ -188,6 +192,18 @@ def test_a_slow_operation_that_ends_badly_is_reported_with_its_reason(agentkit, 
     assert "The app did not start: Out of quota." in agentkit.failure("deploy", "--allow-user-scope-update")
     agentkit("deploy")
     assert apps.forwarding["shop"]
+
+
+def test_a_person_whom_postgres_does_not_know_is_told_so(agentkit, apps, workspace):
+    apps.projects.add("mine", OWNER)
+    workspace.route("POST", "/api/2.0/postgres/credentials", lambda _: {"token": "valid-but-for-no-role"})
+    message = agentkit.refusal("deploy", "--database", "projects/mine", user="stranger@example.com")
+    assert "stranger@example.com needs a Postgres role in that branch" in message
+    assert "valid-but-for-no-role" not in message
+
+
+def test_a_token_that_cannot_be_sent_is_not_printed(agentkit):
+    assert "secret" not in agentkit.refusal("deployments", "list", env={"DATABRICKS_TOKEN": "secret\r\nmore"})
 
 
 def test_no_wait_is_endless(agentkit, apps, monkeypatch):

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 from psycopg.types.json import Json
 
-from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, Callers, make_project, name_of, python
+from tests.databricks import users
+from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, make_project, name_of, python
 from tests.support.calls import API, HANG, call, events, get, new_id, script, stream, submit, wait_for
 from tests.support.postgres import connect, server_binaries
 from tests.support.proxy import Proxy
@@ -23,6 +24,8 @@ TRY_KEPT = (
     "  except Exception as error: seen.append(type(error).__name__)",
     "return seen",
 )
+
+callers = users.callers
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +46,6 @@ def replicas(shared_serve, workspace, proxy, tmp_path_factory):
     project = make_project(tmp_path_factory.mktemp("project"))
     env = {**workspace.principal_environment(PRINCIPAL), "DATABRICKS_TOKEN": workspace.token_for(PRINCIPAL)}
     return shared_serve.several(2, app=APP, url=proxy.url, cwd=project, env=env, trust_proxy=True, concurrency=SLOTS)
-
-
-@pytest.fixture
-def callers(workspace):
-    with Callers(workspace) as callers:
-        yield callers
 
 
 @pytest.fixture

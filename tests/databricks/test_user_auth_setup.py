@@ -5,12 +5,15 @@ import pytest
 
 from agentkit import DurableAgentServer
 from agentkit.errors import SetupError
-from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, Callers, make_project
+from tests.databricks import users
+from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, make_project
 from tests.support.calls import API, call, new_id
 
 pytestmark = pytest.mark.anyio
 
 FORGED = {"X-Forwarded-User": "ann", "X-Forwarded-Access-Token": "made-up", "X-Forwarded-For": "10.0.0.1"}
+
+callers = users.callers
 
 
 @pytest.fixture
@@ -74,16 +77,14 @@ async def test_on_apps_a_token_is_needed_even_if_dev_is_set(project, monkeypatch
     assert await post(app, FORGED, "10.0.0.2") == 503
 
 
-def test_under_dev_the_developer_is_the_user_whatever_the_headers_say(serve, project, workspace):
+def test_under_dev_the_developer_is_the_user_whatever_the_headers_say(serve, project, workspace, callers):
     server = serve(APP, cwd=project, env=workspace.person_environment("developer"), dev=True)
-    with Callers(workspace) as callers:
-        assert call(server, WHO_AM_I).json()["output"] == "developer"
-        assert call(callers(server), WHO_AM_I).json()["output"] == "developer"
+    assert call(server, WHO_AM_I).json()["output"] == "developer"
+    assert call(callers(server), WHO_AM_I).json()["output"] == "developer"
 
 
-def test_without_user_authorization_there_is_no_user_s_client_and_no_fallback(serve, workspace):
+def test_without_user_authorization_there_is_no_user_s_client_and_no_fallback(serve, workspace, callers):
     server = serve(APP, env=workspace.principal_environment(PRINCIPAL), trust_proxy=True)
-    with Callers(workspace) as callers:
-        assert call(callers(server), WHO_AM_I).json()["error"]["code"] == "HANDLER_ERROR"
+    assert call(callers(server), WHO_AM_I).json()["error"]["code"] == "HANDLER_ERROR"
     assert "set required = true under [auth.user]" in server.log()
     assert workspace.calls == []

@@ -4,17 +4,14 @@ import signal
 
 import pytest
 
-from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, Callers, make_project
+from tests.databricks import users
+from tests.databricks.users import APP, PRINCIPAL, WHO_AM_I, make_project
 from tests.support.calls import QUICK_TAKEOVER, call, get, script, stream, submit, wait_for
 from tests.support.waiting import wait_until
 
 UNSUPPORTED = "MCP_USER_AUTH_RECOVERY_UNSUPPORTED"
 
-
-@pytest.fixture
-def callers(workspace):
-    with Callers(workspace) as callers:
-        yield callers
+callers = users.callers
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 import httpx
+import pytest
 
 from tests.support.calls import script
 
@@ -38,14 +39,14 @@ class Caller:
         return self.http.get("/tokens").json()["held"]
 
 
-class Callers(ExitStack):
-    """Signs users in to a workspace, and closes their connections on exit."""
+@pytest.fixture
+def callers(workspace):
+    """Signs a user in to the workspace, and puts them in front of a server."""
+    with ExitStack() as connections:
 
-    def __init__(self, workspace):
-        super().__init__()
-        self._workspace = workspace
+        def sign_in(server, name="ann"):
+            caller = Caller(server, name, workspace.token_for(name))
+            connections.enter_context(caller.http)
+            return caller
 
-    def __call__(self, server, name="ann"):
-        caller = Caller(server, name, self._workspace.token_for(name))
-        self.enter_context(caller.http)
-        return caller
+        yield sign_in

@@ -64,7 +64,7 @@ def _read_app_yaml(path: Path) -> _AppYaml:
 
 
 def _command(project: Project, given: list[str] | None) -> list[str]:
-    """Only the app's own role may create its schema, so the app must migrate as it starts."""
+    """Nothing else migrates a deployment's schema, so the app must as it starts."""
     command = given or ["agentkit", "serve"]
     if command[:2] == ["agentkit", "serve"] and not (project.agent.app or any(":" in word for word in command)):
         raise SetupError(f'Name the application in {FILE_NAME}: app = "main:app" under [agent].')

@@ -3,7 +3,7 @@
 import re
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from agentkit.errors import SetupError
 
@@ -15,8 +15,8 @@ def read_conninfo(pasted: str) -> str:
     """The string for libpq. Refuses what that cannot read or would misread: its complaints quote the password."""
     text = _unquoted(re.sub(r"^(\$\s+)?psql\s+(-d\s+)?", "", _unquoted(pasted)))
     text = re.sub(r"(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://", "postgresql://", text)
-    # A snippet written for a shell leaves the password to a variable, where libpq looks by itself.
-    text = re.sub(r":\$(PGPASSWORD|\{PGPASSWORD\})(?=@)", "", text)
+    # Unless a slash comes first, libpq takes the @ in ?user=me@example.com for the start of the host.
+    text = re.sub(r"^postgresql://[^/?@:]*(:\d+)?(?=\?\w+=)", r"\g<0>/", text)
     # libpq ends the credentials at the first @, but a role that is an e-mail address has one of its own.
     text = re.sub(r"^postgresql://[^/?]*(?=@)", lambda match: match[0].replace("@", "%40"), text)
     try:
@@ -33,6 +33,9 @@ def read_conninfo(pasted: str) -> str:
             "The database URL is malformed. Write it as postgresql://user:password@host:5432/database, with "
             "special characters in the password percent-encoded (/ as %2F, % as %25), or as key=value pairs."
         )
+    # A snippet written for a shell leaves the password to a variable, where libpq looks by itself.
+    if parts.pop("password", None) in ("$PGPASSWORD", "${PGPASSWORD}"):
+        return make_conninfo(**parts)
     return text
 
 

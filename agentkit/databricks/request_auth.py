@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from agentkit.databricks.workspace import RETRY_SECONDS, workspace_client
+from agentkit.databricks.workspace import load_config, workspace_client
 from agentkit.errors import AttemptEnded, SetupError
 from agentkit.settings import Settings
 
@@ -123,7 +123,7 @@ def _blank_config() -> "Config":
     blanks: dict[str, Any] = {attribute.name: "" for attribute in Config.attributes() if attribute.auth}
     strategy = credentials_strategy("pat", ["host"])(_bearer)
     try:
-        return Config(auth_type="pat", credentials_strategy=strategy, retry_timeout_seconds=RETRY_SECONDS, **blanks)
+        return load_config(auth_type="pat", credentials_strategy=strategy, **blanks)
     except ValueError as error:
         raise SetupError(
             f'client_for("user") cannot tell which workspace to call. Set DATABRICKS_HOST. The SDK says: {error}'

@@ -1,5 +1,6 @@
 """A client for the workspace, as this process's own identity."""
 
+import configparser
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from agentkit.settings import read_env_file
 
 if TYPE_CHECKING:
     from databricks.sdk import WorkspaceClient
+    from databricks.sdk.config import Config
 
 # The SDK's own limit is five minutes, which it also spends on a host that does not exist.
 RETRY_SECONDS = 20
@@ -25,15 +27,26 @@ def workspace_client(profile: str | None = None) -> "WorkspaceClient":
 def sign_in(**options: Any) -> "WorkspaceClient":
     """`options` are those of the SDK's `Config`."""
     from databricks.sdk import WorkspaceClient
+
+    try:
+        return WorkspaceClient(config=load_config(**{name: value for name, value in options.items() if value}))
+    except ValueError as error:
+        raise SetupError(f"No Databricks credentials were found: {str(error).rstrip('.')}. {HOW_TO_SIGN_IN}") from None
+
+
+def load_config(**options: Any) -> "Config":
+    """The SDK's settings: `options`, else the environment, else `.env`, else a profile. It calls the host."""
     from databricks.sdk.config import Config
 
     saved = {} if options.get("profile") else _saved_variables()
     given: dict[str, Any] = {each.name: saved[each.env] for each in Config.attributes() if each.env in saved}
-    given |= {name: value for name, value in options.items() if value}
     try:
-        return WorkspaceClient(config=Config(retry_timeout_seconds=RETRY_SECONDS, **given))
-    except ValueError as error:
-        raise SetupError(f"No Databricks credentials were found: {str(error).rstrip('.')}. {HOW_TO_SIGN_IN}") from None
+        return Config(retry_timeout_seconds=RETRY_SECONDS, **(given | options))
+    except configparser.Error:  # its text quotes the faulty line, which may be a token
+        raise SetupError(
+            "The file of Databricks profiles (~/.databrickscfg, or DATABRICKS_CONFIG_FILE) is malformed. It needs each "
+            "[profile] once, with key = value lines below it, in UTF-8 without a byte-order mark."
+        ) from None
 
 
 def _saved_variables() -> dict[str, str]:

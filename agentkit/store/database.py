@@ -45,10 +45,6 @@ class Database:
         self.target = Target(settings)
         self._down = False
 
-    async def parameters(self, job: str) -> dict[str, Any]:
-        """For one connection, since a token among them expires. Raises `OperationalError` if none is to be had."""
-        return self._parameters(job, await self._token())
-
     async def open(self, job: str) -> AsyncConnection:
         """A connection as the server hands it over. A token that is refused gets one successor."""
         second_try = False

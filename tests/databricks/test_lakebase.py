@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -10,9 +11,11 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from agentkit.databricks import tokens
 from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
+from agentkit.store import target
 from agentkit.store.database import Database
 from agentkit.store.migrate import migrate
 from agentkit.store.pool import Pool
@@ -31,6 +34,12 @@ def signed_in(workspace, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(tokens, "_SECONDS_BETWEEN_MINTS", 0.05)
+    monkeypatch.setattr(target, "_SECONDS_TO_START", 0.2)
+
+
 @pytest.fixture
 def host(lakebase):
     return lakebase.add_project("agents")
@@ -45,6 +54,11 @@ def role_at(url, **settings):
     with connect(Settings(database_url=url, **settings)) as connection:
         assert connection.pgconn.ssl_in_use
         return connection.execute("select current_user").fetchone()[0]
+
+
+async def password_used(database):
+    async with await database.connect("test") as connection:
+        return connection.info.password
 
 
 def refuse(*how):
@@ -131,7 +145,7 @@ def test_a_waking_database_is_waited_for_longer_than_another(lakebase, host, set
 @pytest.mark.anyio
 async def test_a_crowd_whose_token_is_refused_mints_one_more(lakebase, settings):
     database = Database(settings)
-    assert (await database.parameters("test"))["password"] == lakebase.token_of(USER)
+    assert await password_used(database) == lakebase.token_of(USER)
     lakebase.rotate()
     for connection in await asyncio.gather(*(database.connect("test") for _ in range(8))):
         await connection.close()
@@ -168,12 +182,12 @@ async def test_a_slow_mint_blocks_no_loop_and_outlives_one_who_stops_waiting(wor
 
     workspace.route("POST", CREDENTIALS, slowly)
     database = Database(settings)
-    impatient, patient = (asyncio.create_task(database.parameters("test")) for _ in range(2))
+    impatient, patient = (asyncio.create_task(password_used(database)) for _ in range(2))
     assert await asyncio.to_thread(asked.wait, 30)
     impatient.cancel()
     await asyncio.wait([impatient])
     answer.set()
-    assert (await patient)["password"] == lakebase.token_of(USER)
+    assert await patient == lakebase.token_of(USER)
     assert len(lakebase.minted) == 1
 
 
@@ -265,6 +279,15 @@ def test_a_failure_to_get_in_names_its_cure(lakebase, host):
         role_at(lakebase.url(host, "second@example.com"))
     assert lakebase.token_of(USER) not in str(caught.value)
     assert len(lakebase.minted) == 2
+
+
+@pytest.mark.parametrize("text", ["[work]\nhunter2\n", "token = hunter2\n", "\ufeff[work]\n", "[work]\n[work]\n"])
+def test_a_malformed_file_of_profiles_is_named_and_not_quoted(tmp_path, monkeypatch, text):
+    (tmp_path / "profiles").write_text(text, "utf-8")
+    monkeypatch.setenv("DATABRICKS_CONFIG_FILE", str(tmp_path / "profiles"))
+    with pytest.raises(SetupError, match=r"databrickscfg.* is malformed") as caught:
+        workspace_client("work")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_credentials_in_the_env_file_yield_to_the_environment_and_to_a_profile(workspace, tmp_path, monkeypatch):

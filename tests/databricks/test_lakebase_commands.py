@@ -7,11 +7,13 @@ from contextlib import closing
 import click
 import pytest
 from click.testing import CliRunner
+from psycopg.conninfo import make_conninfo
 
 from agentkit.cli import main
 from tests.cli.commands import Commands
 from tests.support import calls
 from tests.support.lakebase import DATABASE, DOMAIN, LOOPBACK_ONLY
+from tests.support.postgres import migrate
 from tests.support.servers import Servers
 
 APP = "6f1c1b0e-0000-4000-8000-000000000001"
@@ -92,7 +94,8 @@ def test_a_renewal_that_hangs_holds_up_neither_heartbeats_nor_calls(workspace, l
     (tmp_path / "early.py").write_text(RENEWS_EARLY)
     workspace.route("POST", "/api/2.0/postgres/credentials", mint_then_hang)
     url = lakebase.url(lakebase.add_project("agents"))
-    server = servers("early:app", url, args=["--migrate"], env=workspace.person_environment(), heartbeat_interval=0.25)
+    migrate(make_conninfo(url, password=lakebase.token_of("first@example.com")))
+    server = servers("early:app", url, env=workspace.person_environment(), heartbeat_interval=0.25)
     try:
         assert asked.wait(30)
         lakebase.kill_connections()
@@ -108,8 +111,9 @@ def test_a_renewal_that_hangs_holds_up_neither_heartbeats_nor_calls(workspace, l
 
 
 def test_a_pooler_with_a_password_serves_and_names_the_direct_host(lakebase, servers, wait_until):
-    env = {"PGPASSWORD": lakebase.token_of("native")}
-    server = servers(url=lakebase.url(f"ep-a-pooler.{DOMAIN}", "native"), args=["--migrate"], env=env)
+    url, password = lakebase.url(f"ep-a-pooler.{DOMAIN}", "native"), lakebase.token_of("native")
+    migrate(make_conninfo(url, password=password))
+    server = servers(url=url, env={"PGPASSWORD": password})
     assert calls.call(server).status_code == 200
     wait_until(lambda: f"Connect to ep-a.{DOMAIN}" in server.log())
 

@@ -45,6 +45,9 @@ def proxy(shared_url):
 def replicas(shared_serve, workspace, proxy, tmp_path_factory):
     project = make_project(tmp_path_factory.mktemp("project"))
     env = {**workspace.principal_environment(PRINCIPAL), "DATABRICKS_TOKEN": workspace.token_for(PRINCIPAL)}
+    # The host is known only from this file. The app's credentials are in both places, for no user's client to take.
+    (project / ".env").write_text("".join(f"{name}={value}\n" for name, value in env.items()))
+    del env["DATABRICKS_HOST"]
     return shared_serve.several(2, app=APP, url=proxy.url, cwd=project, env=env, trust_proxy=True, concurrency=SLOTS)
 
 
@@ -99,6 +102,17 @@ def test_the_user_s_client_has_none_of_the_app_s_credentials_and_is_made_without
     describe = "return [client.config.auth_type, client.config.client_secret, client.config.token[-6:]]"
     assert output(here, python(USER, describe)) == ["pat", "", here.token[-6:]]
     assert len(workspace.calls) == before
+
+
+def test_two_users_clients_that_live_at_once_share_no_token(here, callers, replicas, tmp_path):
+    first = script(
+        ("python", USER), ("note", tmp_path / "made"), ("gate", tmp_path / "go"), ("python", name_of("user"))
+    )
+    id = submit(here, first)
+    wait_until((tmp_path / "made").exists)
+    assert output(callers(replicas[0], "bob"), WHO_AM_I) == "bob"
+    (tmp_path / "go").touch()
+    assert wait_for(here, id)["output"] == "ann"
 
 
 def test_a_step_may_ask_for_a_client_in_its_thread(here):

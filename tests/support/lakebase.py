@@ -27,7 +27,8 @@ def tls_postgres(directory):
     cluster.init()
     data = directory / "data"
     key, certificate = data / "server.key", data / "server.crt"
-    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=stand-in"]
+    request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=stand-in"]
+    request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]  # far quicker to make and to use than RSA
     subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     for path in (key, certificate):
         path.chmod(0o600)

@@ -93,13 +93,16 @@ def update(client: WorkspaceClient, name: str, database: Database, *, scopes: li
         change.resources = [*(each for each in app.resources or [] if each.name != RESOURCE), _resource(database)]
     if missing := missing_scopes(app, scopes):
         change.user_api_scopes = [*(app.user_api_scopes or []), *missing]
-    if forward and not app.forward_user_access_token:
-        change.forward_user_access_token = True
+    _apply(client, change)  # before any stop, so that a scope which is refused leaves the app serving
+    if forward and withholds_tokens(app):
         # It takes effect at the next start. Stopped first, an app cannot be left running with the old setting.
         stop(client, name)
-    if mask := ",".join(key for key in change.as_dict() if key != "name"):
-        client.apps.create_update(name, mask, app=change)
-        _finish_update(client, name)
+        _apply(client, App(name=name, forward_user_access_token=True))
+
+
+def withholds_tokens(app: App) -> bool:
+    """Older workspaces have no such switch: they do not show the field, and refuse an update that names it."""
+    return app.forward_user_access_token is False
 
 
 def missing_scopes(app: App, scopes: list[str]) -> list[str]:
@@ -166,14 +169,18 @@ def _settled(client: WorkspaceClient, name: str) -> App:
     return wait_for("the app's compute", probe)
 
 
-def _finish_update(client: WorkspaceClient, name: str) -> None:
+def _apply(client: WorkspaceClient, change: App) -> None:
+    """Updates the fields that `change` sets, if any."""
+
     def has_succeeded() -> bool:
-        status = client.apps.get_update(name).status
+        status = client.apps.get_update(change.name).status
         if status and status.state == AppUpdateUpdateStatusUpdateState.FAILED:
             raise SetupError(f"The app's update failed: {status.message}")
         return bool(status and status.state == AppUpdateUpdateStatusUpdateState.SUCCEEDED)
 
-    wait_for("the app's update", has_succeeded)
+    if mask := ",".join(key for key in change.as_dict() if key != "name"):
+        client.apps.create_update(change.name, mask, app=change)
+        wait_for("the app's update", has_succeeded)
 
 
 def _is_under_way(deployment: apps.AppDeployment | None) -> bool:

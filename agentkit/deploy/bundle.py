@@ -1,7 +1,7 @@
 """Everything that is uploaded: the project's files, this package, and what tells Apps how to install and start them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,11 @@ from agentkit.project import FILE_NAME, Project, read_text
 _OURS = re.compile(r"durable[-_.]agentkit(?![\w.-])\s*(\[[^\]]*\])?", re.IGNORECASE)
 _NAMESAKE = re.compile(r"agentkit(?![\w.-])", re.IGNORECASE)
 _ON_THIS_MACHINE = re.compile(r"(-e\s+)?(\S+\s*@\s*)?(git\+)?(file:|/|~|\.\.|[a-z]:\\)", re.IGNORECASE)
+# The app would ignore the first. The others would lead it away from the database that `deploy` prepares.
+_DATABASE_VARIABLES = (
+    *("DATABASE_URL", "AGENTKIT_LAKEBASE_ENDPOINT"),
+    *("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD", "PGSERVICE"),
+)
 
 
 class _AppYaml(BaseModel):
@@ -34,16 +39,27 @@ def build_bundle(project: Project, env: Sequence[dict[str, str]]) -> dict[str, b
     requirements = _requirements(project.root, wheel.file_name)
     files = read_sources(project.root)
     if (project.root / FILE_NAME).is_file() and FILE_NAME not in files:
-        raise SetupError(f"The app needs {FILE_NAME}, which a .gitignore leaves out.")
+        raise SetupError(f"The app needs {FILE_NAME}, which git is told to ignore.")
     files.pop("app.yml", None)
     made = {"app.yaml": app_yaml.encode(), "requirements.txt": requirements.encode(), wheel.file_name: wheel.content}
     return files | made
+
+
+def has_health_check(files: Mapping[str, bytes]) -> bool:
+    """Whether a bundle's `app.yaml` names one of its own."""
+    return bool(yaml.safe_load(files["app.yaml"]).get("health_check"))
 
 
 def _app_yaml(project: Project, added: Sequence[dict[str, str]]) -> str:
     path = next((path for name in ("app.yaml", "app.yml") if (path := project.root / name).is_file()), None)
     given = _read_app_yaml(path) if path else _AppYaml()
     env = list(given.env or ())
+    for own in env:
+        if own.get("name") in _DATABASE_VARIABLES:
+            raise SetupError(
+                f"{path} sets {own['name']}, but `deploy` connects the app to its database. Remove it there, and "
+                "choose the database with --database. If it is for your own code, give it another name."
+            )
     for entry in added:
         if any(own.get("name") == entry["name"] and own != entry for own in env):
             raise SetupError(f"{path} sets {entry['name']}, which `deploy` must set itself. Remove it there.")
@@ -68,7 +84,7 @@ def _command(project: Project, given: list[str] | None) -> list[str]:
     command = given or ["agentkit", "serve"]
     if command[:2] == ["agentkit", "serve"] and not (project.agent.app or any(":" in word for word in command)):
         raise SetupError(f'Name the application in {FILE_NAME}: app = "main:app" under [agent].')
-    if project.agent.server == "custom" or any("migrate" in word for word in command):
+    if project.agent.server == "custom" or {"migrate", "--migrate"} & set(re.split(r"[\s;&]+", " ".join(command))):
         return command
     if not {"agentkit", "serve"} <= set(command):
         raise SetupError('The command in app.yaml must migrate the schema, as ["agentkit", "serve", "--migrate"] does.')
@@ -79,6 +95,8 @@ def _requirements(root: Path, wheel_name: str) -> str:
     """The project's requirements, with the uploaded wheel in place of wherever this package came from."""
     extras, kept = "", []
     for line in map(str.strip, _declared_requirements(root)):
+        if re.search(r"^[^#]*--hash[= ]", line):  # one hash makes pip demand them of everything
+            raise SetupError("requirements.txt has hashes, which AgentKit's wheel lacks. Export it with --no-hashes.")
         if ours := _OURS.match(line) or _OURS.search(line.partition("#egg=")[2]):
             extras = ours[1] or extras
         elif _NAMESAKE.match(line):
@@ -97,8 +115,24 @@ def _declared_requirements(root: Path) -> list[str]:
     if (path := root / "requirements.txt").is_file():
         return read_text(path).splitlines()
     if (path := root / "pyproject.toml").is_file():
-        try:
-            return list(tomlkit.parse(read_text(path)).unwrap().get("project", {}).get("dependencies", []))
-        except TOMLKitError as error:
-            raise SetupError(f"Cannot read {path}: {error}") from None
+        return _dependencies(path)
     return []
+
+
+def _dependencies(path: Path) -> list[str]:
+    try:
+        content = tomlkit.parse(read_text(path)).unwrap()
+    except TOMLKitError as error:
+        raise SetupError(f"Cannot read {path}: {error}") from None
+    dependencies = list(content.get("project", {}).get("dependencies", []))
+    redirected = set(map(_package_of, content.get("tool", {}).get("uv", {}).get("sources", {}))) - {DISTRIBUTION}
+    if names := sorted(redirected.intersection(map(_package_of, dependencies))):
+        raise SetupError(
+            f"{path} takes {', '.join(names)} from [tool.uv.sources], which the app's pip does not read: it would "
+            "install whatever has that name on its index. Say where each comes from in a requirements.txt."
+        )
+    return dependencies
+
+
+def _package_of(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()

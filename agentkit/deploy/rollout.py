@@ -8,7 +8,7 @@ from databricks.sdk.service.apps import App, ComputeState
 
 from agentkit.databricks.tools import user_scopes
 from agentkit.deploy import apps, databases, folders
-from agentkit.deploy.bundle import build_bundle
+from agentkit.deploy.bundle import build_bundle, has_health_check
 from agentkit.deploy.databases import Database
 from agentkit.deploy.names import project_of, schema_of
 from agentkit.deploy.schemas import Schemas, app_variables
@@ -66,7 +66,7 @@ class Rollout:
     def _new_access(self, app: App | None) -> str:
         """In words; empty if there is none."""
         changes = []
-        if self._forward and not (app and app.forward_user_access_token):
+        if self._forward and (app is None or apps.withholds_tokens(app)):
             changes.append("turn on user authorization")
         if scopes := apps.missing_scopes(app, self._scopes) if app else self._scopes:
             changes.append(f"request the scopes {', '.join(scopes)}")
@@ -112,10 +112,10 @@ class Rollout:
         yield Step(f"Upload {size} to {folder}", lambda: self._upload(folder))
         # After the upload, because an update may stop the app.
         if app and (access or not apps.database_of(app)):
-            restart = ", which restarts it" if self._forward and not app.forward_user_access_token else ""
+            restart = ", which restarts it" if self._forward and apps.withholds_tokens(app) else ""
             yield Step(f"Update the app {name}{restart}: {access or 'attach the database'}", self._update)
         yield Step("Start the app's compute if need be, and give the app its schemas", self._start)
-        health_path = "/readyz" if self._server == "agentkit" else None
+        health_path = "/readyz" if self._server == "agentkit" and not has_health_check(self._files) else None
         check = f"wait until {health_path} answers" if health_path else "wait until it runs"
         yield Step(f"Deploy the code, and {check}", lambda: apps.release(client, name, folder, health_path))
 

@@ -1,6 +1,9 @@
 """Chooses which of a project's files may leave the machine."""
 
+import os
+import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +16,7 @@ _LARGEST_FILE = 10 * 1024 * 1024
 # Secrets and local state. No `!` in a .gitignore brings these back.
 _NEVER = GitIgnoreSpec.from_lines(
     [
-        *(".env", ".env.*", "*.env", ".envrc", ".databrickscfg", ".databricks", ".agentkit", ".git"),
+        *(".env*", "*.env", "*.env[~#]", ".databrickscfg", ".databricks", ".pgpass", ".netrc", ".agentkit", ".git"),
         *(".venv", "node_modules", "__pycache__", ".*_cache", ".ds_store"),
     ]
 )
@@ -42,13 +45,23 @@ def read_sources(root: Path) -> dict[str, bytes]:
 
 
 def _inherited_rules(root: Path) -> list[_Rules]:
-    """Those of the folders between the top of the repository and the project."""
+    """The user's own, then those of the folders between the top of the repository and the project."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    return [rules for folder in reversed(root.parents) if folder.is_relative_to(top) for rules in _rules_in(folder)]
+    above = (folder for folder in reversed(root.parents) if folder.is_relative_to(top))
+    return [*_rules_in(top, [_personal_ignore_file(top)]), *(rules for folder in above for rules in _rules_in(folder))]
 
 
-def _rules_in(folder: Path) -> list[_Rules]:
-    paths = (folder / name for name in _IGNORE_FILES if (folder / name).is_file())
+def _personal_ignore_file(top: Path) -> str:
+    """Where people list what no repository should get, such as their keys."""
+    with suppress(FileNotFoundError):  # a deploy does not need git
+        asked = subprocess.run(["git", "config", "--path", "core.excludesFile"], cwd=top, capture_output=True)
+        if named := os.fsdecode(asked.stdout).strip():
+            return named
+    return str(Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore").expanduser())
+
+
+def _rules_in(folder: Path, names: Sequence[str] = _IGNORE_FILES) -> list[_Rules]:
+    paths = (folder / name for name in names if (folder / name).is_file())
     return [_Rules(folder, GitIgnoreSpec.from_lines(read_text(path).splitlines())) for path in paths]
 
 

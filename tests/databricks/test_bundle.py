@@ -13,6 +13,15 @@ from agentkit.project import read_project
 SCHEMA = {"name": "AGENTKIT_SCHEMA", "value": "support"}
 
 
+@pytest.fixture(autouse=True)
+def git_settings(tmp_path_factory, monkeypatch):
+    """The folder of the user's own git settings, empty at first."""
+    home = tmp_path_factory.mktemp("settings")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(home / "git/config"))
+    return home / "git"
+
+
 def write(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -26,6 +35,7 @@ def bundle(root, files):
 
 def test_secrets_and_local_state_stay_behind_whatever_gitignore_says(tmp_path):
     private = [".env", ".ENV.local", "config/prod.env", ".agentkit/data/x", "env/pyvenv.cfg", "a/__pycache__/b.pyc"]
+    private += [".env~", ".env-prod", ".env copy", "#.env#", ".pgpass", ".netrc"]
     write(tmp_path, {**dict.fromkeys(private, "secret"), ".gitignore": "!.env\n!.agentkit/\n", "main.py": ""})
     assert set(read_sources(tmp_path)) == {".gitignore", "main.py"}
 
@@ -47,6 +57,14 @@ def test_the_files_are_those_that_git_would_take(tmp_path):
     assert set(read_sources(tmp_path / "agent")) == set(taken) > {"main.py", "keep.log", "é/top.txt"}
 
 
+def test_what_the_user_ignores_in_every_repository_stays_behind(tmp_path, git_settings):
+    write(tmp_path, {"main.py": "", "key.pem": "", "public.pem": "", "notes": "", ".gitignore": "!public.pem"})
+    write(git_settings, {"ignore": "*.pem\n"})
+    assert set(read_sources(tmp_path)) == {".gitignore", "main.py", "public.pem", "notes"}
+    write(git_settings, {"config": f"[core]\nexcludesFile = {git_settings / 'other'}\n", "other": "notes\n"})
+    assert set(read_sources(tmp_path)) == {".gitignore", "main.py", "public.pem", "key.pem"}
+
+
 def test_a_link_is_followed_only_to_a_file_that_is_uploaded_anyway(tmp_path):
     write(tmp_path, {"prompt.md": "Be brief.", ".env": "secret"})
     (tmp_path / "same.md").symlink_to("prompt.md")
@@ -60,6 +78,10 @@ def test_a_link_is_followed_only_to_a_file_that_is_uploaded_anyway(tmp_path):
     "files",
     [
         {"pyproject.toml": '[project]\ndependencies = ["durable-agentkit[openai] @ file:///src/kit", "tzdata>=1"]'},
+        {
+            "pyproject.toml": '[project]\ndependencies = ["durable-agentkit[openai]", "tzdata>=1"]\n'
+            '[tool.uv.sources]\ndurable-agentkit = {path = "../kit"}\nfor-tests = {path = "../tests"}'
+        },
         {"requirements.txt": "\ufeffDurable_AgentKit [openai] @ git+https://example.com/kit\r\ntzdata>=1\r\n"},
         {"requirements.txt": "-e git+https://example.com/kit#egg=durable-agentkit[openai]\ntzdata>=1"},
     ],
@@ -79,6 +101,11 @@ def test_the_projects_app_yaml_is_kept_and_made_to_migrate(tmp_path):
     }
 
 
+def test_an_application_with_migrate_in_its_name_is_still_migrated(tmp_path):
+    made = bundle(tmp_path, {"app.yaml": "command: [agentkit, serve, 'migrate_bot:app']"})
+    assert yaml.safe_load(made["app.yaml"])["command"][-1] == "--migrate"
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -91,6 +118,13 @@ def test_the_projects_app_yaml_is_kept_and_made_to_migrate(tmp_path):
         ({"app.yaml": "env:\n\t- x"}, "on line 2"),
         ({"app.yaml": "command: [uvicorn, 'main:app']"}, "must migrate"),
         ({"app.yaml": "env: [{name: AGENTKIT_SCHEMA, value: other}]"}, "sets AGENTKIT_SCHEMA"),
+        ({"app.yaml": "env: [{name: DATABASE_URL, valueFrom: mine}]"}, "sets DATABASE_URL.*--database"),
+        ({"app.yaml": "env: [{name: PGHOST, value: elsewhere}]"}, "sets PGHOST.*--database"),
+        ({"requirements.txt": "tzdata==1 \\\n    --hash=sha256:00"}, "--no-hashes"),
+        (
+            {"pyproject.toml": 'project.dependencies = ["Our_Lib>=1"]\ntool.uv.sources.our-lib.path = "../lib"'},
+            "our-lib .* requirements.txt",
+        ),
     ],
 )
 def test_what_could_not_run_on_apps_is_refused_first(tmp_path, files, message):

@@ -104,6 +104,24 @@ def test_new_access_as_the_user_needs_the_flag_and_keeps_what_others_added(agent
     assert "Update" not in agentkit("deploy", "--dry-run")
 
 
+def test_a_workspace_without_the_forwarding_switch_takes_redeploys_and_new_scopes(agentkit, apps):
+    apps.has_forwarding_switch = False
+    agentkit.configure(GENIE)
+    agentkit("deploy")
+    assert "Update" not in agentkit("deploy", "--dry-run")
+    agentkit("tools", "add", "sql")
+    assert "request the scopes sql" in agentkit.refusal("deploy")
+    agentkit("deploy", "--allow-user-scope-update")
+    assert apps.apps["shop"]["user_api_scopes"] == ["genie", "sql"]
+
+
+def test_a_health_check_in_app_yaml_is_not_overridden(agentkit, apps):
+    (agentkit.root / "app.yaml").write_text("health_check: {path: /warm}")
+    agentkit("deploy")
+    assert "health_check" not in apps.apps["shop"]["active_deployment"]
+    assert b"path: /warm" in apps.snapshots["shop"]["app.yaml"]
+
+
 def test_a_deployment_keeps_its_server_and_its_database(agentkit, apps):
     agentkit.configure('server = "custom"\n')
     agentkit("deploy")
@@ -188,6 +206,7 @@ def test_a_slow_operation_that_ends_badly_is_reported_with_its_reason(agentkit, 
     agentkit.configure(GENIE)
     apps.outcomes["update"] = ("FAILED", "The scope is not allowed.")
     assert "update failed: The scope is not allowed." in agentkit.failure("deploy", "--allow-user-scope-update")
+    assert apps.apps["shop"]["compute_status"]["state"] == "ACTIVE"
     apps.outcomes["start"] = ("ERROR", "Out of quota.")
     assert "The app did not start: Out of quota." in agentkit.failure("deploy", "--allow-user-scope-update")
     agentkit("deploy")

@@ -1,5 +1,6 @@
 """Databricks Apps for the stand-in workspace. It runs nothing, but says what an app would be started with."""
 
+import re
 import uuid
 from collections import defaultdict
 
@@ -11,6 +12,7 @@ from tests.support.workspace import Refusal, page
 
 _API = "/api/2.0/apps"
 _APP = f"{_API}/([^/]+)"
+_FORWARD = "forward_user_access_token"
 
 
 class Apps:
@@ -27,6 +29,7 @@ class Apps:
         self.snapshots = {}
         self.outcomes = {}
         self.forwarding = {}  # whether each app's compute forwards users' tokens, which is fixed when it starts
+        self.has_forwarding_switch = True  # older workspaces neither show that field nor take it in a mask
         self._workspace, self._lakebase = workspace, lakebase
         self._deployments = {}
         self._updates = {}
@@ -110,7 +113,11 @@ class Apps:
     def _create(self, call):
         if call.json["name"] in self.apps:
             raise Refusal(409, "ALREADY_EXISTS", "An app with the same name already exists.")
+        if not re.fullmatch(r"[a-z0-9-]{2,30}", call.json["name"]):
+            raise Refusal(400, "INVALID_PARAMETER_VALUE", "The app's name is not valid.")
         app = self.add(**call.json, creator=call.user, compute_status={"state": "STOPPED"})
+        if not self.has_forwarding_switch:
+            app.pop(_FORWARD, None)
         self._attach(app)
         return self._start(call, app["name"])
 
@@ -120,7 +127,7 @@ class Apps:
 
         def started():
             app["compute_status"] = self._outcome("start", "ACTIVE")
-            self.forwarding[name] = app.get("forward_user_access_token", False)
+            self.forwarding[name] = app.get(_FORWARD, False)
             if "active_deployment" in app and app["compute_status"]["state"] == "ACTIVE":
                 self._roll_out(app, app["active_deployment"], self.snapshots[name], {"state": "SUCCEEDED"})
 
@@ -135,6 +142,10 @@ class Apps:
 
     def _update(self, call, name):
         app = self._require_compute(name, "ACTIVE", "STOPPED", "ERROR")
+        mask = call.json["update_mask"].split(",")
+        allowed = {"description", "resources", "user_api_scopes", *([_FORWARD] if self.has_forwarding_switch else [])}
+        if not set(mask) <= allowed:
+            raise Refusal(400, "INVALID_PARAMETER_VALUE", "Invalid update mask.")
         before = app["compute_status"]
         app["compute_status"] = {"state": "UPDATING"}
         update = self._updates[name] = {"status": {"state": "IN_PROGRESS"}}
@@ -143,7 +154,7 @@ class Apps:
             app["compute_status"] = before
             update["status"] = self._outcome("update", "SUCCEEDED")
             if update["status"]["state"] == "SUCCEEDED":
-                app.update({field: call.json["app"].get(field) for field in call.json["update_mask"].split(",")})
+                app.update({field: call.json["app"].get(field) for field in mask})
                 self._attach(app)
 
         self._slowly(name, updated)

@@ -5,9 +5,18 @@ from typing import TYPE_CHECKING
 from agentkit.context import InvocationContext
 from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import AgentError
+from agentkit.memory import AgentKitClient
 from agentkit.server import DurableAgentServer
 
-__all__ = ["AgentError", "AsyncClient", "Client", "DurableAgentServer", "InvocationContext", "workspace_client"]
+__all__ = [
+    "AgentError",
+    "AgentKitClient",
+    "AsyncClient",
+    "Client",
+    "DurableAgentServer",
+    "InvocationContext",
+    "workspace_client",
+]
 
 if TYPE_CHECKING:
     from agentkit.client import AsyncClient, Client

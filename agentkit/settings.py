@@ -20,6 +20,8 @@ LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1"))
 _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
 # pydantic reserves the attribute `schema`, and an alias gets no prefix, so the alias spells the prefix out.
 _SCHEMA_ALIAS = "agentkit_schema"
+_MEMORY_SUFFIX = "_memory"
+_LONGEST_SCHEMA = 63 - len(_MEMORY_SUFFIX)
 # Heartbeats store some settings, and one too large for its column would fail them all.
 _MAX_IN_HEARTBEAT = 10**9
 _ENDPOINT = re.compile(r"projects/[\w-]+/branches/[\w-]+/endpoints/[\w-]+|[\w-]+", re.ASCII)
@@ -102,7 +104,7 @@ class Settings(_Source):
     @property
     def memory_schema(self) -> str:
         """Where transcripts and memories are, out of retention's reach."""
-        return f"{self.schema_name}_memory"
+        return self.schema_name + _MEMORY_SUFFIX
 
     @property
     def on_databricks_apps(self) -> bool:
@@ -112,8 +114,10 @@ class Settings(_Source):
     @field_validator("schema_name")
     @classmethod
     def _is_a_private_schema(cls, value: str) -> str:
-        if not 1 <= len(value.encode()) <= 63 or "\0" in value:
-            raise ValueError("must be 1 to 63 bytes long, without NUL")
+        if not 1 <= len(value.encode()) <= _LONGEST_SCHEMA or "\0" in value:
+            raise ValueError(f"must be 1 to {_LONGEST_SCHEMA} bytes long, without NUL")
+        if value.endswith(_MEMORY_SUFFIX):
+            raise ValueError(f"must not end in {_MEMORY_SUFFIX}, which marks the schema of an agent's memory")
         # A search path reads "$user" as the role's name, however it is quoted.
         if value in ("public", "information_schema", "$user") or value.startswith("pg_"):
             raise ValueError(f"must name a schema for the agent alone, not {value}")

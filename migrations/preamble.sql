@@ -26,8 +26,11 @@ begin
             raise insufficient_privilege using
                 message = format('the role %I may not create the schema %I', current_user, target),
                 hint = format(
-                    'Have an administrator run GRANT CREATE ON DATABASE %1$I TO %2$I, '
-                    'or CREATE SCHEMA %3$I AUTHORIZATION %2$I.', current_database(), current_user, target);
+                    'Have an administrator run GRANT CREATE ON DATABASE %I TO %I, or %s.',
+                    current_database(), current_user,
+                    (select string_agg(format('CREATE SCHEMA %I AUTHORIZATION %I', name, current_user), '; ')
+                     from unnest(array[target, case when target !~ '_memory$' then target || '_memory' end]) name
+                     where name is not null));
         end if;
         execute format('create schema %I', target);
     end if;

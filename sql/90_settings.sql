@@ -14,7 +14,8 @@ declare
         'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
         'find_invocation', 'finish_attempts', 'free_stopped', 'read_events', 'read_invocation', 'read_progress',
         'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
-        'supports_format', 'list_invocations', 'purge_finished', 'read_backlog', 'fail_stranded', 'spent_pins'
+        'supports_format', 'list_invocations', 'purge_finished', 'read_backlog', 'fail_stranded', 'spent_pins',
+        'require_attempt'
     ];
 begin
     for v_function, v_name in

@@ -19,6 +19,7 @@ from agentkit.settings import Settings
 from agentkit.store.errors import Contended, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Event, Fence, Json, Outcome, Step
+from agentkit.store.transactions import Transactions, Work
 
 log = logging.getLogger("agentkit")
 
@@ -33,6 +34,7 @@ class Services:
     handler: "Callable[[Any, Attempt], Awaitable[Any]]"
     journal: Journal
     reads: Functions
+    memory: Transactions
     pins: Pins
     on_end: "Callable[[Attempt, Outcome | None], None]"
     """Called once, when the handler has stopped and its events are committed. An abandoned attempt has no outcome."""
@@ -74,6 +76,11 @@ class Attempt:
         await self.outbox.flush()
         self.outbox.require_open()
         await self._services.journal.save_step(Step(self.claim.key, self.claim.attempt, name, result))
+
+    async def use_memory(self, work: Work[T], *, writes: bool) -> T:
+        """Runs one transaction on the memory schema. A write commits only while this attempt is the active one."""
+        self.outbox.require_open()
+        return await self._patiently(self._services.memory.prepare(work, writes=writes, fence=self.fence))
 
     async def _run(self) -> None:
         current_claim.set(self.claim)

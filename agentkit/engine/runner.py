@@ -48,7 +48,7 @@ class Runner:
         """Every attempt that holds a slot: from its start until its end is stored."""
         self.journal = Journal(store, feed, worker, self.abandon)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
-        self._services = Services(settings, handler, self.journal, store.reads, pins, self._end)
+        self._services = Services(settings, handler, self.journal, store.reads, store.memory, pins, self._end)
         self._metrics = store.metrics
         self._feed = feed
         self._slots = slots

@@ -17,7 +17,7 @@ from psycopg.rows import RowFactory, class_row, scalar_row
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, classify
 from agentkit.store.records import Event, Json, Status
-from agentkit.store.schema import connect, explain_permissions, require_usable
+from agentkit.store.schema import Schema, connect, explain_permissions, require_usable
 
 T = TypeVar("T")
 
@@ -177,5 +177,5 @@ def administer(settings: Settings) -> Iterator[Admin]:
     # Only closed: there is nothing to roll back, and after Ctrl-C in mid-query the attempt would print an error.
     with closing(connect(settings)) as connection, explain_permissions(settings):
         connection.autocommit = True
-        require_usable(connection, settings)
+        require_usable(connection, Schema.of_runtime(settings))
         yield Admin(connection, settings.schema_name)

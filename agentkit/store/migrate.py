@@ -1,4 +1,4 @@
-"""Brings a schema to the newest revision, with Alembic, in one transaction."""
+"""Brings an agent's two schemas to their newest revisions, with Alembic, in one transaction."""
 
 import io
 import threading
@@ -12,7 +12,8 @@ from psycopg import sql
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.schema import FORMAT, connect, explain_permissions, read_installed
+from agentkit.store import checkpoints
+from agentkit.store.schema import Schema, connect, explain_permissions, read_installed
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the folder inside the package; an editable install reads the checkout.
@@ -27,20 +28,17 @@ do $$ begin execute format('revoke all on all routines in schema %I from public'
 
 
 def migrate(settings: Settings) -> bool:
-    """Bring the schema to head, and return whether that changed it. Safe from many processes at once."""
+    """Bring the schemas to head, and return whether that changed them. Safe from many processes at once."""
     with connect(settings) as raw, explain_permissions(settings):
         engine = sqlalchemy.create_engine(
             "postgresql+psycopg://", creator=lambda: raw, poolclass=sqlalchemy.NullPool, use_native_hstore=False
         )
         try:
             with engine.begin() as connection:
-                raw.execute(_preamble(settings).encode())
-                installed = read_installed(raw, settings)
-                if installed and installed.format >= FORMAT:
-                    return False
-                with _alembic_lock:
-                    command.upgrade(_config(connection=connection), "head")
-                return True
+                changed = [_upgrade(connection, raw, schema) for schema in _schemas(settings)]
+                if script := checkpoints.missing_script(raw, settings.memory_schema):
+                    raw.execute(script.encode())
+                return any(changed) or bool(script)
         except sqlalchemy.exc.DBAPIError as error:
             raise error.orig or error from None
         except psycopg.errors.RaiseException as error:
@@ -48,13 +46,16 @@ def migrate(settings: Settings) -> bool:
 
 
 def migration_sql(settings: Settings) -> str:
-    """The script that `migrate` runs on a new schema, for psql. Needs no database."""
+    """The script that `migrate` runs on a new database, for psql. Needs no database."""
     script = io.StringIO()
-    config = _config(preamble=_preamble(settings))
-    config.output_buffer = script
-    with _alembic_lock:
-        command.upgrade(config, "head", sql=True)
-    return script.getvalue()
+    script.write("begin;\n\n")
+    for schema in _schemas(settings):
+        script.write(f"{_preamble(schema)}\n")
+        config = _config(schema)
+        config.output_buffer = script
+        with _alembic_lock:
+            command.upgrade(config, "head", sql=True)
+    return f"{script.getvalue()}{checkpoints.script_from(0)}\ncommit;\n"
 
 
 def run_folder(folder: Path) -> None:
@@ -73,12 +74,29 @@ def run_sql(script: str) -> None:
         op.get_bind().connection.cursor().execute(script)
 
 
-def _preamble(settings: Settings) -> str:
+def _schemas(settings: Settings) -> tuple[Schema, Schema]:
+    """The memory schema comes last, so that the search path is left on it for LangGraph's tables."""
+    return Schema.of_runtime(settings), Schema.of_memory(settings)
+
+
+def _upgrade(connection: sqlalchemy.Connection, raw: psycopg.Connection, schema: Schema) -> bool:
+    raw.execute(_preamble(schema).encode())
+    installed = read_installed(raw, schema)
+    if installed and installed.format >= schema.format:
+        return False
+    with _alembic_lock:
+        command.upgrade(_config(schema, connection=connection), "head")
+    return True
+
+
+def _preamble(schema: Schema) -> str:
     script = (MIGRATIONS / "preamble.sql").read_text(encoding="utf-8")
-    return script.replace(":'schema'", sql.Literal(settings.schema_name).as_string())
+    return script.replace(":'schema'", sql.Literal(schema.name).as_string())
 
 
-def _config(**attributes: object) -> Config:
+def _config(schema: Schema, **attributes: object) -> Config:
     config = Config(attributes=attributes)
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    config.set_main_option("path_separator", "newline")
+    config.set_main_option("version_locations", str(MIGRATIONS / schema.revisions).replace("%", "%%"))
     return config

@@ -1,7 +1,8 @@
-"""The connections for reads."""
+"""The connections for reads, and for the memory schema."""
 
 import asyncio
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import AsyncConnection
@@ -12,9 +13,12 @@ from agentkit.store.errors import StoreError, Unavailable, classify
 
 POOL_SIZE = 3
 
+T = TypeVar("T")
+Work = Callable[[AsyncConnection], Awaitable[T]]
+
 
 class Pool:
-    """Reads are safe to repeat on a connection that turns out to be dead."""
+    """Whatever runs here must be safe to repeat on a connection that turns out to be dead."""
 
     def __init__(self, database: Database) -> None:
         class Connector(AsyncConnection):
@@ -53,25 +57,28 @@ class Pool:
         await self._pool.close(timeout=0.5)
 
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
+        return await self.run(lambda connection: fetch(connection, query, arguments, DEADLINE))
+
+    async def run(self, work: Work[T]) -> T:
         known = self._failure
         async with self._turns:
             if self._failure is not known:
                 raise Unavailable(str(self._failure))  # found out while this read was queueing
             try:
-                return await self._fetch_on_live_connection(query, arguments)
+                return await self._run_on_live_connection(work)
             except psycopg.Error as cause:
                 error = classify(cause)
                 if isinstance(error, Unavailable):
                     self._failure = error
                 raise error from None
 
-    async def _fetch_on_live_connection(self, query: bytes, arguments: Arguments) -> bytes:
+    async def _run_on_live_connection(self, work: Work[T]) -> T:
         tries_left = POOL_SIZE + 1
         while True:
             connection = await self._pool.getconn(timeout=3)
             self._busy.add(connection)
             try:
-                return await fetch(connection, query, arguments, DEADLINE)
+                return await work(connection)
             except psycopg.Error:
                 tries_left -= 1
                 if not (connection.broken and tries_left):

@@ -12,10 +12,13 @@ from psycopg.rows import class_row
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
+from agentkit.store import checkpoints
 from agentkit.store.target import Target
 
 FORMAT = 1
 """The schema format that this code needs. Every revision raises it, here and in `_agent.format`."""
+MEMORY_FORMAT = 1
+"""The same for the memory schema, in `_store.format`. It has its own revisions because it can outlive the other."""
 
 _OTHER_OWNER = """
     select nspowner::regrole::text, quote_ident(current_user) from pg_namespace
@@ -29,6 +32,24 @@ class Installed:
 
     format: int
     oldest_format: int
+
+
+@dataclass(frozen=True)
+class Schema:
+    """One of an agent's two schemas."""
+
+    name: str
+    format: int
+    format_table: str
+    revisions: str
+
+    @classmethod
+    def of_runtime(cls, settings: Settings) -> "Schema":
+        return cls(settings.schema_name, FORMAT, "_agent", "versions")
+
+    @classmethod
+    def of_memory(cls, settings: Settings) -> "Schema":
+        return cls(settings.memory_schema, MEMORY_FORMAT, "_store", "memory")
 
 
 def connect(settings: Settings) -> psycopg.Connection:
@@ -55,7 +76,7 @@ def connect(settings: Settings) -> psycopg.Connection:
 def check_schema(settings: Settings) -> None:
     """Raise `SetupError` unless the database answers and holds a schema that this code can use."""
     with connect(settings) as connection, explain_permissions(settings):
-        require_usable(connection, settings)
+        _require_all(connection, settings, with_checkpoints=True)
 
 
 def register_agent(settings: Settings) -> None:
@@ -63,7 +84,7 @@ def register_agent(settings: Settings) -> None:
     with connect(settings) as connection, explain_permissions(settings):
         # Replicas start together; a stricter default level would fail all but one of them.
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        require_usable(connection, settings)
+        _require_all(connection, settings, with_checkpoints=checkpoints.are_in_use())
         # Literals, not parameters: a % in the schema's name would be taken for a placeholder.
         update = sql.SQL(
             "update {} set name = coalesce(name, {}), max_payload_bytes = {}, timeout = {} returning name"
@@ -78,17 +99,17 @@ def register_agent(settings: Settings) -> None:
             )
 
 
-def read_installed(connection: psycopg.Connection, settings: Settings) -> Installed | None:
+def read_installed(connection: psycopg.Connection, schema: Schema) -> Installed | None:
     """What the schema holds, or None before its first migration. Raises if it has left this code behind."""
-    table = sql.Identifier(settings.schema_name, "_agent")
+    table = sql.Identifier(schema.name, schema.format_table)
     if connection.execute("select to_regclass(%s)", [table.as_string()]).fetchone() == (None,):
         return None
     cursor = connection.cursor(row_factory=class_row(Installed))
     installed = cursor.execute(sql.SQL("select format, oldest_format from {}").format(table)).fetchone()
-    if installed and installed.oldest_format > FORMAT:
+    if installed and installed.oldest_format > schema.format:
         raise SetupError(
-            f'The schema "{settings.schema_name}" was migrated by a newer AgentKit and needs format '
-            f"{installed.oldest_format} or later; this one has format {FORMAT}. Upgrade AgentKit."
+            f'The schema "{schema.name}" was migrated by a newer AgentKit and needs format '
+            f"{installed.oldest_format} or later; this one has format {schema.format}. Upgrade AgentKit."
         )
     return installed
 
@@ -116,11 +137,22 @@ def _cure_for_ownership(settings: Settings) -> str:
     )
 
 
-def require_usable(connection: psycopg.Connection, settings: Settings) -> None:
-    installed = read_installed(connection, settings)
-    if installed is None or installed.format < FORMAT:
-        state = "has not been set up" if installed is None else "is out of date"
-        raise SetupError(
-            f'The schema "{settings.schema_name}" in the database "{connection.info.dbname}" {state}. '
-            "Run `agentkit migrate`, or `agentkit serve --migrate`, which also sees settings made in code."
-        )
+def require_usable(connection: psycopg.Connection, schema: Schema) -> None:
+    installed = read_installed(connection, schema)
+    if installed is None or installed.format < schema.format:
+        raise _needs_migration(connection, schema, "has not been set up" if installed is None else "is out of date")
+
+
+def _require_all(connection: psycopg.Connection, settings: Settings, *, with_checkpoints: bool) -> None:
+    memory = Schema.of_memory(settings)
+    require_usable(connection, Schema.of_runtime(settings))
+    require_usable(connection, memory)
+    if with_checkpoints and checkpoints.missing_script(connection, memory.name):
+        raise _needs_migration(connection, memory, "lacks the tables that this version of LangGraph needs")
+
+
+def _needs_migration(connection: psycopg.Connection, schema: Schema, state: str) -> SetupError:
+    return SetupError(
+        f'The schema "{schema.name}" in the database "{connection.info.dbname}" {state}. '
+        "Run `agentkit migrate`, or `agentkit serve --migrate`, which also sees settings made in code."
+    )

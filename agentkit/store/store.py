@@ -6,6 +6,7 @@ from agentkit.store.database import Database
 from agentkit.store.functions import Functions
 from agentkit.store.link import Link
 from agentkit.store.pool import Pool
+from agentkit.store.transactions import Transactions
 
 
 class Store:
@@ -23,6 +24,7 @@ class Store:
         self.control = self._link("control")
         self.spare = self._link("spare")
         self.reads = Functions(self._pool, self._schema)
+        self.memory = Transactions(self._pool, settings)
 
     async def open(self) -> None:
         await self._pool.open()

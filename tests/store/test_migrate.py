@@ -183,10 +183,10 @@ def test_the_first_agent_to_start_keeps_the_schema(db, database_url):
 def test_a_role_that_cannot_create_schemas_is_told_what_to_ask_for(postgres, empty_database_url):
     database = empty_database_url.rpartition("/")[2]
     postgres.execute("revoke create on database {} from {}", database, ROLE)
-    with pytest.raises(SetupError, match=f"CREATE SCHEMA agentkit AUTHORIZATION {ROLE}"):
+    with pytest.raises(SetupError, match=f"CREATE SCHEMA agentkit AUTHORIZATION {ROLE}") as refusal:
         migrate(Settings(database_url=empty_database_url))
     with connect(postgres.url(database)) as administrator:
-        administrator.execute(f"CREATE SCHEMA agentkit AUTHORIZATION {ROLE}")
+        administrator.execute(str(refusal.value).partition(", or ")[2].rstrip("."))
     assert migrate(Settings(database_url=empty_database_url))
 
 

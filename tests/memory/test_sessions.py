@@ -1,0 +1,100 @@
+"""The session store, as code outside a handler uses it."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from agentkit import AgentKitClient
+from agentkit.errors import SetupError
+from agentkit.settings import Settings
+from agentkit.store.migrate import migrate
+from tests.support.postgres import connect
+from tests.support.proxy import Proxy
+
+pytestmark = pytest.mark.anyio
+
+ODD = [{"z": "\0 \ud800 😀 '\"\\ %s", "a": 10**30}, None, "text", []]
+
+
+async def test_items_come_back_equal_and_in_order(client, shared_url):
+    await client.sessions.append("it's %s", ODD[:1])
+    await client.sessions.append("it's %s", ODD[1:])
+    assert repr(await client.sessions.list("it's %s")) == repr(ODD)
+    assert await client.sessions.list("it's %s", limit=2) == ODD[2:]
+    assert await client.sessions.list("another") == []
+    with connect(shared_url) as db:
+        shown = db.execute("select item ->> 'z' as z from agentkit_memory.transcripts where item ? 'z'").fetchall()
+    assert shown == [{"z": "\ufffd \ufffd 😀 '\"\\ %s"}]
+
+
+async def test_pop_takes_the_latest_until_there_is_none(client):
+    await client.sessions.append("s", [1, 2])
+    assert [await client.sessions.pop("s") for _ in range(3)] == [2, 1, None]
+
+
+async def test_a_fork_goes_its_own_way(client):
+    await client.sessions.append("s", [1, 2])
+    await client.sessions.fork("s", "fork")
+    await client.sessions.append("fork", [3])
+    await client.sessions.clear("s")
+    assert [await client.sessions.list(id) for id in ("s", "fork")] == [[], [1, 2, 3]]
+    with pytest.raises(ValueError, match="already has items"):
+        await client.sessions.fork("s", "fork")
+    assert [await client.sessions.delete(id) for id in ("s", "fork", "fork")] == [True, True, False]
+    assert await client.sessions.list("fork") == []
+
+
+async def test_another_owner_reaches_nothing_of_a_session(client, stranger):
+    await client.sessions.append("s", [1])
+    assert (await stranger.sessions.list("s"), await stranger.sessions.pop("s")) == ([], None)
+    await stranger.sessions.fork("s", "copy")
+    await stranger.sessions.clear("s")
+    assert (await stranger.sessions.delete("s"), await stranger.sessions.list("copy")) == (False, [])
+    assert await client.sessions.list("s") == [1]
+
+
+async def test_appends_at_once_do_not_interleave(client):
+    await asyncio.gather(*(client.sessions.append("s", [number] * 3) for number in range(20)))
+    items = await client.sessions.list("s")
+    assert items[::3] == items[1::3] == items[2::3]
+    assert sorted(items[::3]) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("session_id", "items", "message"),
+    [(None, [1], "session_id must be text"), ("a\0", [1], "without NUL"), ("s", [1, float("nan")], "NaN")],
+)
+async def test_a_refused_append_stores_nothing(client, session_id, items, message):
+    with pytest.raises(ValueError, match=message):
+        await client.sessions.append(session_id, items)
+    assert await client.sessions.list("s") == []
+
+
+async def test_a_write_whose_reply_is_lost_happens_once(shared_url):
+    with closing(Proxy(shared_url)) as proxy:
+        async with AgentKitClient(database_url=proxy.url) as client:
+            lost = proxy.lose_reply("commit\0", holding="COMMIT")
+            await client.sessions.list("s")
+            assert lost.is_set()
+            lost = proxy.lose_reply("commit\0")
+            await client.sessions.append("s", [1, 2, 3])
+            assert lost.is_set()
+            lost = proxy.lose_reply("commit\0")
+            assert await client.sessions.pop("s") == 3
+            assert lost.is_set()
+            assert await client.sessions.list("s") == [1, 2]
+
+
+async def test_memory_outlives_the_agents_other_schema(database_url, db):
+    async with AgentKitClient(database_url=database_url) as client:
+        await client.sessions.append("s", [1])
+        db.execute("drop schema agentkit cascade")
+        assert migrate(Settings(database_url=database_url))
+        assert await client.sessions.list("s") == [1]
+
+
+async def test_a_database_without_the_schema_asks_for_a_migration(empty_database_url):
+    async with AgentKitClient(database_url=empty_database_url) as client:
+        with pytest.raises(SetupError, match="Run `agentkit migrate`"):
+            await client.sessions.list("s")

@@ -1,0 +1,133 @@
+"""The convention that chat agents share: their input, their events and their result."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from agentkit.context import InvocationContext
+from agentkit.errors import AgentError
+from agentkit.values import is_storable_text
+
+__all__ = ["ChatInput", "Reply", "Resume"]
+
+Message = dict[str, Any]
+"""As in OpenAI's Chat Completions: `role` and `content`, then `tool_calls` or `tool_call_id`. It may have an `id`."""
+
+UNKNOWN_OUTCOME = "This tool call was cut short. Its outcome is unknown: it may or may not have taken effect."
+REJECTED = "The user did not approve this tool call, so it was not run."
+
+
+class _GivenMessage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    role: Literal["user", "assistant", "system", "developer", "tool"]
+    content: Any = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "_GivenMessage":
+        if not (isinstance(self.content, str | list) or (self.content is None and hasattr(self, "tool_calls"))):
+            raise ValueError("content must be text, or a list of parts")
+        return self
+
+
+class _Messages(BaseModel):
+    messages: list[_GivenMessage]
+
+
+class Resume(BaseModel):
+    """The answer to an interrupt. For a tool's approval, `value` is true or false."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    interrupt_id: str
+    value: Any
+
+
+class ChatInput(BaseModel):
+    """A turn's input, whichever of its three forms it came in."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    messages: list[Message] = []
+    actor: str = Field("", max_length=512)
+    model: str | None = None
+    instructions: str | None = None
+    custom_inputs: dict[str, Any] = {}
+    resume: Resume | None = None
+
+    @classmethod
+    def read(cls, input: Any) -> "ChatInput":
+        """Takes a string, a list of messages or an object. Anything else fails the invocation with 422."""
+        if isinstance(input, ChatInput):
+            return input
+        if not isinstance(input, str | list | dict):
+            raise _invalid("it must be a string, a list of messages, or an object with messages")
+        fields = input if isinstance(input, dict) else {"messages": input}
+        try:
+            chat = cls.model_validate({name: value for name, value in fields.items() if value is not None})
+            _Messages.model_validate({"messages": chat.messages})
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))[:200]
+            raise _invalid(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+        if bool(chat.messages) == bool(chat.resume):
+            raise _invalid("it must have either messages or resume")
+        return chat
+
+    @property
+    def text(self) -> str:
+        """What the last message says."""
+        return text_of(self.messages[-1].get("content")) if self.messages else ""
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _text_is_the_users(cls, value: object) -> object:
+        return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+    @field_validator("actor")
+    @classmethod
+    def _can_be_stored(cls, value: str) -> str:
+        if not is_storable_text(value):
+            raise ValueError("must be text without NUL")
+        return value
+
+
+class Reply:
+    """Emits a turn's events, and builds its result from them."""
+
+    def __init__(self, context: InvocationContext) -> None:
+        self._context = context
+        self._messages: dict[object, Message] = {}
+        self._interrupts: list[dict[str, Any]] = []
+
+    async def delta(self, content: str, message_id: str | None = None) -> None:
+        """A piece of text, which does not wait for its commit."""
+        await self._context.emit({"type": "delta", "content": content, "message_id": message_id}, wait=False)
+
+    async def message(self, message: Message) -> None:
+        """A whole message. It replaces its deltas, and any earlier message of the same id."""
+        await self._context.emit({"type": "message", "message": message})
+        self._messages[message.get("id") or object()] = message
+
+    async def interrupt(self, id: str, value: Any) -> None:
+        """A question, which a later invocation answers with `resume`."""
+        await self._context.emit({"type": "interrupt", "id": id, "value": value})
+        self._interrupts.append({"id": id, "value": value})
+
+    def result(self) -> dict[str, Any]:
+        output = list(self._messages.values())
+        if self._interrupts:
+            return {"output": output, "status": "interrupted", "interrupts": self._interrupts}
+        return {"output": output, "status": "completed"}
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content, which may be a list of parts."""
+    if not isinstance(content, list):
+        return content or ""
+    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def _invalid(problem: str) -> AgentError:
+    return AgentError("INVALID_INPUT", f"The input is not a chat turn: {problem}.", 422)

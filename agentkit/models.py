@@ -1,0 +1,60 @@
+"""Which model an agent calls: one behind any OpenAI-compatible endpoint, or one on Databricks model serving."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from agentkit.databricks.workspace import workspace_client
+from agentkit.errors import SetupError
+from agentkit.settings import read_env_file
+
+_ON_DATABRICKS = "databricks:"
+_OPENAI = "https://api.openai.com/v1"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """What OpenAI's client needs. It calls an `api_key` that is a function before every request."""
+
+    model: str
+    base_url: str
+    api_key: str | Callable[[], Awaitable[str]] = field(repr=False)
+
+
+def find_endpoint(model: str | None = None) -> Endpoint:
+    """From the environment or `.env`. Raises `SetupError`, naming whatever is missing."""
+    saved = read_env_file()
+
+    def setting(name: str) -> str:
+        return (os.environ.get(name) or saved.get(name, "")).strip()
+
+    if not (model := model or setting("AGENTKIT_MODEL")):
+        raise SetupError(
+            "No model is configured. Set AGENTKIT_MODEL, in .env or the environment, to a model's name (with "
+            "OPENAI_API_KEY, or OPENAI_BASE_URL for another server), or to databricks:/NAME for a serving endpoint."
+        )
+    if model.startswith(_ON_DATABRICKS):
+        return _serving_endpoint(model.removeprefix(_ON_DATABRICKS).lstrip("/"))
+    url = setting("OPENAI_BASE_URL").rstrip("/").removesuffix("/chat/completions") or _OPENAI
+    if not url.lower().startswith(("http://", "https://")):
+        raise SetupError("OPENAI_BASE_URL must start with http:// or https://, as in http://localhost:8080/v1.")
+    key = setting("OPENAI_API_KEY")
+    if url == _OPENAI and not key:
+        raise SetupError(
+            f'The model "{model}" needs OPENAI_API_KEY, or OPENAI_BASE_URL if it is not OpenAI\'s. '
+            f"If it is on Databricks, set AGENTKIT_MODEL to databricks:/{model}."
+        )
+    return Endpoint(model, url, key or "none")  # a local server needs no key, but the client insists on one
+
+
+def _serving_endpoint(name: str) -> Endpoint:
+    if not name:
+        raise SetupError("AGENTKIT_MODEL must name the serving endpoint, as in databricks:/my-endpoint.")
+    config = workspace_client().config
+
+    async def token() -> str:
+        # The SDK keeps its token, and blocks when it has to renew it.
+        return (await asyncio.to_thread(config.authenticate))["Authorization"].removeprefix("Bearer ")
+
+    return Endpoint(name, f"{config.host}/serving-endpoints", token)

@@ -1,0 +1,126 @@
+"""A loopback server of OpenAI's Chat Completions, whose model follows orders in the user's last message.
+
+    call NAME {json}   a tool call; several on one line, joined by " & ", are made together
+    say TEXT           the final answer; the default repeats the turn's tool results, or else the user's words
+    stall NAME         hangs in the middle of the next reply, the first time that NAME is met
+    fail               answers 400
+
+Each line is one reply, apart from `stall`. The history tells which is due, so a replayed request is answered alike.
+"""
+
+import json
+import re
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from agentkit.chat import text_of
+
+
+class Model:
+    """A context manager. `requests` has each request's body, with its `path` and `token`."""
+
+    def __init__(self):
+        self.requests = []
+        self.stalled = set()
+        self.closing = threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.environment = {
+            "AGENTKIT_MODEL": "scripted",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "none",
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+            "LANGSMITH_TRACING": "false",
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+        }
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def history(self, text):
+        """The messages of the latest request in which the user said `text`."""
+        histories = (request["messages"] for request in reversed(self.requests))
+        return next(each for each in histories if any(text in text_of(one.get("content")) for one in each))
+
+
+def _require_valid(messages):
+    """OpenAI's rule: a message's tool calls are followed by their results, and by nothing else until then."""
+    due = set()
+    for message in [*messages, {"role": "end"}]:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in due:
+                raise ValueError("A tool message answers no tool call.")
+            due.remove(message["tool_call_id"])
+        elif due:
+            raise ValueError("A tool call has no result.")
+        else:
+            due = {call["id"] for call in message.get("tool_calls") or ()}
+
+
+def _reply_to(messages):
+    """The assistant's message, and the name of a stall in it."""
+    _require_valid(messages)
+    start = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    said, turn = text_of(messages[start]["content"]), messages[start + 1 :]
+    orders = re.findall(r"(?m)^(?:stall (\S+)\n?)?(?:(call .*|say .*|fail)$|\Z)", said + "\n")
+    stall, order = orders[min(sum(message["role"] == "assistant" for message in turn), len(orders) - 1)]
+    if order == "fail":
+        raise ValueError("The model was told to fail.")
+    if order.startswith("call "):
+        calls = [part.removeprefix("call ").partition(" ") for part in order.split(" & ")]
+        functions = [{"name": name, "arguments": arguments or "{}"} for name, _, arguments in calls]
+        made = [{"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": each} for each in functions]
+        return {"role": "assistant", "content": None, "tool_calls": made}, stall
+    results = [text_of(message["content"]) for message in turn if message["role"] == "tool"]
+    default = f"The tools said: {' | '.join(results)}" if results else f"You said: {said}"
+    return {"role": "assistant", "content": order.removeprefix("say ") or default}, stall
+
+
+def _deltas(message):
+    for word in re.findall(r"\s*\S+", message["content"] or ""):
+        yield {"role": "assistant", "content": word}
+    for index, call in enumerate(message.get("tool_calls", ())):
+        function = call["function"]
+        yield {"role": "assistant", "tool_calls": [{"index": index, **call, "function": {**function, "arguments": ""}}]}
+        yield {"tool_calls": [{"index": index, "function": {"arguments": function["arguments"]}}]}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        model = self.server.model
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        model.requests.append({**request, "path": self.path, "token": token})
+        try:
+            message, stall = _reply_to(request["messages"])
+        except ValueError as error:
+            return self._send(400, {"error": {"message": str(error), "type": "invalid_request_error"}})
+        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
+        end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        if not request.get("stream"):
+            return self._send(200, {**head, "object": "chat.completion", "choices": [{**end, "message": message}]})
+        self._start(200, "text/event-stream")
+        for choice in [*({"index": 0, "delta": delta} for delta in _deltas(message)), {**end, "delta": {}}]:
+            chunk = {**head, "object": "chat.completion.chunk", "choices": [choice]}
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            if stall and stall not in model.stalled:
+                model.stalled.add(stall)
+                return model.closing.wait()
+        return self.wfile.write(b"data: [DONE]\n\n")
+
+    def _start(self, status, media_type):
+        self.send_response_only(status)
+        self.send_header("Content-Type", media_type)
+        self.end_headers()
+
+    def _send(self, status, body):
+        self._start(status, "application/json")
+        self.wfile.write(json.dumps(body).encode())

@@ -64,7 +64,9 @@ setup_environment() {
     wanted="$ROOT $(cat pyproject.toml constraints.txt | cksum)"
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         say "Installing Python packages"
-        "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e "$1" >&2
+        # Most of the modules are never imported, and compiling them all takes longer than the rest of the install.
+        "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+            -c constraints.txt -e "$1" >&2
         echo "$wanted" >"$stamp"
     fi
     export PATH=$VENV/bin:$PATH

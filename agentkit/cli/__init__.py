@@ -5,7 +5,7 @@ from typing import Any
 import click
 import psycopg
 
-from agentkit.cli import deploy, deployments, dev, invocations, invoke, migrate, psql, purge, serve, tools
+from agentkit.cli import deploy, deployments, dev, init, invocations, invoke, migrate, psql, purge, serve, tools
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
 
@@ -33,6 +33,7 @@ class _Commands(click.Group):
         deploy.deploy,
         deployments.deployments,
         dev.dev,
+        init.init,
         invocations.invocations,
         invoke.invoke,
         migrate.migrate,

@@ -5,18 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomlkit
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
-from tomlkit.exceptions import TOMLKitError
 
+from agentkit.deploy.requirements import DISTRIBUTION, read_requirements
 from agentkit.deploy.sources import read_sources
-from agentkit.deploy.wheel import DISTRIBUTION, pack_self
+from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
 from agentkit.project import FILE_NAME, Project, read_text
 
-_OURS = re.compile(r"durable[-_.]agentkit(?![\w.-])\s*(\[[^\]]*\])?", re.IGNORECASE)
-_NAMESAKE = re.compile(r"agentkit(?![\w.-])", re.IGNORECASE)
 _ON_THIS_MACHINE = re.compile(r"(-e\s+)?(\S+\s*@\s*)?(git\+)?(file:|/|~|\.\.|[a-z]:\\)", re.IGNORECASE)
 # The app would ignore the first. The others would lead it away from the database that `deploy` prepares.
 _DATABASE_VARIABLES = (
@@ -93,46 +90,19 @@ def _command(project: Project, given: list[str] | None) -> list[str]:
 
 def _requirements(root: Path, wheel_name: str) -> str:
     """The project's requirements, with the uploaded wheel in place of wherever this package came from."""
-    extras, kept = "", []
-    for line in map(str.strip, _declared_requirements(root)):
+    declared = read_requirements(root)
+    if declared.redirected:
+        raise SetupError(
+            f"{declared.path} takes {', '.join(declared.redirected)} from [tool.uv.sources], which the app's pip does "
+            "not read: it would install whatever has that name on its index. Say where each comes from in a "
+            "requirements.txt."
+        )
+    for line in declared.others:
         if re.search(r"^[^#]*--hash[= ]", line):  # one hash makes pip demand them of everything
             raise SetupError("requirements.txt has hashes, which AgentKit's wheel lacks. Export it with --no-hashes.")
-        if ours := _OURS.match(line) or _OURS.search(line.partition("#egg=")[2]):
-            extras = ours[1] or extras
-        elif _NAMESAKE.match(line):
-            raise SetupError(f'The project requires "agentkit", which is another package. Write {DISTRIBUTION}.')
-        elif _ON_THIS_MACHINE.match(line):
+        if _ON_THIS_MACHINE.match(line):
             raise SetupError(
                 f'The requirement "{line}" is outside the project, where the app cannot reach it. '
                 f"If it is AgentKit, write {DISTRIBUTION} @ file:///its/path."
             )
-        else:
-            kept.append(line)
-    return "\n".join([f"./{wheel_name}{extras.replace(' ', '')}", *kept, ""])
-
-
-def _declared_requirements(root: Path) -> list[str]:
-    if (path := root / "requirements.txt").is_file():
-        return read_text(path).splitlines()
-    if (path := root / "pyproject.toml").is_file():
-        return _dependencies(path)
-    return []
-
-
-def _dependencies(path: Path) -> list[str]:
-    try:
-        content = tomlkit.parse(read_text(path)).unwrap()
-    except TOMLKitError as error:
-        raise SetupError(f"Cannot read {path}: {error}") from None
-    dependencies = list(content.get("project", {}).get("dependencies", []))
-    redirected = set(map(_package_of, content.get("tool", {}).get("uv", {}).get("sources", {}))) - {DISTRIBUTION}
-    if names := sorted(redirected.intersection(map(_package_of, dependencies))):
-        raise SetupError(
-            f"{path} takes {', '.join(names)} from [tool.uv.sources], which the app's pip does not read: it would "
-            "install whatever has that name on its index. Say where each comes from in a requirements.txt."
-        )
-    return dependencies
-
-
-def _package_of(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+    return "\n".join([f"./{wheel_name}{declared.extras}", *declared.others, ""])

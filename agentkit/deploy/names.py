@@ -13,7 +13,7 @@ _RULE = "2 to 30 lower-case letters, digits and inner hyphens"
 def checked_name(typed: str) -> str:
     name = typed.strip()
     if not _VALID.fullmatch(name):
-        example = _slug(name) if _VALID.fullmatch(_slug(name)) else "my-agent"
+        example = slug(name) if _VALID.fullmatch(slug(name)) else "my-agent"
         raise SetupError(f'"{name}" cannot name a deployment. Use {_RULE}, such as {example}.')
     return name
 
@@ -21,7 +21,7 @@ def checked_name(typed: str) -> str:
 def default_name(project: Project) -> str:
     """The agent's name, else its folder's, spelled as Apps allows."""
     source = project.agent.name or project.root.name
-    if not _VALID.fullmatch(name := _slug(source)):
+    if not _VALID.fullmatch(name := slug(source)):
         raise SetupError(f'"{source}" makes no name for a deployment. Run `agentkit deploy NAME` with {_RULE}.')
     return name
 
@@ -36,6 +36,6 @@ def project_of(name: str) -> str:
     return f"projects/agentkit-{name}"
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     unaccented = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
     return re.sub(r"[^a-z0-9]+", "-", unaccented.casefold()).strip("-")

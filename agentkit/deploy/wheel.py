@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
+from agentkit.deploy.requirements import DISTRIBUTION
 from agentkit.store.migrate import MIGRATIONS
-
-DISTRIBUTION = "durable-agentkit"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TAGS = "Wheel-Version: 1.0\nGenerator: agentkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -7,6 +7,7 @@ from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import AgentError
 from agentkit.memory import AgentKitClient
 from agentkit.server import DurableAgentServer
+from agentkit.tracing import configure_tracing, start_trace
 
 __all__ = [
     "AgentError",
@@ -15,6 +16,8 @@ __all__ = [
     "Client",
     "DurableAgentServer",
     "InvocationContext",
+    "configure_tracing",
+    "start_trace",
     "workspace_client",
 ]
 

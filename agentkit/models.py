@@ -1,13 +1,12 @@
 """Which model an agent calls: one behind any OpenAI-compatible endpoint, or one on Databricks model serving."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import SetupError
-from agentkit.settings import read_env_file
+from agentkit.settings import read_variable
 
 _ON_DATABRICKS = "databricks:"
 _OPENAI = "https://api.openai.com/v1"
@@ -24,22 +23,17 @@ class Endpoint:
 
 def find_endpoint(model: str | None = None) -> Endpoint:
     """From the environment or `.env`. Raises `SetupError`, naming whatever is missing."""
-    saved = read_env_file()
-
-    def setting(name: str) -> str:
-        return (os.environ.get(name) or saved.get(name, "")).strip()
-
-    if not (model := model or setting("AGENTKIT_MODEL")):
+    if not (model := model or read_variable("AGENTKIT_MODEL")):
         raise SetupError(
             "No model is configured. Set AGENTKIT_MODEL, in .env or the environment, to a model's name (with "
             "OPENAI_API_KEY, or OPENAI_BASE_URL for another server), or to databricks:/NAME for a serving endpoint."
         )
     if model.startswith(_ON_DATABRICKS):
         return _serving_endpoint(model.removeprefix(_ON_DATABRICKS).lstrip("/"))
-    url = setting("OPENAI_BASE_URL").rstrip("/").removesuffix("/chat/completions") or _OPENAI
+    url = read_variable("OPENAI_BASE_URL").rstrip("/").removesuffix("/chat/completions") or _OPENAI
     if not url.lower().startswith(("http://", "https://")):
         raise SetupError("OPENAI_BASE_URL must start with http:// or https://, as in http://localhost:8080/v1.")
-    key = setting("OPENAI_API_KEY")
+    key = read_variable("OPENAI_API_KEY")
     if url == _OPENAI and not key:
         raise SetupError(
             f'The model "{model}" needs OPENAI_API_KEY, or OPENAI_BASE_URL if it is not OpenAI\'s. '

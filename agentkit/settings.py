@@ -185,6 +185,11 @@ def read_env_file() -> dict[str, str]:
     return {name: value for name, value in saved.items() if value}
 
 
+def read_variable(name: str) -> str:
+    """From the environment, else from `.env`; empty if it is in neither."""
+    return (os.environ.get(name) or read_env_file().get(name, "")).strip()
+
+
 def _env_files() -> tuple[Path, Path]:
     return find_project().root / ".env", Path(".env")
 

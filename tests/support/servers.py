@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 def configures_agentkit(variable: str) -> bool:
     """Whether an inherited variable could point a test at somebody's real database or workspace."""
-    prefixes = ("PG", "DATABASE_URL", "AGENTKIT_", "DATABRICKS_", "LAKEBASE_")
+    prefixes = ("PG", "DATABASE_URL", "AGENTKIT_", "DATABRICKS_", "LAKEBASE_", "MLFLOW_", "OPENAI_")
     return variable.startswith(prefixes) and variable != "PG_BIN"
 
 

@@ -1,11 +1,14 @@
+"""Each start of `dev` costs seconds, so tests share one where they can, and a restart serves the next check too."""
+
 import os
 import re
 import signal
 import subprocess
 import sys
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 
+import httpx
 import pytest
 
 from agentkit.cli.cluster import Cluster
@@ -63,6 +66,8 @@ class Project:
 
     def hold(self, server):
         """Starts an invocation that runs until `release`, and returns its path."""
+        for marker in ("holding", "release"):
+            (self.root / marker).unlink(missing_ok=True)
         path = call(server, "hold", background=True)["status_url"]
         wait_until((self.root / "holding").exists)
         return path
@@ -71,17 +76,43 @@ class Project:
         (self.root / "release").touch()
 
 
-@pytest.fixture
-def project(tmp_path):
-    with closing(Servers(tmp_path)) as servers:
-        project = Project(tmp_path, servers)
+@contextmanager
+def project_in(folder):
+    with closing(Servers(folder)) as servers:
+        project = Project(folder, servers)
         yield project
     project.cluster.crash()
+
+
+@pytest.fixture
+def project(tmp_path):
+    with project_in(tmp_path) as project:
+        yield project
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with project_in(tmp_path_factory.mktemp("shared")) as project:
+        (project.root / "inner").mkdir()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def running(shared):
+    """The `dev` of the shared project."""
+    return shared.dev()
 
 
 def call(server, input, **fields):
     reply = server.http.post("/api/invocations", json={"id": str(uuid.uuid4()), "input": input, **fields})
     return reply.raise_for_status().json()
+
+
+def output_of(request):
+    """None while a reload refuses or drops the request."""
+    with suppress(httpx.HTTPError):
+        return request().get("output")
+    return None
 
 
 def printed(server, program):
@@ -92,109 +123,110 @@ def shell(command):
     return subprocess.run(command, shell=True, check=True, capture_output=True, text=True, timeout=30).stdout
 
 
-def test_the_commands_it_prints_work_and_show_no_password(project):
-    server = project.dev()
+def test_the_commands_it_prints_work_and_show_no_password(shared, running):
+    curl = printed(running, "curl")
+    id = re.search(r'"id": "(.+?)"', curl)[1]
 
-    assert "run.completed" in shell(printed(server, "curl") + " --noproxy '*'")
-    psql = f"PATH='{project.cluster.binaries.directory}' {printed(server, 'psql')}"
-    assert shell(psql + " -XAtc 'select status from agentkit.invocations'") == "completed\n"
-    assert project.cluster.password not in server.log()
+    assert "run.completed" in shell(curl + " --noproxy '*'")
+    psql = f"PATH='{shared.cluster.binaries.directory}' {printed(running, 'psql')}"
+    assert shell(f"{psql} -XAtc \"select status from agentkit.invocations where id = '{id}'\"") == "completed\n"
+    assert shared.cluster.password not in running.log()
 
 
-def test_its_folder_is_private_and_ignored_by_git(project):
-    project.dev()
-
-    status = shell(f"cd '{project.root}' && git init -q && git status --porcelain --untracked-files=all")
+def test_its_folder_is_private_and_ignored_by_git(shared, running):
+    status = shell(f"cd '{shared.root}' && git init -q && git status --porcelain --untracked-files=all")
     assert "main.py" in status
     assert ".agentkit" not in status
-    folder = project.root / ".agentkit"
-    assert [path.stat().st_mode & 0o077 for path in (project.root, folder, folder / "pg_service.conf")] == [0, 0, 0]
+    folder = shared.root / ".agentkit"
+    assert [path.stat().st_mode & 0o077 for path in (shared.root, folder, folder / "pg_service.conf")] == [0, 0, 0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
-def test_a_signal_stops_postgres_only_after_the_drain_and_the_data_survives(project, number):
-    server = project.dev(drain_timeout=60)
-    path = project.hold(server)
-
-    os.killpg(server.pid, number)  # as a terminal does
-    wait_until(lambda: not server.ready())
-    project.release()
-
-    assert server.wait() == 0
-    assert not project.cluster.running
-    assert project.dev().http.get(path).json()["output"] == "first version"
+def test_a_drain_is_short_by_default(running):
+    assert call(running, "settings")["output"] == {"dev": True, "drain_timeout": 1}
 
 
-def test_a_second_ctrl_c_cuts_the_drain_short(project):
+def test_a_second_dev_in_the_project_is_refused_and_the_first_goes_on(shared, running):
+    assert "Another `agentkit dev` is running" in shared.refusal(cwd=shared.root / "inner")
+    assert call(running, "hi")["status"] == "completed"
+
+
+def test_the_database_commands_use_its_postgres_while_it_runs(shared, running, database_url):
+    id = call(running, "hi", session_id="listed")["id"]
+    agentkit = Commands(shared.root / "inner")
+
+    assert [each["id"] for each in agentkit.json("invocations", "list", "--session", "listed")] == [id]
+    assert agentkit("psql", "-XAtc", "select id from invocations where session_id = 'listed'") == f"{id}\n"
+    assert agentkit.json("invocations", "list", database_url=database_url) == []
+
+
+def test_an_edit_reloads_the_agent_and_hands_it_the_unfinished_work(shared, running):
+    assert call(running, "hi")["output"] == "first version"
+    path = shared.hold(running)
+
+    def reloading():
+        # Written again each time: the watcher may start after the server does.
+        (shared.root / "main.py").write_text(AGENT.replace("first version", "the second version"))
+        return "Reloading" in running.log()
+
+    wait_until(reloading)
+
+    assert wait_until(lambda: output_of(lambda: running.http.get(path).json())) == "attempt 2 after a drain"
+    assert wait_until(lambda: output_of(lambda: call(running, "hi")) == "the second version")
+
+
+def test_each_signal_stops_postgres_after_the_drain_and_a_second_ctrl_c_cuts_it_short(project):
     server = project.dev(drain_timeout=600)
-    project.hold(server)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        path = project.hold(server)
 
+        os.killpg(server.pid, number)  # as a terminal does
+        wait_until(lambda server=server: not server.ready())
+        project.release()
+
+        assert server.wait() == 0, number.name
+        assert not project.cluster.running, number.name
+        server = project.dev(drain_timeout=600)
+        assert server.http.get(path).json()["output"] == "first version", number.name
+
+    project.hold(server)
     server.signal(signal.SIGINT)
     wait_until(lambda: not server.ready())
     server.signal(signal.SIGINT)
 
     assert server.wait() == 0
     assert not project.cluster.running
+    assert "No database is configured" in Commands(project.root).refusal("invocations", "list")
 
 
-def test_a_signal_during_startup_leaves_no_postgres(project):
+def test_it_starts_again_after_a_signal_during_startup_and_recovers_work_after_a_kill(project):
     server = project.dev(wait=False)
     wait_until((project.cluster.directory / "draft/PG_VERSION").exists)
-
     server.signal(signal.SIGTERM)
-
     server.wait()
     assert not project.cluster.running
-    assert call(project.dev(), "hi")["output"] == "first version"
 
-
-def test_work_is_recovered_after_dev_is_killed(project):
-    server = project.dev()
+    server = project.dev(heartbeat_interval=0.3, stale_after=1.5)
+    assert call(server, "hi")["output"] == "first version"
     path = project.hold(server)
-
     server.kill()
     wait_until(lambda: not server.ready())
     assert project.cluster.running
-    restarted = project.dev(port=server.port)
 
+    restarted = project.dev(port=server.port, heartbeat_interval=0.3, stale_after=1.5)
     assert wait_until(lambda: restarted.http.get(path).json().get("output")) == "attempt 2 after a crash"
     restarted.signal(signal.SIGTERM)
     assert restarted.wait() == 0
     assert not project.cluster.running
 
 
-def test_an_edit_reloads_the_agent_and_hands_it_the_unfinished_work(project):
-    server = project.dev()
-    path = project.hold(server)
+def test_a_configured_database_is_migrated_and_used(project, empty_database_url):
+    (project.root / ".env").write_text(f"DATABASE_URL={empty_database_url}\nAGENTKIT_DRAIN_TIMEOUT=7")
 
-    def reloading():
-        # Written again each time: the watcher may start after the server does.
-        (project.root / "main.py").write_text(AGENT.replace("first version", "the second version"))
-        return "Reloading" in server.log()
-
-    wait_until(reloading)
-
-    assert wait_until(lambda: server.http.get(path).json().get("output")) == "attempt 2 after a drain"
-    assert wait_until(lambda: call(server, "hi")["output"] == "the second version")
-
-
-@pytest.mark.parametrize(("dotenv", "drain_timeout"), [("", 1), ("AGENTKIT_DRAIN_TIMEOUT=7", 7)])
-def test_a_configured_database_is_migrated_and_used(project, empty_database_url, dotenv, drain_timeout):
-    (project.root / ".env").write_text(f"DATABASE_URL={empty_database_url}\n{dotenv}")
-
-    assert call(project.dev(), "settings")["output"] == {"dev": True, "drain_timeout": drain_timeout}
+    assert call(project.dev(), "settings")["output"] == {"dev": True, "drain_timeout": 7}
 
     with connect(empty_database_url) as connection:
         assert connection.execute("select status from invocations").fetchall() == [{"status": "completed"}]
     assert not (project.root / ".agentkit").exists()
-
-
-def test_a_second_dev_in_the_project_is_refused_and_the_first_goes_on(project):
-    first = project.dev()
-    (project.root / "sub").mkdir()
-
-    assert "Another `agentkit dev` is running" in project.refusal(cwd=project.root / "sub")
-    assert call(first, "hi")["output"] == "first version"
 
 
 def test_a_port_in_use_is_named(project, postgres):
@@ -209,18 +241,3 @@ def test_data_of_another_major_version_is_explained_and_kept(project):
 
     assert "written by Postgres 99, which is not installed" in project.refusal()
     assert version.read_text() == "99\n"
-
-
-def test_the_database_commands_use_its_postgres_while_it_runs(project, database_url):
-    server = project.dev()
-    id = call(server, "hi")["id"]
-    (project.root / "inner").mkdir()
-    agentkit = Commands(project.root / "inner")
-
-    assert [each["id"] for each in agentkit.json("invocations", "list")] == [id]
-    assert agentkit("psql", "-XAtc", "select id from invocations") == f"{id}\n"
-    assert agentkit.json("invocations", "list", database_url=database_url) == []
-
-    server.signal(signal.SIGINT)
-    server.wait()
-    assert "No database is configured" in agentkit.refusal("invocations", "list")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from langchain.mcp import MCPAdapter
 
 _CALL_SECONDS = 300
+_LONGEST_NAME = 64
 
 
 def memory_tools(context: InvocationContext, actor: str = "") -> list[BaseTool]:
@@ -35,7 +36,7 @@ async def managed_tools(context: InvocationContext) -> AsyncIterator[list[BaseTo
         uses = Counter(tool.name for _, tool in found)
         for server_name, tool in found:
             if uses[tool.name] > 1:
-                tool.name = f"{server_name}_{tool.name}"
+                tool.name = f"{server_name}_{tool.name}"[:_LONGEST_NAME]
         yield [tool for _, tool in found]
 
 

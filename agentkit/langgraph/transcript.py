@@ -30,7 +30,7 @@ class Transcript:
         self._context = context
         self._conversation = conversation
         self._given = given
-        self._notes = _Notes(**conversation.state) if conversation and conversation.state else _Notes()
+        self._notes = _Notes(**((conversation and conversation.state) or {}).get("langgraph", {}))
         self._output: dict[str, Message] = {}
 
     @property
@@ -73,4 +73,4 @@ class Transcript:
             notes = self._notes
             notes.own = [*(message["id"] for message in self._given), *self._output]
             items = [*notes.missed, *notes.repairs, *self._given, *self._output.values()]
-            await self._conversation.record(items, asdict(notes))
+            await self._conversation.record(items, {"langgraph": asdict(notes)})

@@ -109,7 +109,9 @@ class _Turn:
         await self.transcript.show(state.values)
         if state.interrupts:
             if self.conversation is None:
-                raise AgentError("SESSION_REQUIRED", "The agent has a question, which needs a session_id.", 422)
+                raise AgentError(
+                    "SESSION_REQUIRED", "The agent has a question, which takes a session. Send a session_id."
+                )
             ids = await self.conversation.ask([interrupt.id for interrupt in state.interrupts])
             for id, interrupt in zip(ids, state.interrupts, strict=True):
                 await self.transcript.reply.interrupt(id, question_of(interrupt.value, messages_in(state.values)))

@@ -1,0 +1,135 @@
+"""Graphs such as people bring, for a generated project to serve. A request names one in its `metadata`."""
+
+import asyncio
+import operator
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import interrupt
+from pydantic import BaseModel
+
+from agentkit.langgraph import chat_model, run_turn
+from tests.frameworks.tools import pay, work
+
+MODEL = chat_model()
+
+
+async def explode(key: str) -> str:
+    """Fails, once the test lets it."""
+    await wait_for_file(key)
+    raise RuntimeError("the tool broke")
+
+
+async def wait_for_file(key: str) -> str:
+    """Ends once the test has made a file."""
+    await work(key)
+    while not Path(f"{key}.go").exists():
+        await asyncio.sleep(0.02)
+    return "waited"
+
+
+async def consult(question: str) -> str:
+    """Asks the model, for its own ends."""
+    return (await MODEL.ainvoke(question)).text
+
+
+def chain(state, *nodes, **options):
+    return StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile(**options)
+
+
+def agent(mode):
+    approvals = HumanInTheLoopMiddleware({"pay": True, "explode": True}, interrupt_mode=mode)
+    return create_agent(MODEL, [work, pay, explode, wait_for_file, consult], middleware=[approvals])
+
+
+class Age(BaseModel):
+    years: int
+
+
+async def interview(state):
+    await work(state["messages"][-1].text)
+    name = interrupt({"ask": "name"})
+    age = interrupt("age", response_schema=Age)
+    return {"messages": [("assistant", f"{name} is {age.years}")]}
+
+
+class Notes(TypedDict):
+    messages: Annotated[list, operator.add]
+    last: str
+    score: float
+
+
+def note(state):
+    answer = {"role": "assistant", "content": f"Before: {state.get('last')} {state.get('score')}"}
+    return {"messages": [answer], "last": state["messages"][-1].text, "score": float("inf")}
+
+
+class Deltas(TypedDict):
+    messages: Annotated[list, DeltaChannel(lambda messages, writes: reduce(add_messages, writes, messages))]
+
+
+def count(state):
+    return {"messages": [AIMessage(f"{len(state['messages'])} messages")]}
+
+
+def greet(state, config, runtime):
+    told = f"say {len(config['configurable']['secret'])} {runtime.context['greeting']}"
+    return {"messages": [MODEL.invoke(told)]}
+
+
+def leak(state, config):
+    raise RuntimeError(f"refused: {config['configurable']['secret']}")
+
+
+def first(state):
+    return {"messages": [("assistant", "first")]}
+
+
+def forget(state):
+    return {"messages": [*(RemoveMessage(each.id) for each in state["messages"]), ("assistant", "second")]}
+
+
+GRAPHS = {
+    "per call": agent("per_call"),
+    "batched": agent("batched"),
+    "nested": StateGraph(MessagesState).add_node("inner", agent("per_call")).add_edge(START, "inner").compile(),
+    "interview": chain(MessagesState, interview),
+    "notes": chain(Notes, note),
+    "deltas": chain(Deltas, count),
+    "greet": chain(MessagesState, greet),
+    "leak": chain(MessagesState, leak),
+    "forgetful": chain(MessagesState, first, forget),
+    "breakpoint": chain(MessagesState, first, interrupt_before=["first"]),
+}
+
+
+def beside(template):
+    """The template's `run`, unless the request names a graph. It hangs once `before` or `after`, if asked to."""
+
+    async def run(input, context):
+        tags = context.metadata
+        if "before" in tags:
+            await work(tags["before"])
+        if "graph" in tags:
+            config = {"configurable": {"secret": secret_of(context), "thread_id": "shared"}}
+            graph = GRAPHS[tags["graph"]]
+            result = await run_turn(graph, input, context, config=config, runtime_context={"greeting": "hello"})
+        else:
+            result = await template(input, context)
+        if "after" in tags:
+            await work(tags["after"])
+        return result
+
+    return run
+
+
+def secret_of(context):
+    if context.metadata.get("secret") == "token":
+        return context.request_auth.client_for("user").config.token
+    return "open-sesame"

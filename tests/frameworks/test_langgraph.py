@@ -1,0 +1,422 @@
+"""The LangGraph template, and graphs of other shapes beside it, on two replicas."""
+
+import asyncio
+import signal
+from importlib.util import find_spec
+
+import pytest
+
+from agentkit import AgentKitClient
+from agentkit.chat import REJECTED, UNKNOWN_OUTCOME
+from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
+from tests.support.calls import call, events, get
+from tests.support.postgres import connect
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.skipif(not find_spec("langgraph"), reason="LangChain needs Python 3.11")
+
+ADDITIONS = {
+    "agent/tools.py": "from tests.frameworks.tools import pay, work\nTOOLS += [work, pay]\nNEED_APPROVAL += ['pay']",
+    "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
+}
+TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+
+
+class GraphChat(Chat):
+    """Every request has `tags` as its metadata: see `graphs.beside`."""
+
+    def __init__(self, *servers, session_id="", **tags):
+        super().__init__(*servers, session_id=session_id)
+        self.tags = tags
+
+    def send(self, input, **fields):
+        return super().send(input, metadata=self.tags, **fields)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("langgraph") / "my-agent", "langgraph", ADDITIONS)
+
+
+@pytest.fixture(scope="module")
+def replicas(project, shared_serve, model):
+    return project.serve(shared_serve, 2, model.environment)
+
+
+@pytest.fixture(scope="module")
+def memory(shared_url):
+    with connect(shared_url) as connection:
+        connection.execute("set search_path = agentkit_memory")
+        yield connection
+
+
+@pytest.fixture
+def sessions(shared_url):
+    async def use(method, *arguments):
+        async with AgentKitClient(owner="ann", database_url=shared_url) as client:
+            return await getattr(client.sessions, method)(*arguments)
+
+    return lambda *arguments: asyncio.run(use(*arguments))
+
+
+def calls(**keys):
+    return " & ".join(f'call {tool} {{"key": "{key}"}}' for key, tool in keys.items())
+
+
+def thread_of(memory, chat):
+    return memory.execute("select key::text from _sessions where session_id = %s", [chat.session_id]).fetchone()["key"]
+
+
+def rows(memory, thread):
+    count = "select count(*) from {} where thread_id like %s"
+    return sum(memory.execute(count.format(table), [thread]).fetchone()["count"] for table in TABLES)
+
+
+def wait_until_stored(memory, text):
+    query = "select from checkpoint_writes where position(%s in blob) > 0"
+    wait_until(lambda: memory.execute(query, [text.encode()]).rowcount)
+
+
+def failure(reply):
+    return reply.status_code, reply.json()["error"]["code"]
+
+
+def test_a_conversation_with_a_tool_goes_on_across_replicas(replicas, model, sessions):
+    chat = Chat(*replicas)
+
+    id = chat.start('call add {"a": 2, "b": 3}', "say It is five")
+    first = chat.result(id)
+    deltas = [event.data for event in events(chat.server, id) if event.type == "delta"]
+    second = chat.say("And twice that?", instructions="Answer in French.")
+
+    asked, told, answered = first["output"]
+    [made] = asked["tool_calls"]
+    assert made["function"] == {"name": "add", "arguments": '{"a": 2, "b": 3}'}
+    assert told == {"id": told["id"], "role": "tool", "tool_call_id": made["id"], "name": "add", "content": "5"}
+    assert [(each["content"], each["message_id"]) for each in deltas] == [
+        (word, answered["id"]) for word in ("It", " is", " five")
+    ]
+    assert said(second["output"], "assistant") == ["You said: And twice that?"]
+    history = model.history("And twice that?")
+    assert history[0]["content"].endswith("Answer in French.")
+    assert roles(history) == ["user", "assistant", "tool", "assistant", "user"]
+    transcript = sessions("list", chat.session_id)
+    assert [each for each in transcript if each["role"] != "user"] == first["output"] + second["output"]
+    assert roles(transcript) == [*roles(history), "assistant"]
+
+
+def test_owners_share_neither_a_session_nor_its_interrupts_nor_memories(replicas, model):
+    ann = Chat(*replicas)
+    bob = Chat(*replicas, user="bob", session_id=ann.session_id)
+    ann.say('call save_memory {"content": "Likes oolong"}', actor="x")
+    [interrupt] = ann.say(calls(owned="pay"))["interrupts"]
+
+    assert failure(bob.send(resume(interrupt, True))) == (409, "STALE_INTERRUPT")
+    assert said(bob.say('call search_memory {"query": "oolong"}', actor="x")["output"]) == ["Nothing was found."]
+    assert roles(model.history("search_memory")) == ["user", "assistant", "tool"]
+    assert said(ann.answer(interrupt, True)["output"]) == ["did owned"]
+    assert "Likes oolong" in said(Chat(*replicas).say("call list_memories", actor="x")["output"])[0]
+
+
+def test_approvals_are_answered_one_by_one_and_each_once(replicas, project):
+    chat = Chat(*replicas)
+    paused = chat.say(calls(yes="pay", no="pay", free="work"))
+    yes, no = paused["interrupts"]
+    assert said(paused["output"]) == ["did free"]
+    id = paused["output"][0]["tool_calls"][0]["id"]
+    assert yes["value"] == {"tool_calls": [{"id": id, "name": "pay", "arguments": {"key": "yes"}}]}
+
+    assert failure(chat.send(resume(yes, "yes"))) == (422, "INVALID_INPUT")
+    approved = chat.answer(yes, True)
+    assert (said(approved["output"]), approved["interrupts"]) == (["did yes"], [no])
+    assert failure(chat.send(resume(yes, True))) == (409, "STALE_INTERRUPT")
+    rejected = chat.answer(no, False)
+
+    assert (rejected["status"], roles(rejected["output"])) == ("completed", ["tool", "assistant"])
+    assert REJECTED in said(rejected["output"])[0]
+    assert [len(project.runs(key)) for key in ("yes", "no", "free")] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("value", [True, False])
+def test_a_batch_of_approvals_takes_one_answer(replicas, project, value):
+    chat, keys = GraphChat(*replicas, graph="batched"), [f"{name}_{value}" for name in ("one", "two")]
+    paused = chat.say(calls(**dict.fromkeys(keys, "pay")))
+    [interrupt] = paused["interrupts"]
+    ids = [made["id"] for made in paused["output"][0]["tool_calls"]]
+    assert [each["id"] for each in interrupt["value"]["tool_calls"]] == ids
+
+    assert roles(chat.answer(interrupt, value)["output"]) == ["tool", "tool", "assistant"]
+    assert [len(project.runs(key)) for key in keys] == [int(value)] * 2
+
+
+@pytest.mark.parametrize(("graph", "sibling"), [("per call", "did sibling"), ("batched", REJECTED)])
+def test_an_ordinary_message_rejects_what_was_pending(replicas, project, model, graph, sibling):
+    chat = GraphChat(*replicas, graph=graph)
+    [interrupt] = chat.say(calls(sibling="work", ignored="pay"))["interrupts"]
+
+    assert said(chat.say("Never mind")["output"], "assistant") == ["You said: Never mind"]
+
+    assert said(model.history("Never mind")) == [sibling, REJECTED]
+    assert failure(chat.send(resume(interrupt, True))) == (409, "STALE_INTERRUPT")
+    assert not project.runs("ignored")
+
+
+def test_a_graphs_own_interrupts_pass_through(replicas):
+    chat = GraphChat(*replicas, graph="interview")
+    [name] = chat.say("interview")["interrupts"]
+    [age] = chat.answer(name, "Ada")["interrupts"]
+
+    assert (name["value"], age["value"]) == ({"ask": "name"}, "age")
+    assert failure(chat.send(resume(name, "Eve"))) == (409, "STALE_INTERRUPT")
+    refusal = chat.send(resume(age, {"years": "many"}))
+    assert failure(refusal) == (422, "INVALID_INPUT") and "years" in refusal.json()["detail"]
+    assert said(chat.answer(age, {"years": 36})["output"], "assistant") == ["Ada is 36"]
+
+
+def test_a_cancelled_turn_keeps_the_result_that_it_had(replicas, project, model, memory, sessions):
+    chat = Chat(*replicas)
+    id = chat.start(calls(kept="work", hang_cancelled="work"))
+    project.wait_for_run("hang_cancelled")
+    wait_until_stored(memory, "did kept")
+    chat.cancel(id)
+
+    assert roles(chat.say("After the cancel")["output"]) == ["assistant"]
+
+    assert said(model.history("After the cancel")) == ["did kept", UNKNOWN_OUTCOME]
+    transcript = sessions("list", chat.session_id)
+    assert roles(transcript) == ["user", "assistant", "tool", "tool", "user", "assistant"]
+    assert said(transcript) == ["did kept", UNKNOWN_OUTCOME]
+    assert len(project.runs("kept")) == len(project.runs("hang_cancelled")) == 1
+
+
+def test_an_approved_call_that_was_cut_short_is_not_called_rejected(replicas, project, model):
+    chat = Chat(*replicas)
+    approved, _ = chat.say(calls(hang_approved="pay", unanswered="pay"))["interrupts"]
+    id = chat.send(resume(approved, True), background=True).json()["id"]
+    project.wait_for_run("hang_approved")
+    chat.cancel(id)
+
+    assert failure(chat.send(resume(approved, True))) == (409, "STALE_INTERRUPT")
+    chat.say("Did it work?")
+    assert said(model.history("Did it work?")) == [UNKNOWN_OUTCOME, REJECTED]
+
+
+def test_an_approved_call_that_failed_needs_a_new_approval(replicas, project, model):
+    chat = GraphChat(*replicas, graph="per call")
+    (project.folder / "bomb.go").touch()
+    bomb, other = chat.say(calls(bomb="explode", other="pay"))["interrupts"]
+    assert failure(chat.send(resume(bomb, True))) == (500, "HANDLER_ERROR")
+
+    [again] = chat.answer(other, True)["interrupts"]
+
+    assert again["value"] == bomb["value"] and again["id"] != bomb["id"]
+    assert len(project.runs("bomb")) == 1
+    chat.say("Leave it")
+    assert said(model.history("Leave it")) == ["did other", UNKNOWN_OUTCOME]
+
+
+def test_a_turn_can_follow_one_in_which_the_model_failed(replicas, model):
+    chat = Chat(*replicas)
+    assert failure(chat.send(f"{calls(early='work')}\nfail")) == (500, "HANDLER_ERROR")
+
+    assert chat.say("After the failure")["status"] == "completed"
+    assert roles(model.history("After the failure")) == ["user", "assistant", "tool", "user"]
+
+
+def test_a_history_in_the_input_must_pair_its_calls_and_is_not_output(replicas):
+    chat, user = Chat(*replicas), {"role": "user", "content": "Hello"}
+    made = {"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+    asked, told = {"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": "c", "content": "5"}
+
+    for messages in ([user, asked], [user, asked, user], [told], [{"role": "tool", "content": "5"}]):
+        assert failure(chat.send(messages)) == (422, "INVALID_INPUT")
+    assert roles(chat.send([user, asked, told, user]).json()["output"]["output"]) == ["assistant"]
+
+
+def test_a_call_with_malformed_arguments_does_not_wedge_the_session(replicas):
+    chat = Chat(*replicas)
+    chat.say("call add }{")
+
+    assert said(chat.say("Again")["output"], "assistant") == ["You said: Again"]
+
+
+def test_text_that_postgres_refuses_passes_through_messages_and_state(replicas):
+    chat, notes = Chat(*replicas), GraphChat(*replicas, graph="notes")
+    assert said(chat.say("a\0b")["output"], "assistant") == ["You said: a\0b"]
+    cut = call(chat.server, "cut \ud83d", session_id=chat.session_id).json()["output"]
+    assert said(cut["output"], "assistant") == ["You said: cut \ufffd"]
+    assert chat.say("Still there?")["status"] == "completed"
+
+    notes.say("a\0b")
+    assert said(notes.say("next")["output"], "assistant") == ["Before: a\0b inf"]
+
+
+def test_config_and_context_reach_the_graph_and_no_checkpoint(replicas, memory):
+    assert said(GraphChat(*replicas, graph="greet").say("Hi")["output"], "assistant") == ["11 hello"]
+
+    assert not memory.execute("select from checkpoints c where c::text like '%sesame%'").rowcount
+    assert not rows(memory, "shared")
+
+
+def test_a_subgraph_pauses_and_streams(replicas):
+    chat = GraphChat(*replicas, graph="nested")
+    [interrupt] = chat.say(calls(nested="pay"), "say Paid")["interrupts"]
+
+    invocation = chat.send(resume(interrupt, True)).json()
+
+    output, stream = invocation["output"]["output"], [event.data for event in events(chat.server, invocation["id"])]
+    assert [each["content"] for each in output] == ["", "did nested", "Paid"]
+    assert {"type": "delta", "content": "Paid", "message_id": output[-1]["id"]} in stream
+    assert sorted(fold(stream), key=output.index) == output
+
+
+def test_a_tools_own_call_to_the_model_is_not_streamed(replicas):
+    result = GraphChat(*replicas, graph="per call").say('call consult {"question": "aside"}')
+
+    assert said(result["output"]) == ["You said: aside"]
+
+
+def test_a_history_stored_as_deltas_is_remembered_and_forked(replicas, sessions):
+    chat, fork = GraphChat(*replicas, graph="deltas"), GraphChat(*replicas, graph="deltas")
+    chat.say("one")
+    sessions("fork", chat.session_id, fork.session_id)
+
+    assert said(fork.say("two")["output"], "assistant") == ["3 messages"]
+
+
+def test_a_graph_with_breakpoints_is_refused(replicas):
+    chat = GraphChat(*replicas, graph="breakpoint")
+
+    assert failure(chat.send("Hi")) == (500, "HANDLER_ERROR")
+    assert "Call interrupt() in the node" in chat.server.log()
+
+
+def test_a_fork_has_the_history_but_not_the_approval(replicas, project, model, sessions):
+    chat, fork = Chat(*replicas), Chat(*replicas)
+    [interrupt] = chat.say(calls(forked="pay"))["interrupts"]
+
+    sessions("fork", chat.session_id, fork.session_id)
+
+    assert failure(fork.send(resume(interrupt, True))) == (409, "STALE_INTERRUPT")
+    fork.say("In the fork")
+    assert said(model.history("In the fork")) == [REJECTED]
+    assert roles(sessions("list", fork.session_id)) == ["user", "assistant", "tool", "user", "assistant"]
+    assert said(chat.answer(interrupt, True)["output"]) == ["did forked"]
+    assert len(project.runs("forked")) == 1
+
+
+@pytest.mark.parametrize("method", ["clear", "delete"])
+def test_clear_and_delete_remove_checkpoints(replicas, model, memory, sessions, method):
+    chat = Chat(*replicas)
+    [interrupt] = chat.say(calls(removed="pay"))["interrupts"]
+    thread = thread_of(memory, chat)
+    assert rows(memory, thread)
+
+    sessions(method, chat.session_id)
+
+    assert not rows(memory, thread)
+    assert failure(chat.send(resume(interrupt, True))) == (409, "STALE_INTERRUPT")
+    chat.say("From scratch")
+    assert roles(model.history("From scratch")) == ["user"]
+
+
+def test_a_session_deleted_during_a_turn_leaves_no_checkpoints(replicas, project, memory, sessions):
+    chat = GraphChat(*replicas, graph="per call")
+    id = chat.start(calls(deleted="wait_for_file"))
+    project.wait_for_run("deleted")
+    thread = thread_of(memory, chat)
+
+    sessions("delete", chat.session_id)
+    (project.folder / "deleted.go").touch()
+
+    assert said(chat.result(id)["output"]) == ["waited"]
+    assert not rows(memory, thread)
+
+
+def test_turns_without_a_session_remember_nothing_and_sweep_up(replicas, project, model, memory):
+    chat = Chat(*replicas, session_id=None)
+    running = chat.start(calls(hang_alone="work"))
+    project.wait_for_run("hang_alone")
+    failed = chat.send(calls(alone="pay"))
+    assert failure(failed) == (400, "SESSION_REQUIRED") and "session_id" in failed.json()["detail"]
+    assert rows(memory, f"turn:%{failed.json()['id']}")
+
+    chat.say("On my own")
+
+    assert roles(model.history("On my own")) == ["user"]
+    assert not rows(memory, f"turn:%{failed.json()['id']}")
+    assert rows(memory, f"turn:%{running}")
+    chat.cancel(running)
+
+
+def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):
+    frozen, other = replicas
+    chat = GraphChat(frozen, graph="per call")
+    id = chat.start(calls(frozen="wait_for_file"))
+    assert project.wait_for_run("frozen") == frozen.pid
+    chat.servers = [other]
+
+    frozen.signal(signal.SIGSTOP)
+    try:
+        (project.folder / "frozen.go").touch()
+        assert roles(chat.result(id)["output"]) == ["assistant", "tool", "assistant"]
+        written = rows(memory, thread_of(memory, chat))
+    finally:
+        frozen.signal(signal.SIGCONT)
+    wait_until(lambda: "handed to another worker" in frozen.log())
+    Chat(frozen).say("Whatever it had begun to write has had its turn by now")
+
+    assert rows(memory, thread_of(memory, chat)) == written
+
+
+def test_turns_killed_at_any_point_go_on_without_repeating_a_finished_tool(replicas, project, model, memory, sessions):
+    """It ends a replica, so it comes last."""
+    doomed, survivor = replicas
+    approver = GraphChat(doomed)
+    [approval] = approver.say(calls(approved="pay"), "stall approved", "say Paid")["interrupts"]
+    turns = {
+        "mid reply": (GraphChat(doomed), [calls(mid="work"), "stall mid", "say All done"]),
+        "no session": (GraphChat(doomed, session_id=None), [calls(lone="work"), "stall lone", "say All done"]),
+        "mid tool": (GraphChat(doomed), [calls(quick="work", hang_slow="work")]),
+        "not begun": (GraphChat(doomed, before="hang_start"), [calls(late="work")]),
+        "ended": (GraphChat(doomed, after="hang_end"), [calls(ended="work")]),
+        "paused": (GraphChat(doomed, after="hang_pause"), [calls(beside="work", waiting="pay")]),
+        "asked": (GraphChat(doomed, graph="interview", after="hang_asked"), ["asked"]),
+        "trimmed": (GraphChat(doomed, graph="forgetful", after="hang_trimmed"), ["Hi"]),
+    }
+    ids = {name: chat.start(*lines) for name, (chat, lines) in turns.items()}
+    ids["approved"] = approver.send(resume(approval, True), background=True).json()["id"]
+    chats = {"approved": approver, **{name: chat for name, (chat, _) in turns.items()}}
+    hanging = ("slow", "start", "end", "pause", "asked", "trimmed")
+    assert {project.wait_for_run(f"hang_{key}") for key in hanging} == {doomed.pid}
+    wait_until(lambda: model.stalled >= {"mid", "lone", "approved"})
+    wait_until_stored(memory, "did quick")
+
+    doomed.kill()
+    for chat in chats.values():
+        chat.servers = [survivor]
+    results = {name: chat.result(ids[name]) for name, chat in chats.items()}
+
+    assert {get(survivor, id)["attempt"] for id in ids.values()} == {2}
+    for key in ("mid", "lone", "quick", "ended", "beside", "asked", "approved"):
+        assert project.runs(key) == [doomed.pid], key
+    assert (project.runs("hang_slow"), project.runs("late")) == ([doomed.pid, survivor.pid], [survivor.pid])
+    texts = {name: [each["content"] for each in result["output"]] for name, result in results.items()}
+    assert texts == {
+        "approved": ["did approved", "Paid"],
+        "mid reply": ["", "did mid", "All done"],
+        "no session": ["", "did lone", "All done"],
+        "mid tool": ["", "did quick", "did hang_slow", "The tools said: did quick | did hang_slow"],
+        "not begun": ["", "did late", "The tools said: did late"],
+        "ended": ["", "did ended", "The tools said: did ended"],
+        "paused": ["", "did beside"],
+        "asked": [],
+        "trimmed": ["first", "second"],
+    }
+    assert said(chats["paused"].answer(results["paused"]["interrupts"][0], True)["output"]) == ["did waiting"]
+    chats["mid reply"].say("After the crash")
+    assert roles(model.history("After the crash")) == ["user", "assistant", "tool", "assistant", "user"]
+    assert roles(sessions("list", chats["mid reply"].session_id)) == [
+        *roles(model.history("After the crash")),
+        "assistant",
+    ]

@@ -1,0 +1,69 @@
+"""The LangGraph template with a workspace: its managed tools, its users' tokens and its model serving."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.frameworks.chats import Chat, Project, resume, said
+from tests.support.managed_tools import AGENT_TOML, ManagedTools
+from tests.support.postgres import connect
+
+pytestmark = pytest.mark.skipif(not find_spec("langgraph"), reason="LangChain needs Python 3.11")
+
+ADDITIONS = {
+    "agent.toml": AGENT_TOML,
+    "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
+}
+
+
+@pytest.fixture(scope="module")
+def tools():
+    with ManagedTools() as tools:
+        yield tools
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, shared_serve, model, tools):
+    project = Project(tmp_path_factory.mktemp("langgraph") / "my-agent", "langgraph", ADDITIONS)
+    [server] = project.serve(shared_serve, 1, {**model.environment, **tools.environment})
+    return server
+
+
+def test_managed_tools_act_as_the_user_or_as_the_app(server, tools):
+    for user in ("ann", "bob"):
+        result = Chat(server, user=user, token=tools.token_for(user)).say("call mine_whoami & call ours_whoami")
+
+        assert said(result["output"]) == [
+            f"{user} at /api/2.0/mcp/sql",
+            "the app at /api/2.0/mcp/functions/main/shop/tax",
+        ]
+
+
+def test_a_refusal_keeps_its_code_while_managed_tools_are_connected(server, tools):
+    reply = Chat(server, token=tools.token_for("ann")).send(resume({"id": "unknown"}, True))
+
+    assert (reply.status_code, reply.json()["error"]["code"]) == (409, "STALE_INTERRUPT")
+
+
+def test_a_users_token_reaches_no_checkpoint(server, tools, shared_url):
+    token = tools.token_for("ann")
+    chat = Chat(server, token=token)
+    chat.say("call mine_whoami")
+    assert chat.send("Hi", metadata={"graph": "leak", "secret": "token"}).status_code == 500
+
+    with connect(shared_url) as db:
+        stored = db.execute(
+            """select c::text as text from agentkit_memory.checkpoints c
+               union all select encode(blob, 'escape') from agentkit_memory.checkpoint_blobs
+               union all select encode(blob, 'escape') from agentkit_memory.checkpoint_writes"""
+        ).fetchall()
+    everything = "".join(row["text"] or "" for row in stored)
+    assert "ann at /api/2.0/mcp/sql" in everything and "refused: [access token]" in everything
+    assert token not in everything
+
+
+def test_a_refused_token_fails_the_turn_and_stays_out_of_the_log(server):
+    reply = Chat(server, token="token-that-has-expired").send("Hi")
+
+    assert (reply.status_code, reply.json()["error"]["code"]) == (500, "HANDLER_ERROR")
+    assert "token-that-has-expired" not in server.log()

@@ -1,5 +1,6 @@
 """The package works once installed, with no checkout to lean on."""
 
+import re
 import shutil
 import site
 import subprocess
@@ -40,6 +41,10 @@ def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
+def templates_in(folder):
+    return {path.relative_to(folder) for path in folder.glob("agentkit/templates/**/*.tmpl")}
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree as one commit, so that changes not yet committed are tested too."""
@@ -70,11 +75,19 @@ def installed(request, repository, tmp_path):
     return home / "bin"
 
 
-def test_an_installed_package_migrates_and_serves_the_first_example(installed, empty_database_url, serve, tmp_path):
+def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_example(
+    installed, repository, empty_database_url, serve, tmp_path
+):
     (tmp_path / "main.py").write_text(EXAMPLE)
     env = {**environment(), "PYTHONPATH": "", "DATABASE_URL": empty_database_url}
     where = "from agentkit.store.migrate import MIGRATIONS; print(MIGRATIONS)"
     assert Path(run(installed / "python", "-c", where, env=env, cwd=tmp_path).strip()).is_relative_to(installed.parent)
+
+    run(installed / "agentkit", "init", "new", env=env, cwd=tmp_path)
+    declared = (tmp_path / "new/pyproject.toml").read_text()
+    assert re.search(r'"durable-agentkit @ (file:///.+\.whl|git\+file:///.+@\w{40})"', declared)
+    assert ".env" in (tmp_path / "new/.gitignore").read_text()
+    assert templates_in(next(installed.parent.glob("lib/*/site-packages"))) == templates_in(repository)
 
     run(installed / "agentkit", "migrate", env=env, cwd=tmp_path)
     port = free_port()

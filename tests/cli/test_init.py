@@ -1,0 +1,220 @@
+import json
+import shlex
+import subprocess
+import sys
+import zipfile
+from io import BytesIO
+
+import pytest
+import tomlkit
+import yaml
+from click.testing import CliRunner
+from packaging.requirements import Requirement
+
+from agentkit.cli import main
+from agentkit.cli.init import requirement_for
+from agentkit.deploy.names import checked_name
+from agentkit.deploy.rollout import files_for
+from agentkit.deploy.wheel import pack_self
+from agentkit.errors import SetupError
+from agentkit.project import read_project
+from tests.cli.commands import Commands
+from tests.frameworks.chats import Chat, Project, roles, said
+from tests.support.calls import events
+from tests.support.ports import free_port
+from tests.support.servers import ROOT, environment
+
+NEEDS_3_11 = pytest.mark.skipif(sys.version_info < (3, 11), reason="LangChain needs Python 3.11")
+FRAMEWORKS = ["plain", pytest.param("langgraph", marks=NEEDS_3_11), "openai"]
+NO_EXPORT = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
+# The first attempt dies in the middle of its answer, and the second once it has saved the turn.
+CRASHES = """
+import os
+
+finish, stream = run, Reply.delta
+
+async def delta(self, content, message_id=None):
+    await stream(self, content, message_id)
+    if self._context.attempt == 1 and content == "answer ":
+        await self._context.emit({"type": "status"})
+        os._exit(1)
+
+Reply.delta = delta
+
+async def run(input, context):
+    result = await finish(input, context)
+    if context.attempt == 2:
+        os._exit(1)
+    return {**result, "transcript": await AgentKitClient(context).sessions.list(context.session_id)}
+"""
+LEDGER = """
+async def counted(a, b):
+    with open("add.ran", "a") as ledger:
+        ledger.write("1 ")
+    return await add(a, b)
+
+TOOLS["add"] = counted
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def init(*arguments, status=0):
+    result = CliRunner().invoke(main, ["init", *arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def python(*arguments, cwd):
+    env = {name: value for name, value in environment().items() if not name.startswith("OPENAI_")}
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, env=env | NO_EXPORT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_new_project_is_clean_and_passes_its_own_tests_with_no_settings(framework, tmp_path):
+    for server in ("agentkit", "custom"):
+        init(server, "--framework", framework, "--server", server)
+        python("-m", "ruff", "check", "--select", "E,F,W,I,B,UP,SIM,C4,RUF,PTH,RET,PIE", cwd=tmp_path / server)
+        python("-m", "ruff", "format", "--check", cwd=tmp_path / server)
+
+    # The agent and its tests are the same under both servers.
+    assert " passed" in python("-m", "pytest", "-q", cwd=tmp_path / "agentkit")
+
+
+@pytest.mark.parametrize("server", ["agentkit", "custom"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_deploy_takes_a_new_project_as_it_is(framework, server, tmp_path):
+    init(".", "--framework", framework, "--server", server)
+
+    files = files_for(read_project(tmp_path / "agent.toml"), "shop")
+
+    [wheel] = [name for name in files if name.endswith(".whl")]
+    assert files["requirements.txt"].decode() == f"./{wheel}{'' if framework == 'plain' else f'[{framework}]'}\n"
+    app = yaml.safe_load(files["app.yaml"])
+    assert ("--migrate" in app["command"]) == (server == "agentkit")
+    assert any(entry["name"] == "AGENTKIT_MODEL" for entry in app["env"]) == (framework != "plain")
+    assert {"agent.toml", "agent/agent.py", "runtime/adapter.py", "runtime/main.py"} <= files.keys()
+
+
+def test_the_wheel_that_deploy_uploads_has_the_templates():
+    templates = {path.relative_to(ROOT).as_posix() for path in (ROOT / "agentkit/templates").rglob("*.tmpl")}
+
+    assert "agentkit/templates/common/.gitignore.tmpl" in templates
+    assert templates <= set(zipfile.ZipFile(BytesIO(pack_self().content)).namelist())
+
+
+def test_the_plain_agent_remembers_its_session_and_doubles_nothing_after_crashes(serve, tmp_path):
+    project = Project(tmp_path / "plain", "plain", {"runtime/adapter.py": CRASHES, "agent/tools.py": LEDGER})
+    replicas = project.serve(serve, 3, {})
+    [door] = project.serve(serve, 1, {}, concurrency=0)
+    chat = Chat(door)
+
+    id = chat.start("What is 2 + 3?")
+    first = chat.result(id)
+    second = chat.say("And what did I ask?")
+
+    assert sum(replica.process.poll() is not None for replica in replicas) == 2
+    assert said(first["output"], "assistant") == ["", "The answer is 5."]
+    assert len(project.runs("add")) == 1
+    deltas = [event.data["content"] for event in events(door, id) if event.type == "delta"]
+    assert deltas == ["The ", "answer ", "The ", "answer ", "is ", "5."]
+    assert said(second["output"], "assistant") == ['You said "And what did I ask?", and before that "What is 2 + 3?".']
+    assert roles(second["transcript"]) == ["user", "assistant", "tool", "assistant", "user", "assistant"]
+    assert "before that" not in Chat(door).say("Hello")["output"][0]["content"]
+
+
+@pytest.mark.parametrize("command", ["dev", "serve"])
+def test_a_custom_server_answers_without_postgres(command, shared_serve, tmp_path):
+    init(".", "--server", "custom")
+    port = free_port()
+    command = [sys.executable, "-m", "agentkit", command, "--port", str(port)]
+    server = shared_serve.start(command, port, env=environment(), cwd=tmp_path)
+
+    reply = server.http.post("/api/chat", json={"messages": [{"role": "user", "content": "What is 2 + 3?"}]})
+
+    assert reply.json() == {"role": "assistant", "content": "The answer is 5."}
+    assert server.http.post("/api/chat", json={"messages": []}).status_code == 400
+    assert not (tmp_path / ".agentkit").exists()
+    assert "/api/invocations" not in server.log()
+
+
+def test_dev_names_a_missing_model_before_it_starts_postgres(tmp_path):
+    init(".", "--framework", "openai")
+
+    [message] = Commands(tmp_path).refusal("dev", env=NO_EXPORT).splitlines()
+
+    assert "Set AGENTKIT_MODEL" in message
+    assert not (tmp_path / ".agentkit").exists()
+
+
+def test_nothing_is_written_where_anything_is_in_the_way(tmp_path):
+    (tmp_path / "README.md").write_text("Mine")
+    (tmp_path / "agent").write_text("A file where a folder must go")
+    (tmp_path / "app.yaml").symlink_to("nowhere")
+    before = sorted(tmp_path.iterdir())
+
+    assert "already has README.md, agent, app.yaml. Nothing was written" in init(".", status=1)
+    assert "is not a folder" in init("README.md", status=1)
+    assert "Not a directory" in init("README.md/inner", status=1)
+    assert "Name the project's folder" in init("", status=2)
+    assert sorted(tmp_path.iterdir()) == before
+    assert (tmp_path / "README.md").read_text() == "Mine"
+
+
+def test_other_files_in_the_folder_are_no_obstacle(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_mine.py").touch()
+
+    assert init(".").endswith("Next:\n\n  agentkit dev\n")
+    assert sorted(path.name for path in (tmp_path / "tests").iterdir()) == ["test_agent.py", "test_mine.py"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "package"),
+    [
+        ("my-agent/", "my-agent", "my-agent"),
+        ("""new/Zoë's "Café" $HOME""", "zoe-s-cafe-home", "zoe-s-cafe-home-agent"),
+        ("助手", "my-agent", "my-agent"),
+        ("-x", "x-agent", "x-agent"),
+        ("~draft", "draft", "draft-agent"),
+        ("openai", "openai", "openai-agent"),
+        ("a" * 29 + " long name", "a" * 29, "a" * 29 + "-agent"),
+    ],
+)
+def test_any_folder_gives_valid_names_and_a_way_into_it(folder, name, package, tmp_path):
+    [cd] = [line for line in init("--", folder).splitlines() if line.startswith("  cd ")]
+
+    root = tmp_path / folder
+    assert checked_name(read_project(root / "agent.toml").agent.name) == name
+    assert tomlkit.parse((root / "pyproject.toml").read_text())["project"]["name"] == package
+    assert subprocess.run(f"{cd} && test . -ef {shlex.quote(str(root))}", shell=True).returncode == 0
+
+
+GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
+
+
+@pytest.mark.parametrize(
+    ("origin", "url"),
+    [
+        ({"url": "file:///my%20code/kit", "dir_info": {"editable": True}}, "file:///my%20code/kit"),
+        ({"url": "https://me:secret@example.com/kit.whl?sig=secret"}, "https://example.com/kit.whl"),
+        ({"url": "https://secret@example.com:8443/kit.git", **GIT}, "git+https://example.com:8443/kit.git@abc123"),
+        ({"url": "ssh://git:secret@example.com/kit", **GIT}, "git+ssh://git@example.com/kit@abc123"),
+        ({"url": "file:///all", "subdirectory": "kit", **GIT}, "git+file:///all@abc123#subdirectory=kit"),
+    ],
+)
+def test_the_dependency_says_where_this_package_came_from_without_credentials(origin, url):
+    requirement = Requirement(requirement_for(json.dumps(origin), "openai"))
+
+    assert (requirement.name, requirement.extras, requirement.url) == ("durable-agentkit", {"openai"}, url)
+
+
+def test_an_unknown_origin_is_never_replaced_by_a_bare_name():
+    with pytest.raises(SetupError, match="by its path, its wheel or its git URL"):
+        requirement_for(None, "plain")

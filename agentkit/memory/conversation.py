@@ -43,15 +43,11 @@ class Conversation:
 
     async def record(self, items: Iterable[Any], state: Any = None) -> None:
         """Makes `items` this turn's part of the transcript, in place of what it had, and stores `state` with them."""
-        texts, stored = encode_items(items, self.attempt), values.encode(state, "The run's state")
+        await self._write(items, state, replaces=True)
 
-        async def work(db: Cursor) -> None:
-            await db.execute("update _sessions set state = %s where key = %s", [stored, self.key])
-            if db.rowcount:  # the session may have been deleted meanwhile
-                await db.execute("delete from _items where session = %s and turn = %s", [self.key, self.turn])
-                await insert_items(db, self.key, texts, self.turn)
-
-        await self.attempt.use_memory(work, writes=True)
+    async def append(self, items: Iterable[Any], state: Any) -> None:
+        """Adds `items` to this turn's part of the transcript, and stores `state` with them."""
+        await self._write(items, state, replaces=False)
 
     async def ask(self, names: Sequence[str]) -> list[str]:
         """Makes `names` the session's open questions, and returns their interrupt ids. One still open keeps its id."""
@@ -87,3 +83,16 @@ class Conversation:
             return str(row["name"])
 
         return await self.attempt.use_memory(work, writes=True)
+
+    async def _write(self, items: Iterable[Any], state: Any, *, replaces: bool) -> None:
+        texts, stored = encode_items(items, self.attempt), values.encode(state, "The run's state")
+
+        async def work(db: Cursor) -> None:
+            await db.execute("update _sessions set state = %s where key = %s", [stored, self.key])
+            if not db.rowcount:  # the session was deleted meanwhile
+                return
+            if replaces:
+                await db.execute("delete from _items where session = %s and turn = %s", [self.key, self.turn])
+            await insert_items(db, self.key, texts, self.turn)
+
+        await self.attempt.use_memory(work, writes=True)

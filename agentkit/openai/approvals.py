@@ -1,0 +1,74 @@
+"""Stopping a run for its tools' approvals, and taking it up again in another invocation."""
+
+import json
+from typing import Any
+
+from agents import Agent, RunResultStreaming, RunState, ToolApprovalItem
+
+from agentkit.chat import REJECTED, Resume
+from agentkit.errors import AgentError
+from agentkit.memory.conversation import stale_interrupt
+from agentkit.openai.journal import Journal
+
+
+def pause(journal: Journal, run: RunResultStreaming) -> None:
+    if journal.conversation is None:
+        raise AgentError("SESSION_REQUIRED", "A tool needs approval, which takes a session. Send a session_id.", 422)
+    progress = journal.progress
+    progress.run_state = _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
+    progress.questions = {_name_of(call): _question(call) for call in run.interruptions}
+    progress.answers = {}
+
+
+async def ask(journal: Journal) -> None:
+    if journal.conversation and (questions := journal.progress.questions):
+        for id, question in zip(await journal.conversation.ask(list(questions)), questions.values(), strict=True):
+            await journal.narrator.reply.interrupt(id, question)
+
+
+async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_context: Any) -> RunState[Any]:
+    """The stopped run, with this answer and any that an unfinished attempt gave before."""
+    progress = journal.progress
+    if not isinstance(answer.value, bool):
+        raise AgentError("INVALID_INPUT", "A tool's approval takes true or false as resume.value.", 422)
+    if journal.conversation is None or progress.run_state is None:
+        raise stale_interrupt()
+    state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
+    answered = await journal.conversation.answer(answer.interrupt_id)
+    if answered not in progress.questions:
+        raise stale_interrupt()
+    for call in state.get_interruptions():
+        name = _name_of(call)
+        if name in progress.answers:
+            # It may have run already. A rejection is how the SDK takes a call's output without running it.
+            state.reject(call, rejection_message=journal.outcome_of(name))
+        elif name == answered and answer.value:
+            state.approve(call)
+        elif name == answered:
+            state.reject(call, rejection_message=REJECTED)
+    progress.answers[answered] = answer.value
+    await journal.save()
+    return state
+
+
+def _name_of(call: ToolApprovalItem) -> str:
+    return call.call_id or ""
+
+
+def _question(call: ToolApprovalItem) -> dict[str, Any]:
+    try:
+        arguments = json.loads(call.arguments or "{}", parse_constant=str)
+    except ValueError:
+        arguments = call.arguments
+    shown = arguments if isinstance(arguments, dict) else {"input": arguments}
+    return {"tool_calls": [{"id": call.call_id, "name": call.name, "arguments": shown}]}
+
+
+def _without_contexts(state: Any) -> Any:
+    """A run's context may hold credentials. The SDK keeps one that is a mapping, in nested runs' states too."""
+    if isinstance(state, list):
+        return [_without_contexts(each) for each in state]
+    if not isinstance(state, dict):
+        return state
+    kept = {**state, "context": {}} if "context_meta" in state else state
+    return {key: _without_contexts(value) for key, value in kept.items()}

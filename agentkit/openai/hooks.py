@@ -1,0 +1,67 @@
+"""The points of a run at which its journal is written."""
+
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentHookContext,
+    ItemHelpers,
+    ModelResponse,
+    RunContextWrapper,
+    RunHooks,
+    Tool,
+    TResponseInputItem,
+)
+from agents.tool_context import ToolContext
+
+from agentkit.openai.journal import Journal
+
+
+class Hooks(RunHooks[Any]):
+    """A run takes one set of hooks, so these also call the caller's."""
+
+    def __init__(self, journal: Journal, theirs: RunHooks[Any] | None) -> None:
+        self._journal = journal
+        self._theirs = theirs or RunHooks[Any]()
+
+    async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
+        await self._theirs.on_agent_start(context, agent)
+
+    async def on_llm_start(
+        self,
+        context: RunContextWrapper[Any],
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[TResponseInputItem],
+    ) -> None:
+        await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        await self._theirs.on_llm_end(context, agent, response)
+        self._journal.note_response(response.to_input_items())
+
+    async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
+        # An attempt that is cancelled can write nothing more, so the call is stored before it can have any effect.
+        await self._journal.save()
+        await self._theirs.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
+        # An agent used as a tool also ends, with nothing, when it stops for an approval.
+        if isinstance(context, ToolContext) and context.tool_call and not _is_empty(result):
+            self._journal.progress.draft.append(ItemHelpers.tool_call_output_item(context.tool_call, result))
+            await self._journal.save()
+        await self._theirs.on_tool_end(context, agent, tool, result)
+
+    async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        await self._theirs.on_handoff(context, from_agent, to_agent)
+        self._journal.progress.agent = to_agent.name
+
+    async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
+        await self._theirs.on_agent_end(context, agent, output)
+        # Stored with the final items, which the SDK adds once the output guardrails have passed them.
+        self._journal.progress.unpause()
+        self._journal.progress.finished = True
+
+
+def _is_empty(result: object) -> bool:
+    return result is None or (isinstance(result, str) and not result)

@@ -1,0 +1,50 @@
+"""Tells a client what a run is doing, in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+from agents import StreamEvent
+
+from agentkit.chat import Message, Reply
+from agentkit.context import InvocationContext
+
+
+class Narrator:
+    """Tokens come through the SDK's queue, and whole messages from its run, which may be ahead of that queue.
+
+    A message therefore waits here for its last token. The run never waits for the queue, whose reader may be gone.
+    """
+
+    def __init__(self, context: InvocationContext) -> None:
+        self.reply = Reply(context)
+        self._prefix = f"{context.invocation_id}-{context.attempt}"
+        self._responses_made = 0
+        self._responses_streamed = 0
+        self._waiting: deque[tuple[int, Message]] = deque()
+        self._speaking = asyncio.Lock()
+
+    def name_response(self) -> str:
+        """The message id of the response that the model has just finished."""
+        self._responses_made += 1
+        return f"{self._prefix}-{self._responses_made}"
+
+    async def hear(self, event: StreamEvent) -> None:
+        if event.type != "raw_response_event":
+            return
+        if event.data.type == "response.output_text.delta" and event.data.delta:
+            await self.reply.delta(event.data.delta, f"{self._prefix}-{self._responses_streamed + 1}")
+        elif event.data.type == "response.completed":
+            self._responses_streamed += 1
+            await self.tell([])
+
+    async def tell(self, messages: Iterable[Message]) -> None:
+        self._waiting.extend((self._responses_made, message) for message in messages)
+        async with self._speaking:
+            while self._waiting and self._waiting[0][0] <= self._responses_streamed:
+                await self.reply.message(self._waiting.popleft()[1])
+
+    async def finish(self) -> None:
+        """No more tokens will come."""
+        self._responses_streamed = self._responses_made
+        await self.tell([])

@@ -349,6 +349,25 @@ def test_turns_without_a_session_remember_nothing_and_sweep_up(replicas, project
     chat.cancel(running)
 
 
+def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, project, memory):
+    chat = GraphChat(*replicas, graph="per call")
+    id = chat.start(calls(fenced="wait_for_file"))
+    project.wait_for_run("fenced")
+    thread, lock = thread_of(memory, chat), "lock checkpoints, checkpoint_blobs, checkpoint_writes in share mode"
+    waiting = "select from pg_locks where relation::regclass::text like 'checkpoint%' and not granted"
+
+    with memory.transaction():
+        memory.execute(lock)
+        written = rows(memory, thread)
+        (project.folder / "fenced.go").touch()
+        wait_until(lambda: memory.execute(waiting).rowcount)
+        chat.cancel(id)
+
+    with memory.transaction():
+        memory.execute(lock)  # granted once that write has ended
+        assert rows(memory, thread) == written
+
+
 def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):
     frozen, other = replicas
     chat = GraphChat(frozen, graph="per call")

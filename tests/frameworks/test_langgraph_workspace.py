@@ -1,5 +1,6 @@
 """The LangGraph template with a workspace: its managed tools, its users' tokens and its model serving."""
 
+import asyncio
 from importlib.util import find_spec
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.frameworks.chats import Chat, Project, resume, said
 from tests.support.managed_tools import AGENT_TOML, ManagedTools
 from tests.support.postgres import connect
+from tests.support.workspace import Workspace
 
 pytestmark = pytest.mark.skipif(not find_spec("langgraph"), reason="LangChain needs Python 3.11")
 
@@ -67,3 +69,23 @@ def test_a_refused_token_fails_the_turn_and_stays_out_of_the_log(server):
 
     assert (reply.status_code, reply.json()["error"]["code"]) == (500, "HANDLER_ERROR")
     assert "token-that-has-expired" not in server.log()
+
+
+@pytest.mark.anyio
+async def test_a_serving_endpoint_gets_a_fresh_token_from_async_and_sync_nodes(monkeypatch):
+    from agentkit.langgraph import chat_model
+
+    def answer(call):
+        return {"choices": [{"index": 0, "message": {"role": "assistant", "content": f"Hello, {call.user}"}}]}
+
+    with Workspace() as workspace:
+        for name, value in {**workspace.principal_environment("app"), "LANGSMITH_TRACING": "false"}.items():
+            monkeypatch.setenv(name, value)
+        expired = {"token_type": "Bearer", "expires_in": 0}
+        workspace.route("POST", "/oidc/v1/token", lambda _: {**expired, "access_token": workspace.token_for("app")})
+        workspace.route("POST", "/serving-endpoints/chat/completions", answer)
+        model = chat_model("databricks:/chat")
+        replies = [await model.ainvoke("Hi"), await asyncio.to_thread(model.invoke, "Hi")]
+
+    assert [reply.text for reply in replies] == ["Hello, app"] * 2
+    assert len({call.headers["Authorization"] for call in workspace.calls if "serving" in call.path}) == 2

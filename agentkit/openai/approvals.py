@@ -13,7 +13,7 @@ from agentkit.openai.journal import Journal
 
 def pause(journal: Journal, run: RunResultStreaming) -> None:
     if journal.conversation is None:
-        raise AgentError("SESSION_REQUIRED", "A tool needs approval, which takes a session. Send a session_id.", 422)
+        raise AgentError("SESSION_REQUIRED", "A tool needs approval, which takes a session. Send a session_id.")
     progress = journal.progress
     progress.run_state = _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
     progress.questions = {_name_of(call): _question(call) for call in run.interruptions}

@@ -38,6 +38,7 @@ class Hooks(RunHooks[Any]):
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
         await self._theirs.on_llm_end(context, agent, response)
+        self._journal.progress.agent = agent.name  # a resumed run may be past a handoff that an earlier turn made
         self._journal.note_response(response.to_input_items())
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:

@@ -105,6 +105,8 @@ class Journal:
         self._add(self.progress.draft)
         self._add([output_item(call_id, self.outcome_of(call_id)) for call_id in open_calls(self._items)])
         self.progress.unpause()
+        if not self.has_begun:
+            self.progress.messages.clear()  # those calls were an earlier turn's
 
     async def save(self) -> None:
         """A message is told only once it is stored, so a client never has one that a recovery lacks."""
@@ -112,7 +114,7 @@ class Journal:
             self.has_begun = True
             items, messages = self._items[self._items_stored :], self.progress.messages[self._messages_told :]
             if self.conversation:
-                await self.conversation.append(items, vars(self.progress))
+                await self.conversation.append(items, {"openai": vars(self.progress)})
             self._items_stored += len(items)
             self._messages_told += len(messages)
             await self.narrator.tell(messages)

@@ -54,7 +54,7 @@ async def _open_journal(context: InvocationContext, given: list[Item]) -> Journa
     if context.session_id is not None:
         conversation = await Conversation.open(context, context.session_id)
         items = await AgentKitClient(context).sessions.list(context.session_id)
-        return Journal(context, conversation, items, Progress(**conversation.state or {}))
+        return Journal(context, conversation, items, Progress(**(conversation.state or {}).get("openai", {})))
     # With no session, all that an earlier attempt has left is what it told the client.
     events = [event.data async for event in context.events()] if context.is_recovery else []
     told = list({each["message"]["id"]: each["message"] for each in events if _is_ours(each, context)}.values())

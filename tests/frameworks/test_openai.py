@@ -1,0 +1,197 @@
+"""What is particular to the OpenAI Agents SDK, on two replicas. The last test kills one."""
+
+import json
+
+import pytest
+
+from agentkit.chat import REJECTED, UNKNOWN_OUTCOME
+from tests.frameworks.chats import Chat, resume, roles, said
+from tests.support.calls import QUICK_TAKEOVER, get
+from tests.support.postgres import connect
+from tests.support.shared import error_of
+from tests.support.waiting import wait_until
+
+TRANSFER = "call transfer_to_clerk"
+
+
+class ChatWith(Chat):
+    def __init__(self, agent, *servers):
+        super().__init__(*servers)
+        self._agent = agent
+
+    def send(self, input, **fields):
+        return super().send(input, **fields, metadata={"agent": self._agent})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("openai")
+
+
+@pytest.fixture(scope="module")
+def replicas(shared_serve, model, folder):
+    app = "tests.frameworks.openai_agents:app"
+    return shared_serve.several(2, app=app, cwd=folder, env=model.environment, trust_proxy=True, **QUICK_TAKEOVER)
+
+
+@pytest.fixture(scope="module")
+def runs(folder):
+    return lambda key: sum(len(ledger.read_text().split()) for ledger in folder.glob(f"{key}.ran"))
+
+
+@pytest.fixture(scope="module")
+def stored(shared_url):
+    """All that the memory schema has of a chat, as text."""
+    query = """select concat(state, (select json_agg(item) from agentkit_memory._items where session = key)) as text
+               from agentkit_memory._sessions where session_id = %s"""
+    with connect(shared_url) as db:
+        yield lambda chat: "".join(row["text"] for row in db.execute(query, [chat.session_id]))
+
+
+def using(tool, *keys):
+    return " & ".join(f"call {tool} {json.dumps({'key': key})}" for key in keys)
+
+
+def delegating(order):
+    return f"call delegate {json.dumps({'input': order})}"
+
+
+def test_the_session_works_with_a_bare_runner_and_shares_its_history_with_run_turn(replicas, model):
+    chat = Chat(*replicas)
+    bare = {"messages": using("work", "bare"), "custom_inputs": {"bare": True}}
+    assert chat.send(bare).json()["output"] == "The tools said: did bare"
+    chat.say("Second")
+    chat.send({**bare, "messages": "Third, bare again"})
+    history = roles(model.history("Third, bare again"))
+    assert history == ["user", "assistant", "tool", "assistant", "user", "assistant", "user"]
+
+
+def test_the_sdks_options_are_passed_through(replicas, runs):
+    chat = Chat(*replicas)
+    chat.say(using("work", "hooked"), custom_inputs={"hooks": True})
+    assert runs("hook-work") == 1
+    too_long = {"messages": f"{using('work', 'a')}\n{using('work', 'b')}", "custom_inputs": {"max_turns": 1}}
+    error_of(chat.send(too_long), 500, "HANDLER_ERROR")
+    assert (runs("a"), runs("b")) == (1, 0)
+
+
+def test_a_handoff_carries_over_an_approval_and_the_next_turn_starts_from_the_top(replicas, model):
+    chat = ChatWith("desk", *replicas)
+    paused = chat.say(TRANSFER, using("pay", "handed"))
+    assert roles(paused["output"]) == ["assistant", "tool", "assistant"]
+    assert said(chat.answer(paused["interrupts"][0], True)["output"]) == ["did handed"]
+    assert said(model.history("handed"), "system") == ["You are clerk."]
+    chat.say("Who is this?")
+    assert said(model.history("Who is this?"), "system") == ["You are desk."]
+
+
+@pytest.mark.parametrize(("agent", "order"), [("clerk", "call reveal"), ("manager", delegating("call reveal"))])
+def test_a_paused_run_gets_its_context_anew_and_never_stores_it(replicas, stored, agent, order):
+    chat = ChatWith(agent, *replicas)
+    [interrupt] = chat.say(order)["interrupts"]
+    assert "context_meta" in stored(chat) and "a-secret" not in stored(chat)
+    assert "the secret has 27 letters" in chat.answer(interrupt, True)["output"][-1]["content"]
+
+
+def test_a_message_can_leave_the_approval_of_an_agent_used_as_a_tool(replicas, model, runs):
+    chat = ChatWith("manager", *replicas)
+    chat.say(delegating(using("pay", "nested")))
+    chat.say("Forget the delegate")
+    assert (said(model.history("Forget the delegate")), runs("nested")) == ([UNKNOWN_OUTCOME], 0)
+
+
+@pytest.mark.parametrize(("agent", "order"), [("polite", "say darn"), ("terse", using("work", "darn"))])
+def test_what_a_guardrail_refuses_stays_out_of_the_history(replicas, model, agent, order):
+    chat = ChatWith(agent, *replicas)
+    error_of(chat.send(order), 500, "HANDLER_ERROR")
+    chat.say(f"Sorry, {agent}")
+    history = model.history(f"Sorry, {agent}")
+    assert "darn" not in str(said(history) + said(history, "assistant"))
+
+
+def test_an_approved_call_is_stored_once_though_the_sdk_held_it_back(replicas, model):
+    chat = ChatWith("terse", *replicas)
+    [interrupt] = chat.say(using("pay", "held"))["interrupts"]
+    assert said(chat.answer(interrupt, True)["output"]) == ["did held"]
+    chat.say("After the held call")
+    assert roles(model.history("After the held call")) == ["user", "assistant", "tool", "user"]
+
+
+def test_a_tool_that_fails_the_turn_leaves_a_usable_history(replicas, model):
+    chat = Chat(*replicas)
+    error_of(chat.send(f"{using('work', 'before')}\ncall explode"), 500, "HANDLER_ERROR")
+    chat.say("After the explosion")
+    assert said(model.history("After the explosion")) == ["did before", UNKNOWN_OUTCOME]
+
+
+def test_cancelling_an_approved_tool_leaves_it_spent_and_the_other_approval_open(replicas, model, runs):
+    chat = Chat(*replicas)
+    first, second = chat.say(using("pay", "hang-spent", "other"))["interrupts"]
+    id = chat.send(resume(first, True), background=True).json()["id"]
+    wait_until(lambda: runs("hang-spent"))
+    chat.cancel(id)
+    error_of(chat.send(resume(first, True)), 409, "STALE_INTERRUPT")
+    assert chat.answer(second, True)["status"] == "completed"
+    assert sorted(said(model.history("hang-spent"))) == [UNKNOWN_OUTCOME, "did other"]
+    assert runs("hang-spent") == 1
+
+
+def test_a_client_may_send_back_a_results_messages_and_an_image(replicas, model):
+    chat = Chat(*replicas, session_id=None)
+    output = chat.say(using("work", "resent"))["output"]
+    parts = [{"type": "text", "text": "And this?"}, {"type": "image_url", "image_url": {"url": "data:image/png;,"}}]
+    messages = [{"role": "user", "content": "Earlier"}, *output, {"role": "user", "content": parts}]
+    assert roles(chat.send(messages).json()["output"]["output"]) == ["assistant"]
+    history = model.history("And this?")
+    assert (said(history), history[-1]["content"][1]["image_url"]["url"]) == (["did resent"], "data:image/png;,")
+
+
+CALL = {"id": "1", "type": "function", "function": {"name": "work", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ({"role": "tool", "tool_call_id": "1", "content": "x"}, "tool_call_id"),
+        ({"role": "assistant", "tool_calls": [CALL]}, "followed by its tool message"),
+        ({"role": "assistant", "tool_calls": [{"id": "1"}]}, "needs an id, and a function"),
+        ({"role": "user", "content": [{"type": "hologram"}]}, "must be text, an image"),
+    ],
+)
+def test_input_that_would_spoil_the_session_is_refused(replicas, stored, message, cause):
+    chat = Chat(*replicas)
+    assert cause in error_of(chat.send([message]), 422, "INVALID_INPUT")
+    assert stored(chat) == ""
+
+
+def test_recovery_repeats_no_tool_and_keeps_its_place(replicas, model, runs, stored):
+    victim, survivor = replicas
+    parallel, approved, finished, handed = Chat(victim), Chat(victim), Chat(victim), ChatWith("desk", victim)
+    first, second = approved.say(using("pay", "hang-approved", "unanswered"))["interrupts"]
+    resumed = ChatWith("desk", victim)
+    orders = TRANSFER, using("pay", "paid"), using("work", "hang-late"), using("work", "last")
+    [third] = resumed.say(*orders)["interrupts"]
+    ids = {
+        resumed: resumed.send(resume(third, True), background=True).json()["id"],
+        parallel: parallel.start(using("work", "quick", "hang-slow")),
+        approved: approved.send(resume(first, True), background=True).json()["id"],
+        finished: finished.start("say Said once", custom_inputs={"linger": "hang-finished"}),
+        handed: handed.start(TRANSFER, using("work", "hang-handed"), using("work", "clerks")),
+    }
+    hanging = ("hang-slow", "hang-approved", "hang-finished", "hang-handed", "hang-late")
+    wait_until(lambda: all(map(runs, hanging)) and "did quick" in stored(parallel))
+
+    victim.kill()
+
+    for chat in ids:
+        chat.servers = (survivor,)
+    results = {chat: chat.result(id) for chat, id in ids.items()}
+    assert {get(chat.server, id)["attempt"] for chat, id in ids.items()} == {2}
+    assert said(results[parallel]["output"]) == ["did quick", UNKNOWN_OUTCOME]
+    assert (said(results[approved]["output"]), results[approved]["interrupts"]) == ([UNKNOWN_OUTCOME], [second])
+    assert said(approved.answer(second, False)["output"]) == [REJECTED]
+    assert said(results[finished]["output"], "assistant") == ["Said once"]
+    assert sum("Said once" in str(request["messages"]) for request in model.requests) == 1
+    assert said(results[handed]["output"])[1:] == [UNKNOWN_OUTCOME, "did clerks"]
+    assert said(results[resumed]["output"]) == ["did paid", UNKNOWN_OUTCOME, "did last"]
+    assert {runs(key) for key in ("quick", "paid", *hanging)} == {1}

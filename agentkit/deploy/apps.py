@@ -73,23 +73,23 @@ def compute_of(app: App) -> ComputeState | None:
 
 
 def create(
-    client: WorkspaceClient, name: str, database: Database, *, server: str, scopes: list[str], forward: bool
+    client: WorkspaceClient, name: str, database: Database | None, *, server: str, scopes: list[str], forward: bool
 ) -> None:
     app = App(
         name=name,
         description=_MARK.format(server),
-        resources=[_resource(database)],
+        resources=[_resource(database)] if database else [],
         user_api_scopes=scopes,
         forward_user_access_token=forward,
     )
     client.apps.create(app)
 
 
-def update(client: WorkspaceClient, name: str, database: Database, *, scopes: list[str], forward: bool) -> None:
+def update(client: WorkspaceClient, name: str, database: Database | None, *, scopes: list[str], forward: bool) -> None:
     """Adds what is missing. A list in the mask is replaced whole, so it must carry what others have put there."""
     app = _settled(client, name)
     change = App(name=name)
-    if database_of(app) is None:
+    if database and database_of(app) is None:
         change.resources = [*(each for each in app.resources or [] if each.name != RESOURCE), _resource(database)]
     if missing := missing_scopes(app, scopes):
         change.user_api_scopes = [*(app.user_api_scopes or []), *missing]

@@ -52,7 +52,7 @@ def _app_yaml(project: Project, added: Sequence[dict[str, str]]) -> str:
     given = _read_app_yaml(path) if path else _AppYaml()
     env = list(given.env or ())
     for own in env:
-        if own.get("name") in _DATABASE_VARIABLES:
+        if added and own.get("name") in _DATABASE_VARIABLES:
             raise SetupError(
                 f"{path} sets {own['name']}, but `deploy` connects the app to its database. Remove it there, and "
                 "choose the database with --database. If it is for your own code, give it another name."

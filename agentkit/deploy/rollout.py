@@ -17,7 +17,10 @@ from agentkit.errors import SetupError
 from agentkit.project import Project
 
 
-def files_for(project: Project, name: str) -> dict[str, bytes]:
+def files_for(project: Project, name: str, *, with_database: bool = False) -> dict[str, bytes]:
+    """A custom server is connected to a database only if it was given one."""
+    if project.agent.server == "custom" and not with_database:
+        return build_bundle(project, [])
     values = [{"name": key, "value": value} for key, value in app_variables(name).items()]
     return build_bundle(project, [*values, {"name": "LAKEBASE_ENDPOINT", "valueFrom": apps.RESOURCE}])
 
@@ -44,6 +47,9 @@ class Rollout:
             if not allow_scopes:
                 self._require_no_new_access(self._app)
         self._chosen = self._choose_database(database)
+        self._has_database = self._server == "agentkit" or self._chosen is not None
+        if self._server == "custom" and self._has_database:
+            self._files = files_for(project, name, with_database=True)
         self.steps = [*self._database_steps(), *self._app_steps()]
         self.url: str | None = None
 
@@ -89,11 +95,17 @@ class Rollout:
     def _database(self) -> Database:
         return self._chosen or databases.wait_until_provided(self._client, self._name)
 
+    @property
+    def _attached(self) -> Database | None:
+        return self._database if self._has_database else None
+
     @cached_property
     def _schemas(self) -> Schemas:
         return Schemas(self._client, self._database, self._user, self._name)
 
     def _database_steps(self) -> Iterator[Step]:
+        if not self._has_database:
+            return
         client, name = self._client, self._name
         place = self._chosen.name if self._chosen else project_of(name)
         if not (self._chosen or databases.is_provided(client, name)):
@@ -111,21 +123,22 @@ class Rollout:
         size = f"{len(self._files):,} files ({sum(map(len, self._files.values())) / 1e6:.1f} MB)"
         yield Step(f"Upload {size} to {folder}", lambda: self._upload(folder))
         # After the upload, because an update may stop the app.
-        if app and (access or not apps.database_of(app)):
+        if app and (access or (self._has_database and not apps.database_of(app))):
             restart = ", which restarts it" if self._forward and apps.withholds_tokens(app) else ""
             yield Step(f"Update the app {name}{restart}: {access or 'attach the database'}", self._update)
-        yield Step("Start the app's compute if need be, and give the app its schemas", self._start)
+        schemas = ", and give the app its schemas" if self._has_database else ""
+        yield Step(f"Start the app's compute if need be{schemas}", self._start)
         health_path = "/readyz" if self._server == "agentkit" and not has_health_check(self._files) else None
         check = f"wait until {health_path} answers" if health_path else "wait until it runs"
         yield Step(f"Deploy the code, and {check}", lambda: apps.release(client, name, folder, health_path))
 
     def _create(self) -> None:
         apps.create(
-            self._client, self._name, self._database, server=self._server, scopes=self._scopes, forward=self._forward
+            self._client, self._name, self._attached, server=self._server, scopes=self._scopes, forward=self._forward
         )
 
     def _update(self) -> None:
-        apps.update(self._client, self._name, self._database, scopes=self._scopes, forward=self._forward)
+        apps.update(self._client, self._name, self._attached, scopes=self._scopes, forward=self._forward)
 
     def _upload(self, folder: str) -> None:
         apps.wait_for_earlier_deployment(self._client, self._name)  # it may still be reading the folder
@@ -133,5 +146,6 @@ class Rollout:
 
     def _start(self) -> None:
         app = apps.start(self._client, self._name)
-        self._schemas.admit(str(app.service_principal_client_id))
+        if self._has_database:
+            self._schemas.admit(str(app.service_principal_client_id))
         self.url = app.url

@@ -122,9 +122,26 @@ def test_a_health_check_in_app_yaml_is_not_overridden(agentkit, apps):
     assert b"path: /warm" in apps.snapshots["shop"]["app.yaml"]
 
 
-def test_a_deployment_keeps_its_server_and_its_database(agentkit, apps):
+def test_a_custom_server_has_no_database_until_it_is_given_one(agentkit, apps):
     agentkit.configure('server = "custom"\n')
     agentkit("deploy")
+    assert (apps.projects.names, apps.apps["shop"].get("resources", [])) == ([], [])
+    assert b"LAKEBASE_ENDPOINT" not in apps.snapshots["shop"]["app.yaml"]
+    agentkit(*DELETE)
+    agentkit("deploy")
+
+    apps.projects.add("mine", OWNER)
+    agentkit("deploy", "--database", "projects/mine")
+    agentkit("deploy")
+
+    assert database_of(apps.apps["shop"]) == BROUGHT
+    assert b"LAKEBASE_ENDPOINT" in apps.snapshots["shop"]["app.yaml"]
+
+
+def test_a_deployment_keeps_its_server_and_its_database(agentkit, apps):
+    agentkit.configure('server = "custom"\n')
+    apps.projects.add("first", OWNER)
+    agentkit("deploy", "--database", "projects/first")
     assert "health_check" not in apps.apps["shop"]["active_deployment"]
     apps.projects.add("mine", OWNER)
     assert "would leave behind" in agentkit.refusal("deploy", "--database", "projects/mine")

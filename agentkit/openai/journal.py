@@ -9,8 +9,7 @@ from agents import SessionSettings
 
 from agentkit.chat import REJECTED, UNKNOWN_OUTCOME, Message, text_of
 from agentkit.context import InvocationContext
-from agentkit.memory.conversation import Conversation, turn_of
-from agentkit.openai.items import (
+from agentkit.items import (
     CALL,
     OUTPUT,
     Item,
@@ -21,6 +20,7 @@ from agentkit.openai.items import (
     output_item,
     tool_message,
 )
+from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai.narrator import Narrator
 
 

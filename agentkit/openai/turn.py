@@ -9,11 +9,11 @@ from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreami
 
 from agentkit.chat import ChatInput
 from agentkit.context import InvocationContext
+from agentkit.items import Item, items_of, items_of_input
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai import approvals
 from agentkit.openai.hooks import Hooks
-from agentkit.openai.items import Item, items_of, items_of_input
 from agentkit.openai.journal import Journal, Progress
 from agentkit.openai.narrator import Narrator
 

@@ -1,4 +1,4 @@
-"""Between the chat convention's messages and the SDK's items, which have the shapes of the Responses API."""
+"""Between the chat convention's messages and the items of OpenAI's Responses API."""
 
 from collections.abc import Sequence
 from typing import Any

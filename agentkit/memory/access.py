@@ -35,10 +35,11 @@ class OwnConnections:
         self._pool = Pool(Database(settings))
         self._transactions = Transactions(self._pool, settings)
         self._opening = asyncio.Lock()
-        self._is_open = False
+        self._is_open = self._is_closed = False
 
     async def use_memory(self, work: Work[T], *, writes: bool) -> T:
         async with self._opening:
+            self._require_not_closed()
             if not self._is_open:
                 await asyncio.to_thread(self._check)
                 await self._pool.open()
@@ -49,15 +50,18 @@ class OwnConnections:
             try:
                 return await try_it()
             except (Unavailable, Contended) as error:
-                if not self._is_open:
-                    raise RuntimeError("the client is closed") from None
+                self._require_not_closed()
                 if time.monotonic() > deadline:
                     raise AgentError("UNAVAILABLE", "The database is unavailable.", 503) from error
                 await asyncio.sleep(0.25)
 
     async def close(self) -> None:
-        self._is_open = False
+        self._is_closed = True
         await self._pool.close()
+
+    def _require_not_closed(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("this AgentKitClient is closed; make a new one") from None
 
     def _check(self) -> None:
         with connect(self.settings) as connection, explain_permissions(self.settings):
@@ -71,6 +75,6 @@ def checked_text(text: object, what: str, shortest: int = 1, longest: int = _LON
 
 
 def checked_limit(limit: int | None) -> int | None:
-    if limit is not None and not (isinstance(limit, int) and 0 <= limit < 2**63):
+    if limit is not None and not (type(limit) is int and 0 <= limit < 2**63):
         raise ValueError(f"limit must be a whole number from 0 up, not {limit!r:.80}")
     return limit

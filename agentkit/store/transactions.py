@@ -1,10 +1,12 @@
 """Transactions on the memory schema, each of which takes effect once however often it has to be tried."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from uuid import UUID, uuid4
 
 import psycopg
@@ -15,20 +17,25 @@ from psycopg.sql import SQL, Composed, Identifier
 from agentkit.errors import AttemptEnded, SetupError
 from agentkit.settings import Settings
 from agentkit.store.database import DEADLINE, sever
+from agentkit.store.errors import Contended, Rejected, Unavailable
 from agentkit.store.pool import POOL_SIZE, Pool
 from agentkit.store.records import Fence
+
+log = logging.getLogger("agentkit")
 
 T = TypeVar("T")
 Cursor = AsyncCursor[DictRow]
 Work = Callable[[Cursor], Awaitable[T]]
 """Statements whose unqualified names are in the memory schema. It may be called again, so it does nothing else."""
 
-# A worker that freezes inside a transaction must not keep its locks from the attempt that replaces it.
+# A worker that freezes inside a transaction must not keep its locks from the attempt that replaces it. One
+# that freezes halfway through sending a statement is not idle, and only Postgres 17 and later can time that out.
 _BEGIN = SQL("""
     begin isolation level read committed;
     set local search_path = {}, pg_temp;
     set local lock_timeout = '2s';
     set local idle_in_transaction_session_timeout = '5s';
+    select set_config('transaction_timeout', {}, true) where current_setting('transaction_timeout', true) is not null;
     select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'
 """)
 _RECEIPT = """
@@ -49,6 +56,7 @@ class _Transaction(Generic[T]):
     work: Work[T]
     commit: SQL | Composed
     receipt: UUID | None
+    began: float = field(default_factory=time.monotonic)
     results: list[T] = field(default_factory=list)
     """Of each try that got as far as its commit. Only the last can have committed."""
 
@@ -56,9 +64,11 @@ class _Transaction(Generic[T]):
 class Transactions:
     def __init__(self, pool: Pool, settings: Settings) -> None:
         self._pool = pool
-        self._begin = _BEGIN.format(Identifier(settings.memory_schema))
+        self._begin = _BEGIN.format(Identifier(settings.memory_schema), f"{_SLOWEST_SECONDS}s")
         self._fence = Identifier(settings.schema_name, "require_attempt")
         self._turns = asyncio.Semaphore(POOL_SIZE - 1)  # one connection stays free for the API's reads
+        self._running: set[asyncio.Task[Any]] = set()
+        self._warned = time.monotonic()
 
     def prepare(self, work: Work[T], *, writes: bool, fence: Fence | None = None) -> Callable[[], Awaitable[T]]:
         """Returns a function that tries the transaction, and may be called again after a `StoreError`."""
@@ -66,13 +76,29 @@ class Transactions:
         if writes and fence:
             commit = SQL("select {}({}, {}); commit").format(self._fence, fence.key, fence.attempt)
         transaction = _Transaction(work, commit, uuid4() if writes else None)
+        return lambda: self._try(transaction)
 
-        async def try_it() -> T:
-            async with self._turns:
-                # Cancelling a query makes psycopg wait for the server, which may have gone silent.
-                return await asyncio.shield(self._pool.run(lambda connection: self._run(connection, transaction)))
+    async def _try(self, transaction: _Transaction[T]) -> T:
+        await self._turns.acquire()
+        # Cancelling a query makes psycopg wait for the server, which may have gone silent. So a try outlives a
+        # caller that is cancelled, and keeps its turn for as long as it keeps its connection.
+        task = asyncio.create_task(self._pool.run(lambda connection: self._run(connection, transaction)))
+        self._running.add(task)
+        task.add_done_callback(self._end_turn)
+        try:
+            await asyncio.wait([task])
+            return task.result()
+        except (Unavailable, Contended) as error:
+            if (now := time.monotonic()) - max(transaction.began, self._warned) > DEADLINE:
+                self._warned = now
+                log.warning("Still trying to use the memory schema: %s", error)
+            raise
 
-        return try_it
+    def _end_turn(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        self._turns.release()
+        if not task.cancelled():
+            task.exception()  # or asyncio would log the failure of a try that nobody waits for any more
 
     async def _run(self, connection: AsyncConnection, transaction: _Transaction[T]) -> T:
         watchdog = asyncio.get_running_loop().call_later(_SLOWEST_SECONDS, sever, connection)
@@ -82,11 +108,8 @@ class Transactions:
         except Exception as error:
             with suppress(psycopg.Error):
                 await connection.rollback()
-            if isinstance(error, psycopg.Error) and error.sqlstate == _SUPERSEDED:
-                raise AttemptEnded("it was cancelled, timed out or was handed to another worker") from None
-            if isinstance(error, psycopg.ProgrammingError):  # waiting would not help
-                reason = error.diag.message_primary or error
-                raise SetupError(f"Cannot use the memory schema: {reason}. Run `agentkit migrate`.") from None
+            if isinstance(error, psycopg.Error) and (final := _as_final(error)):
+                raise final from None
             raise
         finally:
             watchdog.cancel()
@@ -99,3 +122,15 @@ class Transactions:
             transaction.results.append(await transaction.work(cursor))
             await cursor.execute(transaction.commit)
         return transaction.results[-1]
+
+
+def _as_final(error: psycopg.Error) -> Exception | None:
+    """What to raise for an error that the pool would take for an outage, although waiting cannot help."""
+    if error.sqlstate == _SUPERSEDED:
+        return AttemptEnded("it was cancelled, timed out or was handed to another worker")
+    if isinstance(error, psycopg.DataError) and error.sqlstate is None:  # psycopg would not even send it
+        return Rejected(str(error))
+    if isinstance(error, psycopg.ProgrammingError | psycopg.NotSupportedError):
+        cure = " Run `agentkit migrate`." if isinstance(error, psycopg.errors.UndefinedTable) else ""
+        return SetupError(f"Cannot use the memory schema: {error.diag.message_primary or error}.{cure}")
+    return None

@@ -69,6 +69,29 @@ def test_many_handlers_share_the_servers_ten_connections(server, db):
     assert db.execute(ours).rowcount <= 10
 
 
+def test_cancelled_writes_leave_a_connection_for_reads_and_no_error_in_the_log(server, owner, db, shared_url):
+    run(server, "await client.sessions.append('s', [1])")
+    logged = len(server.log())
+    blocked = "select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+    with connect(shared_url, autocommit=False) as holder:
+        holder.execute("select from agentkit_memory._sessions where owner = %s for update", [owner])
+        for _ in range(3):
+            id = submit(server, python(*CLIENT, "await client.sessions.append('s', [2])"))
+            wait_until(lambda: db.execute(blocked).rowcount)
+            server.http.post(f"{API}/{id}/cancel")
+        wait_until(lambda: server.log()[logged:].count("Stopping the handler") == 3)
+        assert db.execute(blocked).rowcount <= 2
+    assert run(server, "await client.sessions.append('s', [3])", "return await client.sessions.list('s')") == [1, 3]
+    run(server, "import gc", "gc.collect()")
+    assert "ERROR" not in server.log()[logged:]
+
+
+def test_a_write_that_can_never_be_sent_fails_its_handler(server):
+    work = "async def work(db): await db.execute('select %s', [chr(0)])"
+    assert run(server, work, "await context._attempt.use_memory(work, writes=True)")["code"] == "HANDLER_ERROR"
+    assert "cannot contain NUL" in server.log()
+
+
 def test_an_interrupt_is_answered_once_even_if_its_name_comes_again(server):
     first, other = run(server, *CONVERSATION, "return await talk.ask(['x', 'y'])")
     answer_twice = f"assert [await talk.answer('{first}') for _ in 'ab'] == ['x', 'x']"

@@ -11,6 +11,7 @@ from agentkit.settings import Settings
 from agentkit.store.migrate import migrate
 from tests.support.postgres import connect
 from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -84,6 +85,23 @@ async def test_a_write_whose_reply_is_lost_happens_once(shared_url):
             assert await client.sessions.pop("s") == 3
             assert lost.is_set()
             assert await client.sessions.list("s") == [1, 2]
+
+
+async def test_a_write_that_keeps_failing_says_why_in_the_log(client, shared_url, caplog, monkeypatch):
+    monkeypatch.setattr("agentkit.store.transactions.DEADLINE", 0)
+    await client.sessions.append("s", [1])
+    with connect(shared_url, autocommit=False) as holder:
+        holder.execute("select from agentkit_memory._sessions for update")
+        append = asyncio.create_task(client.sessions.append("s", [2]))
+        await asyncio.to_thread(wait_until, lambda: "memory schema: canceling statement due to lock" in caplog.text)
+    await append
+    assert await client.sessions.list("s") == [1, 2]
+
+
+async def test_a_closed_client_says_so(client):
+    await client.aclose()
+    with pytest.raises(RuntimeError, match="AgentKitClient is closed"):
+        await client.sessions.list("s")
 
 
 async def test_memory_outlives_the_agents_other_schema(database_url, db):

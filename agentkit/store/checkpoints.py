@@ -7,7 +7,6 @@ import psycopg
 from psycopg import sql
 
 TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
-_PACKAGE = "langgraph-checkpoint-postgres"
 
 
 def are_in_use() -> bool:
@@ -18,12 +17,8 @@ def are_in_use() -> bool:
 def missing_script(connection: psycopg.Connection, schema: str) -> str:
     """What the schema still needs; empty if nothing."""
     table = sql.Identifier(schema, "checkpoint_migrations")
-    query = "select id is not null, obj_description(id, 'pg_class') from to_regclass(%s) id"
-    [(exists, made_by)] = connection.execute(query, [table.as_string()]).fetchall()
-    if not exists:
+    if connection.execute("select to_regclass(%s)", [table.as_string()]).fetchone() == (None,):
         return script_from(0)
-    if made_by == _installed_release():  # which spares importing LangGraph, a matter of seconds
-        return ""
     [(applied,)] = connection.execute(sql.SQL("select coalesce(max(v) + 1, 0) from {}").format(table)).fetchall()
     return script_from(applied)
 
@@ -34,16 +29,11 @@ def script_from(first: int) -> str:
     `setup` builds indexes concurrently, which cannot be part of a transaction and would deadlock with a second
     `migrate` that waits for its turn.
     """
-    if not (release := _installed_release()):
+    if not any(distributions(name="langgraph-checkpoint-postgres")):
         return ""
     from langgraph.checkpoint.postgres.base import MIGRATIONS
 
-    script = "".join(
+    return "".join(
         f"{statement.replace(' CONCURRENTLY', '').strip()};\ninsert into checkpoint_migrations (v) values ({number});\n"
         for number, statement in enumerate(MIGRATIONS[first:], first)
     )
-    return script and f"{script}comment on table checkpoint_migrations is {sql.quote(release)};\n"
-
-
-def _installed_release() -> str | None:
-    return next((f"{_PACKAGE} {found.version}" for found in distributions(name=_PACKAGE)), None)

@@ -51,17 +51,6 @@ def test_the_second_migration_changes_nothing(empty_database_url):
     assert query(empty_database_url, "select format from _agent") == [FORMAT]
 
 
-def test_langgraph_is_imported_only_for_tables_that_another_release_of_it_made(db, database_url, monkeypatch):
-    pytest.importorskip("langgraph.checkpoint.postgres.base")
-    settings = Settings(database_url=database_url)
-    db.execute("""set search_path = agentkit_memory;
-                  comment on table checkpoint_migrations is 'langgraph-checkpoint-postgres 0.1';
-                  delete from checkpoint_migrations where v = (select max(v) from checkpoint_migrations)""")
-    assert migrate(settings)
-    monkeypatch.setitem(sys.modules, "langgraph.checkpoint.postgres.base", None)  # importing it now raises
-    assert not migrate(settings)
-
-
 def test_of_many_processes_at_once_one_migrates_and_all_succeed(empty_database_url, command, wait_until):
     waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
     with connect(empty_database_url, autocommit=False) as holder, ThreadPoolExecutor(4) as pool:

@@ -1,5 +1,7 @@
 """The convention that chat agents share: their input, their events and their result."""
 
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -61,7 +63,7 @@ class ChatInput(BaseModel):
         if isinstance(input, ChatInput):
             return input
         if not isinstance(input, str | list | dict):
-            raise _invalid("it must be a string, a list of messages, or an object with messages")
+            raise invalid_input("it must be a string, a list of messages, or an object with messages")
         fields = input if isinstance(input, dict) else {"messages": input}
         try:
             chat = cls.model_validate({name: value for name, value in fields.items() if value is not None})
@@ -69,9 +71,9 @@ class ChatInput(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))[:200]
-            raise _invalid(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+            raise invalid_input(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
         if bool(chat.messages) == bool(chat.resume):
-            raise _invalid("it must have either messages or resume")
+            raise invalid_input("it must have either messages or resume")
         return chat
 
     @property
@@ -129,5 +131,53 @@ def text_of(content: Any) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
-def _invalid(problem: str) -> AgentError:
+async def messages_shown(context: InvocationContext) -> dict[str, Message]:
+    """By id, the messages that the invocation has emitted so far."""
+    shown: dict[str, Message] = {}
+    async for event in context.events():
+        match event.data:
+            case {"type": "message", "message": {"id": str(id)}}:
+                shown[id] = event.data["message"]
+    return shown
+
+
+def well_encoded(messages: Sequence[Message]) -> list[Message]:
+    """Half an emoji, as a client that cut its text short sends it, cannot be put in a request to a model."""
+    text = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return list(json.loads(text))
+
+
+def require_paired(messages: Sequence[Message], waiting: Iterable[str] = ()) -> None:
+    """No model takes a stray tool call or result. `waiting` has the ids of the calls just before `messages`."""
+    due: list[object] = list(waiting)
+    for index, message in enumerate(messages):
+        if message["role"] == "tool":
+            if message.get("tool_call_id") not in due:
+                raise invalid_input(f"messages.{index} must follow the tool call that its tool_call_id names")
+            due.remove(message.get("tool_call_id"))
+        elif due:
+            break
+        else:
+            due = [call.get("id") for call in calls_in(message)]
+    if due:
+        raise invalid_input("each tool call must be followed by its tool message")
+
+
+def calls_in(message: Message) -> list[Any]:
+    calls = message.get("tool_calls") or []
+    return calls if isinstance(calls, list) else [calls]
+
+
+def is_approval(value: Any) -> bool:
+    """Reads the answer to a tool's approval."""
+    if not isinstance(value, bool):
+        raise bad_answer("for a tool's approval it must be true or false")
+    return value
+
+
+def bad_answer(problem: str) -> AgentError:
+    return invalid_input(f"resume.value does not answer the interrupt: {problem}")
+
+
+def invalid_input(problem: str) -> AgentError:
     return AgentError("INVALID_INPUT", f"The input is not a chat turn: {problem}.", 422)

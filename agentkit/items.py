@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentkit.chat import Message, text_of
+from agentkit.chat import Message, calls_in, invalid_input, require_paired, text_of, well_encoded
 from agentkit.errors import AgentError
 
 Item = Any
@@ -14,31 +14,26 @@ OUTPUT = "function_call_output"
 
 
 def items_of_input(messages: Sequence[Message]) -> list[Item]:
-    """Refuses what no model would take, since once stored it would fail every later turn of the session too."""
-    items: list[Item] = []
-    due: set[str] = set()
-    for message in messages:
-        if message["role"] == "tool":
-            if not (isinstance(call_id := message.get("tool_call_id"), str) and call_id in due):
-                raise _invalid("a tool message must follow the tool call that its tool_call_id names")
-            due.remove(call_id)
-        elif due:
-            break
-        items += (made := items_of(message))
-        due |= {item["call_id"] for item in made if item.get("type") == CALL}
-    if due:
-        raise _invalid("each tool call must be followed by its tool message")
+    """Refuses what no model would take."""
+    items = [item for message in well_encoded(messages) for item in items_of(message)]
+    require_paired(messages)
     return items
+
+
+def items_of_transcript(transcript: Sequence[Any]) -> list[Item]:
+    """Another framework may have written part of it, as chat messages, and gone on past a call with no output."""
+    items = [item for entry in transcript if isinstance(entry, dict) for item in _items_of_entry(entry)]
+    answered = {*by_call_id(items, OUTPUT), *open_calls(items)}
+    return [item for item in items if item.get("type") != CALL or item["call_id"] in answered]
 
 
 def items_of(message: Message) -> list[Item]:
     role, content = message["role"], message.get("content")
     if role == "tool":
-        return [output_item(message["tool_call_id"], text_of(content))]
+        return [output_item(message.get("tool_call_id", ""), text_of(content))]
     if role == "user" and isinstance(content, list):
         return [{"role": role, "content": [_part(part) for part in content]}]
-    given = message.get("tool_calls") or []
-    calls = [_call(call) for call in (given if isinstance(given, list) else [given])]
+    calls = [_call(call) for call in calls_in(message)]
     text = text_of(content)
     return calls if calls and not text else [{"role": role, "content": text}, *calls]
 
@@ -83,11 +78,20 @@ def open_calls(items: Sequence[Item]) -> list[str]:
     return [call_id for call_id in by_call_id(exchange, CALL) if call_id not in outputs]
 
 
+def _items_of_entry(entry: dict[str, Any]) -> list[Item]:
+    if "type" in entry or entry.keys() == {"role", "content"}:
+        return [entry]
+    try:
+        return items_of(well_encoded([entry])[0]) if "role" in entry else []
+    except AgentError:  # content that only the other framework knows
+        return [{"role": entry["role"], "content": text_of(entry.get("content"))}]
+
+
 def _call(call: Any) -> Item:
     match call:
         case {"id": str(id), "function": {"name": str(name), "arguments": str(arguments)}}:
             return {"type": CALL, "call_id": id, "name": name, "arguments": arguments}
-    raise _invalid("a tool call needs an id, and a function whose name and arguments are text")
+    raise invalid_input("a tool call needs an id, and a function whose name and arguments are text")
 
 
 def _part(part: Any) -> dict[str, Any]:
@@ -104,8 +108,4 @@ def _part(part: Any) -> dict[str, Any]:
             return dict(part)
         case {"type": "input_audio", "input_audio": {"data": str(), "format": str()}}:
             return dict(part)
-    raise _invalid("a part of a message's content must be text, an image, a file or audio")
-
-
-def _invalid(problem: str) -> AgentError:
-    return AgentError("INVALID_INPUT", f"The input is not a chat turn: {problem}.", 422)
+    raise invalid_input("a part of a message's content must be text, an image, a file or audio")

@@ -5,8 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from agentkit.chat import REJECTED
-from agentkit.errors import AgentError
+from agentkit.chat import REJECTED, bad_answer, is_approval
 
 
 def question_of(request: Any, history: Sequence[BaseMessage]) -> Any:
@@ -31,9 +30,7 @@ def answer_to(request: Any, value: Any) -> Any:
     """What the graph's `interrupt` returns. Raises if it could not use `value`."""
     if not (_is_for_one_call(request) or _is_batch(request)):
         return value
-    if not isinstance(value, bool):
-        raise bad_answer("for a tool's approval it must be true or false")
-    decision = {"type": "approve"} if value else {"type": "reject", "message": REJECTED}
+    decision = {"type": "approve"} if is_approval(value) else {"type": "reject", "message": REJECTED}
     if _is_for_one_call(request):
         return decision
     if any(decision["type"] not in review["allowed_decisions"] for review in request["review_configs"]):
@@ -44,10 +41,6 @@ def answer_to(request: Any, value: Any) -> Any:
 def call_id_of(request: Any) -> str | None:
     """The tool call that an interrupt holds up, if it names one."""
     return request["tool_call_id"] if _is_for_one_call(request) else None
-
-
-def bad_answer(problem: str) -> AgentError:
-    return AgentError("INVALID_INPUT", f"resume.value does not answer the interrupt: {problem}.", 422)
 
 
 def _is_for_one_call(request: Any) -> bool:

@@ -7,8 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
-from agentkit.chat import Message
-from agentkit.errors import AgentError
+from agentkit.chat import Message, invalid_input, well_encoded
 
 
 def stable_id(*parts: object) -> str:
@@ -39,12 +38,10 @@ def to_chat(message: AIMessage | ToolMessage) -> Message:
 
 
 def from_chat(messages: Sequence[Message]) -> list[BaseMessage]:
-    # Half an emoji, as a client that cut its text short sends it, cannot be put in a request to the model.
-    text = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     try:
-        return convert_to_messages([{"content": None, **message} for message in json.loads(text)])
+        return convert_to_messages([{"content": None, **message} for message in well_encoded(messages)])
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise _invalid("a message's content, tool_calls or tool_call_id is malformed") from None
+        raise invalid_input("a message's content, tool_calls or tool_call_id is malformed") from None
 
 
 def calls_of(message: AIMessage) -> list[dict[str, Any]]:
@@ -66,21 +63,3 @@ def unanswered_calls(messages: Sequence[BaseMessage]) -> dict[str, str]:
             return {call["id"]: call["function"]["name"] for call in calls if call["id"] not in answered}
         answered.add(message.tool_call_id)
     return {}
-
-
-def require_paired(history: Sequence[BaseMessage], given: Sequence[BaseMessage]) -> None:
-    """Models refuse a history with a stray call or result, so one in the input would fail every later turn."""
-    messages = list(history)
-    for index, message in enumerate(given):
-        due = unanswered_calls(messages)
-        if isinstance(message, ToolMessage) and message.tool_call_id not in due:
-            raise _invalid(f"messages.{index} answers no tool call")
-        if due and not isinstance(message, ToolMessage):
-            raise _invalid(f"a tool call before messages.{index} has no result")
-        messages.append(message)
-    if unanswered_calls(messages):
-        raise _invalid("the last tool call has no result")
-
-
-def _invalid(problem: str) -> AgentError:
-    return AgentError("INVALID_INPUT", f"The input is not a chat turn: {problem}.", 422)

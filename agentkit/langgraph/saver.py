@@ -36,6 +36,14 @@ _SWEEP = SQL("""
     delete from checkpoints where thread_id = any((select threads from finished)::text[])
 """)
 
+_ERASE = """
+    with erased as (
+        delete from checkpoints where thread_id = %s and metadata ->> %s = %s
+        returning thread_id, checkpoint_ns, checkpoint_id
+    )
+    delete from checkpoint_writes where (thread_id, checkpoint_ns, checkpoint_id) in (select * from erased)
+"""
+
 
 @dataclass(frozen=True)
 class _Boxed:
@@ -62,6 +70,11 @@ class Saver(AsyncPostgresSaver):
             await db.execute(statement)
 
         await self._attempt.use_memory(work, writes=True)
+
+    async def erase(self, turn: str) -> None:
+        """Deletes the checkpoints of the thread's latest turn, which leaves it as it was before that one."""
+        async with self._cursor(pipeline=True) as batch:
+            await batch.execute(_ERASE, [self.thread_id, TURN, turn])
 
     async def aput(
         self,

@@ -12,7 +12,7 @@ from langgraph.types import StateSnapshot
 from agentkit.chat import REJECTED, UNKNOWN_OUTCOME, Message
 from agentkit.errors import SetupError
 from agentkit.langgraph.approvals import call_id_of
-from agentkit.langgraph.messages import messages_in, stable_id, unanswered_calls
+from agentkit.langgraph.messages import messages_in, replies_in, stable_id, unanswered_calls
 from agentkit.langgraph.saver import TURN, Saver
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -22,7 +22,7 @@ _ANSWERED = "agentkit:answered"
 
 
 class Thread:
-    def __init__(self, graph: Graph, saver: Saver, config: RunnableConfig | None, runtime_context: Any) -> None:
+    def __init__(self, graph: Graph, saver: Saver, config: RunnableConfig | None, run_context: Any) -> None:
         if "messages" not in graph.channels:
             raise SetupError('run_turn needs a graph whose state has "messages".')
         if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
@@ -32,7 +32,7 @@ class Thread:
         self._saver = saver
         self._place: RunnableConfig = {"configurable": {"thread_id": saver.thread_id}}
         self._config = merge_configs(config, self._place)
-        self._runtime_context = runtime_context
+        self._run_context = run_context
 
     async def read(self) -> StateSnapshot:
         """The latest checkpoint, with the results of those of its tasks that have finished."""
@@ -43,7 +43,7 @@ class Thread:
         stream = self._graph.astream(
             input,
             self._config,
-            context=self._runtime_context,
+            context=self._run_context,
             stream_mode=["messages", "values"],
             durability="sync",
             subgraphs=True,
@@ -54,6 +54,24 @@ class Thread:
         """Whether an earlier attempt of this turn got as far as a checkpoint of its own."""
         metadata = state.metadata or {}
         return metadata.get(TURN) == self._saver.turn and metadata.get("source") != "update"
+
+    async def unanswered_turn(self, state: StateSnapshot) -> str | None:
+        """The latest turn, if it failed or was cancelled before anything replied to its input."""
+        if not state.tasks or state.interrupts:
+            return None
+        turn, messages = str((state.metadata or {}).get(TURN)), messages_in(state.values)
+        ids = [str(message.id) for message in messages]
+        given = {stable_id(turn, index) for index in range(len(ids))}
+        last = max((index for index, id in enumerate(ids) if id in given), default=None)
+        if last is None:
+            return None
+        with_subgraphs = await self._graph.aget_state(self._place, subgraphs=True)
+        return None if _has_replies(with_subgraphs, set(ids[: last + 1])) else turn
+
+    async def undo(self, turn: str) -> StateSnapshot:
+        """Removing the turn's messages instead would take a reducer that knows `RemoveMessage`."""
+        await self._saver.erase(turn)
+        return await self.read()
 
     async def drop_unfinished(self, state: StateSnapshot) -> None:
         """New input alone would drop the results of the finished tasks too."""
@@ -88,6 +106,12 @@ class Thread:
         if is_paused(state) and len(waiting) == len(state.interrupts):
             return set(calls)
         return {call_id_of(interrupt.value) for interrupt in waiting}
+
+
+def _has_replies(state: StateSnapshot, known: set[str]) -> bool:
+    inner = (task.state for task in state.tasks if isinstance(task.state, StateSnapshot))
+    own = isinstance(state.values, dict) and bool(replies_in(state.values, known))
+    return own or any(_has_replies(each, known) for each in inner)
 
 
 def is_paused(state: StateSnapshot) -> bool:

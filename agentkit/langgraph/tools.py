@@ -1,23 +1,19 @@
 """Long-term memory and the tools of `agent.toml`, as LangChain's tools."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.tools import BaseTool, StructuredTool
 
 from agentkit.context import InvocationContext
-from agentkit.databricks.mcp import McpServer, mcp_servers
+from agentkit.databricks.mcp import CALL_SECONDS, McpServer, mcp_tools
 from agentkit.memory.tools import memory_functions
 
 if TYPE_CHECKING:
     from langchain.mcp import MCPAdapter
-
-_CALL_SECONDS = 300
-_LONGEST_NAME = 64
 
 
 def memory_tools(context: InvocationContext, actor: str = "") -> list[BaseTool]:
@@ -28,16 +24,14 @@ def memory_tools(context: InvocationContext, actor: str = "") -> list[BaseTool]:
 @asynccontextmanager
 async def managed_tools(context: InvocationContext) -> AsyncIterator[list[BaseTool]]:
     """The tools of the MCP servers in `agent.toml`, connected until the block ends."""
-    found: list[tuple[str, BaseTool]] = []
-    async with AsyncExitStack() as connections:
-        for server in await mcp_servers(context.request_auth):
-            adapter = await connections.enter_async_context(await asyncio.to_thread(_adapter_for, server))
-            found += [(server.name, tool) for tool in await adapter.list_tools()]
-        uses = Counter(tool.name for _, tool in found)
-        for server_name, tool in found:
-            if uses[tool.name] > 1:
-                tool.name = f"{server_name}_{tool.name}"[:_LONGEST_NAME]
-        yield [tool for _, tool in found]
+    async with mcp_tools(context.request_auth, _connect) as found:
+        yield [tool.model_copy(update={"name": name}) for name, _, tool in found]
+
+
+@asynccontextmanager
+async def _connect(server: McpServer) -> AsyncIterator[tuple["MCPAdapter", list[BaseTool]]]:
+    async with await asyncio.to_thread(_adapter_for, server) as adapter:
+        yield adapter, await adapter.list_tools()
 
 
 def _adapter_for(server: McpServer) -> "MCPAdapter":
@@ -47,4 +41,4 @@ def _adapter_for(server: McpServer) -> "MCPAdapter":
     with suppress_langchain_beta_warning():
         from langchain.mcp import MCPAdapter
 
-    return MCPAdapter(Client(server.url, auth=server.auth, timeout=_CALL_SECONDS))
+    return MCPAdapter(Client(server.url, auth=server.auth, timeout=CALL_SECONDS))

@@ -1,10 +1,10 @@
 """What a turn has said so far: in its events, its result and its session's transcript."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from agentkit.chat import Message, Reply
+from agentkit.chat import Message, Reply, messages_shown
 from agentkit.context import InvocationContext
 from agentkit.langgraph.messages import messages_in, replies_in
 from agentkit.memory.conversation import Conversation
@@ -30,7 +30,7 @@ class Transcript:
         self._context = context
         self._conversation = conversation
         self._given = given
-        self._notes = _Notes(**((conversation and conversation.state) or {}).get("langgraph", {}))
+        self._notes = _Notes(**conversation.state_of("langgraph")) if conversation else _Notes()
         self._output: dict[str, Message] = {}
 
     @property
@@ -52,9 +52,12 @@ class Transcript:
 
     async def recall(self) -> None:
         """Takes up what earlier attempts showed, which a graph that trims its history may no longer have."""
-        async for event in self._context.events():
-            if event.data.get("type") == "message" and "id" in (message := event.data.get("message", {})):
-                self._output[message["id"]] = message
+        self._output = await messages_shown(self._context)
+
+    async def withdraw(self, turn: str) -> None:
+        """Takes out what an earlier turn put in, but for what it recorded on behalf of the one before."""
+        if self._conversation and self._notes.turn == turn:
+            await replace(self._conversation, turn=turn).record(self._notes.missed, self._conversation.state)
 
     async def show(self, state: Mapping[str, Any]) -> None:
         """`state` must be committed: a recovery would say anything else anew, under another id."""

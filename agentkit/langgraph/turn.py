@@ -6,20 +6,20 @@ from typing import Any
 
 from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, StateSnapshot
 from pydantic import ValidationError
 
-from agentkit.chat import ChatInput, Message, Resume
+from agentkit.chat import ChatInput, Message, Resume, bad_answer, require_paired
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
-from agentkit.langgraph.approvals import answer_to, bad_answer, question_of
-from agentkit.langgraph.messages import from_chat, messages_in, require_paired, stable_id
+from agentkit.langgraph.approvals import answer_to, question_of
+from agentkit.langgraph.messages import from_chat, messages_in, stable_id
 from agentkit.langgraph.saver import Saver
 from agentkit.langgraph.thread import Graph, Thread, is_paused
 from agentkit.langgraph.transcript import Transcript
-from agentkit.memory.conversation import Conversation, stale_interrupt, turn_of
-from agentkit.store.transactions import Cursor
+from agentkit.memory.conversation import Conversation, session_required, stale_interrupt, turn_of
 
 # LangChain's marks on the calls to a model that a tool or a middleware makes for itself.
 _NOT_FOR_THE_USER = ("lc_tool_call_id", "lc_internal_call")
@@ -31,11 +31,11 @@ async def run_turn(
     context: InvocationContext,
     *,
     config: RunnableConfig | None = None,
-    runtime_context: Any = None,
+    run_context: Any = None,
 ) -> dict[str, Any]:
     """Runs a chat turn, or continues it after a crash, and returns its result. Call it from both handlers.
 
-    `graph` is compiled, and its state has `messages`. `config` and `runtime_context` reach it as LangGraph's `config`
+    `graph` is compiled, and its state has `messages`. `config` and `run_context` reach it as LangGraph's `config`
     and `context`, and are not stored.
     """
     chat, name = ChatInput.read(input), turn_of(context)
@@ -44,7 +44,9 @@ async def run_turn(
     # A client's own ids could replace earlier messages.
     given = [{**message, "id": stable_id(name, index)} for index, message in enumerate(chat.messages)]
     transcript = Transcript(context, conversation, given)
-    turn = _Turn(Thread(graph, saver, config, runtime_context), transcript, conversation)
+    # Tracers file a run under the `thread_id` of its metadata, which would be the key of the session's row.
+    config = merge_configs(config, {"metadata": {"thread_id": context.session_id or ""}})
+    turn = _Turn(Thread(graph, saver, config, run_context), transcript, conversation)
     if context.is_recovery:
         await transcript.recall()
     if conversation is None:
@@ -64,14 +66,16 @@ class _Turn:
         if self.thread.has_input(state):
             return await self._carry_on(state)
         messages = from_chat(given)
+        if turn := await self.thread.unanswered_turn(state):
+            # Its input may be something that the model always refuses, which would fail every later turn too.
+            await self.transcript.withdraw(turn)
+            state = await self.thread.undo(turn)
         if not self.transcript.has_begun:
             # A graph may end with calls for its client to run, whose results come with the next turn.
-            supplied = {message.get("tool_call_id") for message in given if message["role"] == "tool"}
-            repairs = [
-                each for each in await self.thread.missing_results(state) if each["tool_call_id"] not in supplied
-            ]
-            require_paired([*messages_in(state.values), *from_chat(repairs)], messages)
-            await self.transcript.begin(state.values, repairs)
+            supplied = [message.get("tool_call_id") for message in given if message["role"] == "tool"]
+            missing = {each["tool_call_id"]: each for each in await self.thread.missing_results(state)}
+            require_paired(given, [id for id in missing if id in supplied])
+            await self.transcript.begin(state.values, [each for id, each in missing.items() if id not in supplied])
         if self.conversation and state.tasks:
             await self.conversation.ask([])
         await self.thread.drop_unfinished(state)
@@ -90,7 +94,7 @@ class _Turn:
         try:
             answer = answer_to(interrupt.value, resume.value)
         except AgentError:
-            await _reopen(self.conversation)
+            await self.conversation.reopen()
             raise
         if not self.transcript.has_begun:
             await self.transcript.begin(state.values, [])
@@ -100,7 +104,7 @@ class _Turn:
         except ValidationError as error:
             if not is_invalid_resume(error):
                 raise
-            await _reopen(self.conversation)
+            await self.conversation.reopen()
             first = error.errors()[0]
             raise bad_answer(": ".join([*map(str, first["loc"]), first["msg"]])[:300]) from None
 
@@ -109,9 +113,7 @@ class _Turn:
         await self.transcript.show(state.values)
         if state.interrupts:
             if self.conversation is None:
-                raise AgentError(
-                    "SESSION_REQUIRED", "The agent has a question, which takes a session. Send a session_id."
-                )
+                raise session_required()
             ids = await self.conversation.ask([interrupt.id for interrupt in state.interrupts])
             for id, interrupt in zip(ids, state.interrupts, strict=True):
                 await self.transcript.reply.interrupt(id, question_of(interrupt.value, messages_in(state.values)))
@@ -132,15 +134,3 @@ class _Turn:
     async def _relay(self, chunk: object, metadata: dict[str, Any]) -> None:
         if isinstance(chunk, AIMessageChunk) and chunk.text and metadata.keys().isdisjoint(_NOT_FOR_THE_USER):
             await self.transcript.reply.delta(str(chunk.text), chunk.id)
-
-
-async def _reopen(conversation: Conversation) -> None:
-    """Takes back this turn's answer. Only the graph can tell that it is of no use."""
-
-    async def work(db: Cursor) -> None:
-        await db.execute(
-            "update _interrupts set answered_by = null where session = %s and answered_by = %s",
-            [conversation.key, conversation.turn],
-        )
-
-    await conversation.attempt.use_memory(work, writes=True)

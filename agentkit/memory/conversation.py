@@ -22,6 +22,10 @@ def stale_interrupt() -> AgentError:
     return AgentError("STALE_INTERRUPT", "That interrupt is not waiting for an answer in this session.", 409)
 
 
+def session_required() -> AgentError:
+    return AgentError("SESSION_REQUIRED", "The agent needs an answer, which takes a session. Send a session_id.")
+
+
 @dataclass(frozen=True)
 class Conversation:
     """A session as one turn sees it. Turns run one at a time, so `state` cannot change under it."""
@@ -40,6 +44,10 @@ class Conversation:
             return cls(context._attempt, key, turn_of(context), row["state"])
 
         return await context._attempt.use_memory(work, writes=True)
+
+    def state_of(self, framework: str) -> dict[str, Any]:
+        """What was stored as `{framework: ...}`. It is empty if another framework ran the latest turn."""
+        return dict(self.state.get(framework, {})) if isinstance(self.state, dict) else {}
 
     async def record(self, items: Iterable[Any], state: Any = None) -> None:
         """Makes `items` this turn's part of the transcript, in place of what it had, and stores `state` with them."""
@@ -83,6 +91,17 @@ class Conversation:
             return str(row["name"])
 
         return await self.attempt.use_memory(work, writes=True)
+
+    async def reopen(self) -> None:
+        """Takes back this turn's answer, which has proved to be of no use."""
+
+        async def work(db: Cursor) -> None:
+            await db.execute(
+                "update _interrupts set answered_by = null where session = %s and answered_by = %s",
+                [self.key, self.turn],
+            )
+
+        await self.attempt.use_memory(work, writes=True)
 
     async def _write(self, items: Iterable[Any], state: Any, *, replaces: bool) -> None:
         texts, stored = encode_items(items, self.attempt), values.encode(state, "The run's state")

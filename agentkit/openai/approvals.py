@@ -5,15 +5,14 @@ from typing import Any
 
 from agents import Agent, RunResultStreaming, RunState, ToolApprovalItem
 
-from agentkit.chat import REJECTED, Resume
-from agentkit.errors import AgentError
-from agentkit.memory.conversation import stale_interrupt
+from agentkit.chat import REJECTED, Resume, is_approval
+from agentkit.memory.conversation import session_required, stale_interrupt
 from agentkit.openai.journal import Journal
 
 
 def pause(journal: Journal, run: RunResultStreaming) -> None:
     if journal.conversation is None:
-        raise AgentError("SESSION_REQUIRED", "A tool needs approval, which takes a session. Send a session_id.")
+        raise session_required()
     progress = journal.progress
     progress.run_state = _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
     progress.questions = {_name_of(call): _question(call) for call in run.interruptions}
@@ -29,8 +28,7 @@ async def ask(journal: Journal) -> None:
 async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_context: Any) -> RunState[Any]:
     """The stopped run, with this answer and any that an unfinished attempt gave before."""
     progress = journal.progress
-    if not isinstance(answer.value, bool):
-        raise AgentError("INVALID_INPUT", "A tool's approval takes true or false as resume.value.", 422)
+    approved = is_approval(answer.value)
     if journal.conversation is None or progress.run_state is None:
         raise stale_interrupt()
     state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
@@ -42,11 +40,11 @@ async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_contex
         if name in progress.answers:
             # It may have run already. A rejection is how the SDK takes a call's output without running it.
             state.reject(call, rejection_message=journal.outcome_of(name))
-        elif name == answered and answer.value:
+        elif name == answered and approved:
             state.approve(call)
         elif name == answered:
             state.reject(call, rejection_message=REJECTED)
-    progress.answers[answered] = answer.value
+    progress.answers[answered] = approved
     await journal.save()
     return state
 

@@ -58,7 +58,7 @@ class Journal:
         self.conversation = conversation
         self.narrator = Narrator(context)
         self.has_begun = progress.turn == turn_of(context)
-        """Whether the turn's input is among the items."""
+        """Whether the turn has got past its input."""
         if not self.has_begun:
             progress.turn, progress.finished, progress.agent, progress.messages = turn_of(context), False, "", []
         self.progress = progress
@@ -72,10 +72,11 @@ class Journal:
         return self._items[0 if limit is None else max(len(self._items) - limit, 0) :]
 
     async def add_items(self, items: list[Item]) -> None:
-        if self.has_begun:
-            self._add(items)
-        else:
+        if not self.has_begun:
+            # The input is stored with the first response. Input that the model refuses would fail every later turn.
             self._items += items
+            return
+        self._add(items)
         # Open calls mean that the run is stopping for approvals. They are stored with its state, or not at all.
         if not open_calls(self._items):
             await self.save()

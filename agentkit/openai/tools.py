@@ -1,21 +1,17 @@
 """Long-term memory and the tools of `agent.toml`, as the SDK's tools."""
 
-import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agents import Tool, function_tool
 from agents.mcp import MCPServerManager, MCPServerStreamableHttp, MCPUtil
+from mcp.types import Tool as McpTool
 
 from agentkit.context import InvocationContext
-from agentkit.databricks.mcp import McpServer, mcp_servers
+from agentkit.databricks.mcp import CALL_SECONDS, McpServer, mcp_tools
 from agentkit.memory.tools import memory_functions
 
-# The SDK allows 5 s, in which a warehouse does not even start.
-_CALL_SECONDS = 300
 _CONNECT_SECONDS = 60
-_LONGEST_NAME = 64
 
 
 def memory_tools(context: InvocationContext, actor: str = "") -> list[Tool]:
@@ -26,30 +22,22 @@ def memory_tools(context: InvocationContext, actor: str = "") -> list[Tool]:
 @asynccontextmanager
 async def managed_tools(context: InvocationContext) -> AsyncIterator[list[Tool]]:
     """The tools of the MCP servers in `agent.toml`. A name that several have gets its server's name in front."""
-    servers = [_client_of(server) for server in await mcp_servers(context.request_auth)]
-    if not servers:
-        yield []
-        return
-    async with MCPServerManager(
-        servers, strict=True, connect_in_parallel=True, connect_timeout_seconds=_CONNECT_SECONDS
-    ):
-        listings = await asyncio.gather(*(server.list_tools() for server in servers))
-        uses = Counter(tool.name for listing in listings for tool in listing)
+    async with mcp_tools(context.request_auth, _connect) as found:
         yield [
-            MCPUtil.to_function_tool(
-                tool,
-                server,
-                convert_schemas_to_strict=False,
-                tool_name_override=f"{server.name}_{tool.name}"[:_LONGEST_NAME] if uses[tool.name] > 1 else None,
-            )
-            for server, listing in zip(servers, listings, strict=True)
-            for tool in listing
+            MCPUtil.to_function_tool(tool, client, convert_schemas_to_strict=False, tool_name_override=name)
+            for name, client, tool in found
         ]
 
 
-def _client_of(server: McpServer) -> MCPServerStreamableHttp:
-    return MCPServerStreamableHttp(
-        {"url": server.url, "auth": server.auth, "timeout": _CONNECT_SECONDS, "sse_read_timeout": _CALL_SECONDS},
+@asynccontextmanager
+async def _connect(server: McpServer) -> AsyncIterator[tuple[MCPServerStreamableHttp, list[McpTool]]]:
+    client = MCPServerStreamableHttp(
+        {"url": server.url, "auth": server.auth, "timeout": _CONNECT_SECONDS, "sse_read_timeout": CALL_SECONDS},
         name=server.name,
-        client_session_timeout_seconds=_CALL_SECONDS,
+        client_session_timeout_seconds=CALL_SECONDS,
     )
+    # "In parallel" gives the connection a task of its own, so that any other task can close it.
+    async with MCPServerManager(
+        [client], strict=True, connect_in_parallel=True, connect_timeout_seconds=_CONNECT_SECONDS
+    ):
+        yield client, await client.list_tools()

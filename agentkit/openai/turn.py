@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreaming, RunState, StreamEvent
 
-from agentkit.chat import ChatInput
+from agentkit.chat import ChatInput, messages_shown
 from agentkit.context import InvocationContext
-from agentkit.items import Item, items_of, items_of_input
+from agentkit.items import Item, items_of, items_of_input, items_of_transcript
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai import approvals
@@ -53,24 +53,17 @@ async def run_turn(
 async def _open_journal(context: InvocationContext, given: list[Item]) -> Journal:
     if context.session_id is not None:
         conversation = await Conversation.open(context, context.session_id)
-        items = await AgentKitClient(context).sessions.list(context.session_id)
-        return Journal(context, conversation, items, Progress(**(conversation.state or {}).get("openai", {})))
+        items = items_of_transcript(await AgentKitClient(context).sessions.list(context.session_id))
+        return Journal(context, conversation, items, Progress(**conversation.state_of("openai")))
     # With no session, all that an earlier attempt has left is what it told the client.
-    events = [event.data async for event in context.events()] if context.is_recovery else []
-    told = list({each["message"]["id"]: each["message"] for each in events if _is_ours(each, context)}.values())
+    shown = await messages_shown(context) if context.is_recovery else {}
+    # The handler may emit messages of its own.
+    told = [message for id, message in shown.items() if id.startswith(context.invocation_id)]
     if not told:
         return Journal(context, None, [], Progress())
     finished = told[-1]["role"] == "assistant" and "tool_calls" not in told[-1]
     items = [*given, *(item for message in told for item in items_of(message))]
     return Journal(context, None, items, Progress(turn_of(context), finished, messages=told))
-
-
-def _is_ours(event: dict[str, Any], context: InvocationContext) -> bool:
-    """The handler may emit messages of its own."""
-    match event:
-        case {"type": "message", "message": {"id": str(id)}}:
-            return id.startswith(context.invocation_id)
-    return False
 
 
 async def _starting_point(

@@ -1,11 +1,11 @@
 """Talking to a chat agent, and serving the project that `agentkit init` generates."""
 
-import subprocess
-import sys
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from agentkit.cli import main
 from tests.support.calls import API, QUICK_TAKEOVER, events, new_id, wait_for
-from tests.support.servers import environment
 from tests.support.waiting import wait_until
 
 
@@ -92,8 +92,8 @@ class Project:
 
     def __init__(self, folder: Path, framework, additions=None, server="agentkit"):
         self.folder = folder
-        command = [sys.executable, "-m", "agentkit", "init", str(folder), "--framework", framework, "--server", server]
-        subprocess.run(command, env=environment(), check=True, stdout=subprocess.DEVNULL)
+        done = CliRunner().invoke(main, ["init", str(folder), "--framework", framework, "--server", server])
+        assert done.exit_code == 0, done.output
         for name, text in (additions or {}).items():
             with (folder / name).open("a") as file:
                 file.write(f"\n{text}")

@@ -78,9 +78,17 @@ def count(state):
     return {"messages": [AIMessage(f"{len(state['messages'])} messages")]}
 
 
+async def respond(state):
+    return {"messages": [await MODEL.ainvoke(state["messages"])]}
+
+
 def greet(state, config, runtime):
     told = f"say {len(config['configurable']['secret'])} {runtime.context['greeting']}"
     return {"messages": [MODEL.invoke(told)]}
+
+
+def traced(state, config):
+    return {"messages": [("assistant", config["metadata"]["thread_id"])]}
 
 
 def leak(state, config):
@@ -102,7 +110,10 @@ GRAPHS = {
     "interview": chain(MessagesState, interview),
     "notes": chain(Notes, note),
     "deltas": chain(Deltas, count),
+    "appending": chain(Notes, respond),
+    "deltas and model": chain(Deltas, respond),
     "greet": chain(MessagesState, greet),
+    "traced": chain(MessagesState, traced),
     "leak": chain(MessagesState, leak),
     "forgetful": chain(MessagesState, first, forget),
     "breakpoint": chain(MessagesState, first, interrupt_before=["first"]),
@@ -119,7 +130,7 @@ def beside(template):
         if "graph" in tags:
             config = {"configurable": {"secret": secret_of(context), "thread_id": "shared"}}
             graph = GRAPHS[tags["graph"]]
-            result = await run_turn(graph, input, context, config=config, runtime_context={"greeting": "hello"})
+            result = await run_turn(graph, input, context, config=config, run_context={"greeting": "hello"})
         else:
             result = await template(input, context)
         if "after" in tags:

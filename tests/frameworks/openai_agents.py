@@ -10,8 +10,8 @@ from agents import (
     handoff,
     output_guardrail,
 )
+from agents.tracing import get_trace_provider
 
-from agentkit import DurableAgentServer
 from agentkit.chat import ChatInput
 from agentkit.openai import Session, chat_model, run_turn
 from tests.frameworks import tools
@@ -54,18 +54,21 @@ AGENTS = {
     "terse": make("terse", output_guardrails=[no_swearing], tool_use_behavior="stop_on_first_tool"),
 }
 
-app = DurableAgentServer()
+
+def beside(template):
+    """The template's `run`, unless the request names an agent."""
+    return lambda input, context: (run if "agent" in context.metadata else template)(input, context)
 
 
-@app.recover
-@app.invoke
-async def invoke(input, context):
+async def run(input, context):
     chat = ChatInput.read(input)
     wanted = chat.custom_inputs
+    if wanted.get("exporters"):
+        return [repr(each) for each in get_trace_provider()._multi_processor._processors]
     if wanted.get("bare"):
         return (await Runner.run(CLERK, chat.text, session=Session(context))).final_output
     result = await run_turn(
-        AGENTS[context.metadata.get("agent", "clerk")],
+        AGENTS[context.metadata["agent"]],
         chat,
         context,
         run_context={"secret": SECRET},

@@ -1,15 +1,14 @@
 """The LangGraph template, and graphs of other shapes beside it, on two replicas."""
 
-import asyncio
 import signal
 from importlib.util import find_spec
 
 import pytest
 
-from agentkit import AgentKitClient
 from agentkit.chat import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
-from tests.support.calls import call, events, get
+from tests.frameworks.turns import Turns, turns_that_survive
+from tests.support.calls import events, get
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
 
@@ -39,24 +38,10 @@ def project(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def replicas(project, shared_serve, model):
-    return project.serve(shared_serve, 2, model.environment)
-
-
-@pytest.fixture(scope="module")
 def memory(shared_url):
     with connect(shared_url) as connection:
         connection.execute("set search_path = agentkit_memory")
         yield connection
-
-
-@pytest.fixture
-def sessions(shared_url):
-    async def use(method, *arguments):
-        async with AgentKitClient(owner="ann", database_url=shared_url) as client:
-            return await getattr(client.sessions, method)(*arguments)
-
-    return lambda *arguments: asyncio.run(use(*arguments))
 
 
 def calls(**keys):
@@ -81,60 +66,35 @@ def failure(reply):
     return reply.status_code, reply.json()["error"]["code"]
 
 
-def test_a_conversation_with_a_tool_goes_on_across_replicas(replicas, model, sessions):
+class TestTurns(Turns):
+    pass
+
+
+def test_the_transcript_has_the_messages_of_the_results(replicas, sessions):
     chat = Chat(*replicas)
+    first, second = chat.say('call add {"a": 2, "b": 3}')["output"], chat.say("And twice that?")["output"]
 
-    id = chat.start('call add {"a": 2, "b": 3}', "say It is five")
-    first = chat.result(id)
-    deltas = [event.data for event in events(chat.server, id) if event.type == "delta"]
-    second = chat.say("And twice that?", instructions="Answer in French.")
-
-    asked, told, answered = first["output"]
+    asked, told, _ = first
     [made] = asked["tool_calls"]
-    assert made["function"] == {"name": "add", "arguments": '{"a": 2, "b": 3}'}
     assert told == {"id": told["id"], "role": "tool", "tool_call_id": made["id"], "name": "add", "content": "5"}
-    assert [(each["content"], each["message_id"]) for each in deltas] == [
-        (word, answered["id"]) for word in ("It", " is", " five")
-    ]
-    assert said(second["output"], "assistant") == ["You said: And twice that?"]
-    history = model.history("And twice that?")
-    assert history[0]["content"].endswith("Answer in French.")
-    assert roles(history) == ["user", "assistant", "tool", "assistant", "user"]
     transcript = sessions("list", chat.session_id)
-    assert [each for each in transcript if each["role"] != "user"] == first["output"] + second["output"]
-    assert roles(transcript) == [*roles(history), "assistant"]
+    assert [each for each in transcript if each["role"] != "user"] == first + second
+    assert roles(transcript) == ["user", "assistant", "tool", "assistant", "user", "assistant"]
 
 
-def test_owners_share_neither_a_session_nor_its_interrupts_nor_memories(replicas, model):
-    ann = Chat(*replicas)
-    bob = Chat(*replicas, user="bob", session_id=ann.session_id)
-    ann.say('call save_memory {"content": "Likes oolong"}', actor="x")
-    [interrupt] = ann.say(calls(owned="pay"))["interrupts"]
-
-    assert failure(bob.send(resume(interrupt, True))) == (409, "STALE_INTERRUPT")
-    assert said(bob.say('call search_memory {"query": "oolong"}', actor="x")["output"]) == ["Nothing was found."]
-    assert roles(model.history("search_memory")) == ["user", "assistant", "tool"]
-    assert said(ann.answer(interrupt, True)["output"]) == ["did owned"]
-    assert "Likes oolong" in said(Chat(*replicas).say("call list_memories", actor="x")["output"])[0]
-
-
-def test_approvals_are_answered_one_by_one_and_each_once(replicas, project):
+def test_each_result_is_shown_by_the_turn_that_brings_it(replicas):
     chat = Chat(*replicas)
-    paused = chat.say(calls(yes="pay", no="pay", free="work"))
+    paused = chat.say(calls(granted="pay", denied="pay", unasked="work"))
     yes, no = paused["interrupts"]
-    assert said(paused["output"]) == ["did free"]
     id = paused["output"][0]["tool_calls"][0]["id"]
-    assert yes["value"] == {"tool_calls": [{"id": id, "name": "pay", "arguments": {"key": "yes"}}]}
+    assert yes["value"] == {"tool_calls": [{"id": id, "name": "pay", "arguments": {"key": "granted"}}]}
 
-    assert failure(chat.send(resume(yes, "yes"))) == (422, "INVALID_INPUT")
-    approved = chat.answer(yes, True)
-    assert (said(approved["output"]), approved["interrupts"]) == (["did yes"], [no])
+    assert said(paused["output"]) == ["did unasked"]
+    assert said(chat.answer(yes, True)["output"]) == ["did granted"]
     assert failure(chat.send(resume(yes, True))) == (409, "STALE_INTERRUPT")
     rejected = chat.answer(no, False)
-
     assert (rejected["status"], roles(rejected["output"])) == ("completed", ["tool", "assistant"])
     assert REJECTED in said(rejected["output"])[0]
-    assert [len(project.runs(key)) for key in ("yes", "no", "free")] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("value", [True, False])
@@ -175,18 +135,18 @@ def test_a_graphs_own_interrupts_pass_through(replicas):
 
 def test_a_cancelled_turn_keeps_the_result_that_it_had(replicas, project, model, memory, sessions):
     chat = Chat(*replicas)
-    id = chat.start(calls(kept="work", hang_cancelled="work"))
+    id = chat.start(calls(stored="work", hang_cancelled="work"))
     project.wait_for_run("hang_cancelled")
-    wait_until_stored(memory, "did kept")
+    wait_until_stored(memory, "did stored")
     chat.cancel(id)
 
     assert roles(chat.say("After the cancel")["output"]) == ["assistant"]
 
-    assert said(model.history("After the cancel")) == ["did kept", UNKNOWN_OUTCOME]
+    assert said(model.history("After the cancel")) == ["did stored", UNKNOWN_OUTCOME]
     transcript = sessions("list", chat.session_id)
     assert roles(transcript) == ["user", "assistant", "tool", "tool", "user", "assistant"]
-    assert said(transcript) == ["did kept", UNKNOWN_OUTCOME]
-    assert len(project.runs("kept")) == len(project.runs("hang_cancelled")) == 1
+    assert said(transcript) == ["did stored", UNKNOWN_OUTCOME]
+    assert len(project.runs("stored")) == len(project.runs("hang_cancelled")) == 1
 
 
 def test_an_approved_call_that_was_cut_short_is_not_called_rejected(replicas, project, model):
@@ -215,12 +175,26 @@ def test_an_approved_call_that_failed_needs_a_new_approval(replicas, project, mo
     assert said(model.history("Leave it")) == ["did other", UNKNOWN_OUTCOME]
 
 
-def test_a_turn_can_follow_one_in_which_the_model_failed(replicas, model):
-    chat = Chat(*replicas)
+@pytest.mark.parametrize("graph", ["nested", "appending", "deltas and model"])
+def test_refused_input_is_left_out_whatever_the_graph_and_in_a_fork(replicas, model, sessions, graph):
+    chat, fork = GraphChat(*replicas, graph=graph), GraphChat(*replicas, graph=graph)
+    chat.say("say Before")
+    assert failure(chat.send("poison")) == (500, "HANDLER_ERROR")
+    sessions("fork", chat.session_id, fork.session_id)
+
+    for each in (chat, fork):
+        each.say("say After")
+        each.say("Later")
+        texts = [message["content"] for message in model.history("Later")]
+        assert texts == ["say Before", "Before", "say After", "After", "Later"]
+
+
+def test_input_stays_if_a_subgraph_had_replied_to_it(replicas, model):
+    chat = GraphChat(*replicas, graph="nested")
     assert failure(chat.send(f"{calls(early='work')}\nfail")) == (500, "HANDLER_ERROR")
 
-    assert chat.say("After the failure")["status"] == "completed"
-    assert roles(model.history("After the failure")) == ["user", "assistant", "tool", "user"]
+    chat.say("After the subgraph")
+    assert roles(model.history("After the subgraph")) == ["user", "user"]
 
 
 def test_a_history_in_the_input_must_pair_its_calls_and_is_not_output(replicas):
@@ -240,13 +214,8 @@ def test_a_call_with_malformed_arguments_does_not_wedge_the_session(replicas):
     assert said(chat.say("Again")["output"], "assistant") == ["You said: Again"]
 
 
-def test_text_that_postgres_refuses_passes_through_messages_and_state(replicas):
-    chat, notes = Chat(*replicas), GraphChat(*replicas, graph="notes")
-    assert said(chat.say("a\0b")["output"], "assistant") == ["You said: a\0b"]
-    cut = call(chat.server, "cut \ud83d", session_id=chat.session_id).json()["output"]
-    assert said(cut["output"], "assistant") == ["You said: cut \ufffd"]
-    assert chat.say("Still there?")["status"] == "completed"
-
+def test_values_that_postgres_refuses_pass_through_the_state(replicas):
+    notes = GraphChat(*replicas, graph="notes")
     notes.say("a\0b")
     assert said(notes.say("next")["output"], "assistant") == ["Before: a\0b inf"]
 
@@ -256,6 +225,12 @@ def test_config_and_context_reach_the_graph_and_no_checkpoint(replicas, memory):
 
     assert not memory.execute("select from checkpoints c where c::text like '%sesame%'").rowcount
     assert not rows(memory, "shared")
+
+
+def test_tracers_are_given_the_sessions_id_as_the_thread(replicas):
+    chat = GraphChat(*replicas, graph="traced")
+
+    assert said(chat.say("Hi")["output"], "assistant") == [chat.session_id]
 
 
 def test_a_subgraph_pauses_and_streams(replicas):
@@ -333,17 +308,16 @@ def test_a_session_deleted_during_a_turn_leaves_no_checkpoints(replicas, project
     assert not rows(memory, thread)
 
 
-def test_turns_without_a_session_remember_nothing_and_sweep_up(replicas, project, model, memory):
+def test_turns_without_a_session_sweep_up(replicas, project, memory):
     chat = Chat(*replicas, session_id=None)
     running = chat.start(calls(hang_alone="work"))
     project.wait_for_run("hang_alone")
     failed = chat.send(calls(alone="pay"))
-    assert failure(failed) == (400, "SESSION_REQUIRED") and "session_id" in failed.json()["detail"]
+    assert failure(failed) == (400, "SESSION_REQUIRED")
     assert rows(memory, f"turn:%{failed.json()['id']}")
 
     chat.say("On my own")
 
-    assert roles(model.history("On my own")) == ["user"]
     assert not rows(memory, f"turn:%{failed.json()['id']}")
     assert rows(memory, f"turn:%{running}")
     chat.cancel(running)
@@ -353,7 +327,8 @@ def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, pr
     chat = GraphChat(*replicas, graph="per call")
     id = chat.start(calls(fenced="wait_for_file"))
     project.wait_for_run("fenced")
-    thread, lock = thread_of(memory, chat), "lock checkpoints, checkpoint_blobs, checkpoint_writes in share mode"
+    thread = thread_of(memory, chat)
+    lock = "lock checkpoint_blobs, checkpoints, checkpoint_writes in share mode"  # the saver's order: no deadlock
     waiting = "select from pg_locks where relation::regclass::text like 'checkpoint%' and not granted"
 
     with memory.transaction():
@@ -411,7 +386,8 @@ def test_turns_killed_at_any_point_go_on_without_repeating_a_finished_tool(repli
     wait_until(lambda: model.stalled >= {"mid", "lone", "approved"})
     wait_until_stored(memory, "did quick")
 
-    doomed.kill()
+    with turns_that_survive(replicas, project, model):
+        doomed.kill()
     for chat in chats.values():
         chat.servers = [survivor]
     results = {name: chat.result(ids[name]) for name, chat in chats.items()}

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.frameworks.chats import Chat, Project, resume, said
+from tests.frameworks.turns import check_unavailable_tools
 from tests.support.managed_tools import AGENT_TOML, ManagedTools
 from tests.support.postgres import connect
 from tests.support.workspace import Workspace
@@ -64,11 +65,9 @@ def test_a_users_token_reaches_no_checkpoint(server, tools, shared_url):
     assert token not in everything
 
 
-def test_a_refused_token_fails_the_turn_and_stays_out_of_the_log(server):
-    reply = Chat(server, token="token-that-has-expired").send("Hi")
-
-    assert (reply.status_code, reply.json()["error"]["code"]) == (500, "HANDLER_ERROR")
-    assert "token-that-has-expired" not in server.log()
+def test_an_unavailable_tool_is_named_and_no_token_is_logged(server, tools):
+    """It stops the tools, so it is their last test."""
+    check_unavailable_tools(server, tools)
 
 
 @pytest.mark.anyio

@@ -1,16 +1,22 @@
-"""What is particular to the OpenAI Agents SDK, on two replicas. The last test kills one."""
+"""The OpenAI Agents SDK's template, and agents of other shapes beside it, on two replicas."""
 
 import json
 
 import pytest
 
 from agentkit.chat import REJECTED, UNKNOWN_OUTCOME
-from tests.frameworks.chats import Chat, resume, roles, said
-from tests.support.calls import QUICK_TAKEOVER, get
+from tests.frameworks.chats import Chat, Project, resume, roles, said
+from tests.frameworks.turns import Turns, turns_that_survive
+from tests.support.calls import get
 from tests.support.postgres import connect
 from tests.support.shared import error_of
 from tests.support.waiting import wait_until
 
+ADDITIONS = {
+    "agent/tools.py": "from tests.frameworks.tools import pay, work\n"
+    "TOOLS += [function_tool(work), function_tool(pay, needs_approval=True)]",
+    "runtime/adapter.py": "from tests.frameworks.openai_agents import beside\nrun = beside(run)",
+}
 TRANSFER = "call transfer_to_clerk"
 
 
@@ -24,19 +30,13 @@ class ChatWith(Chat):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("openai")
+def project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("openai") / "my-agent", "openai", ADDITIONS)
 
 
 @pytest.fixture(scope="module")
-def replicas(shared_serve, model, folder):
-    app = "tests.frameworks.openai_agents:app"
-    return shared_serve.several(2, app=app, cwd=folder, env=model.environment, trust_proxy=True, **QUICK_TAKEOVER)
-
-
-@pytest.fixture(scope="module")
-def runs(folder):
-    return lambda key: sum(len(ledger.read_text().split()) for ledger in folder.glob(f"{key}.ran"))
+def runs(project):
+    return lambda key: len(project.runs(key))
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,17 @@ def delegating(order):
     return f"call delegate {json.dumps({'input': order})}"
 
 
+class TestTurns(Turns):
+    pass
+
+
+def test_the_template_exports_no_trace(replicas):
+    reply = ChatWith("clerk", *replicas).send({"messages": "Hi", "custom_inputs": {"exporters": True}})
+    assert reply.json()["output"] == []
+
+
 def test_the_session_works_with_a_bare_runner_and_shares_its_history_with_run_turn(replicas, model):
-    chat = Chat(*replicas)
+    chat = ChatWith("clerk", *replicas)
     bare = {"messages": using("work", "bare"), "custom_inputs": {"bare": True}}
     assert chat.send(bare).json()["output"] == "The tools said: did bare"
     chat.say("Second")
@@ -67,7 +76,7 @@ def test_the_session_works_with_a_bare_runner_and_shares_its_history_with_run_tu
 
 
 def test_the_sdks_options_are_passed_through(replicas, runs):
-    chat = Chat(*replicas)
+    chat = ChatWith("clerk", *replicas)
     chat.say(using("work", "hooked"), custom_inputs={"hooks": True})
     assert runs("hook-work") == 1
     too_long = {"messages": f"{using('work', 'a')}\n{using('work', 'b')}", "custom_inputs": {"max_turns": 1}}
@@ -118,14 +127,14 @@ def test_an_approved_call_is_stored_once_though_the_sdk_held_it_back(replicas, m
 
 
 def test_a_tool_that_fails_the_turn_leaves_a_usable_history(replicas, model):
-    chat = Chat(*replicas)
+    chat = ChatWith("clerk", *replicas)
     error_of(chat.send(f"{using('work', 'before')}\ncall explode"), 500, "HANDLER_ERROR")
     chat.say("After the explosion")
     assert said(model.history("After the explosion")) == ["did before", UNKNOWN_OUTCOME]
 
 
 def test_cancelling_an_approved_tool_leaves_it_spent_and_the_other_approval_open(replicas, model, runs):
-    chat = Chat(*replicas)
+    chat = ChatWith("clerk", *replicas)
     first, second = chat.say(using("pay", "hang-spent", "other"))["interrupts"]
     id = chat.send(resume(first, True), background=True).json()["id"]
     wait_until(lambda: runs("hang-spent"))
@@ -159,14 +168,15 @@ CALL = {"id": "1", "type": "function", "function": {"name": "work", "arguments":
     ],
 )
 def test_input_that_would_spoil_the_session_is_refused(replicas, stored, message, cause):
-    chat = Chat(*replicas)
+    chat = ChatWith("clerk", *replicas)
     assert cause in error_of(chat.send([message]), 422, "INVALID_INPUT")
     assert stored(chat) == ""
 
 
-def test_recovery_repeats_no_tool_and_keeps_its_place(replicas, model, runs, stored):
+def test_recovery_repeats_no_tool_and_keeps_its_place(replicas, project, model, runs, stored):
+    """It ends a replica, so it comes last."""
     victim, survivor = replicas
-    parallel, approved, finished, handed = Chat(victim), Chat(victim), Chat(victim), ChatWith("desk", victim)
+    parallel, approved, finished, handed = (ChatWith(name, victim) for name in ("clerk", "clerk", "clerk", "desk"))
     first, second = approved.say(using("pay", "hang-approved", "unanswered"))["interrupts"]
     resumed = ChatWith("desk", victim)
     orders = TRANSFER, using("pay", "paid"), using("work", "hang-late"), using("work", "last")
@@ -181,7 +191,8 @@ def test_recovery_repeats_no_tool_and_keeps_its_place(replicas, model, runs, sto
     hanging = ("hang-slow", "hang-approved", "hang-finished", "hang-handed", "hang-late")
     wait_until(lambda: all(map(runs, hanging)) and "did quick" in stored(parallel))
 
-    victim.kill()
+    with turns_that_survive(replicas, project, model):
+        victim.kill()
 
     for chat in ids:
         chat.servers = (survivor,)

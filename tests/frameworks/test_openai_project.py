@@ -1,31 +1,14 @@
 """The OpenAI Agents SDK's template in its other settings, and `Session` outside a server."""
 
-import subprocess
-import sys
-
 import pytest
 
 from agentkit import AgentKitClient
 from tests.frameworks.chats import Chat, Project, said
+from tests.frameworks.turns import check_unavailable_tools
 from tests.support.managed_tools import AGENT_TOML, ManagedTools
 from tests.support.postgres import connect
-from tests.support.servers import environment
 
 ASK_TO_SEND = 'call send_message {"recipient": "Bo", "text": "Hi"}'
-NO_EXPORTER = """
-def test_no_trace_is_exported(agent):
-    from agents.tracing import get_trace_provider
-    assert not get_trace_provider()._multi_processor._processors
-"""
-
-
-def test_the_projects_own_tests_pass_with_no_settings(tmp_path):
-    project = Project(tmp_path / "my-agent", "openai", {"tests/test_agent.py": NO_EXPORTER})
-    variables = {name: value for name, value in environment().items() if not name.startswith("OPENAI_")}
-    variables["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
-    command = [sys.executable, "-m", "pytest", "-q"]
-    done = subprocess.run(command, cwd=project.folder, env=variables, capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout
 
 
 def test_a_custom_server_answers_and_refuses_what_needs_approval(tmp_path, shared_serve, model):
@@ -49,9 +32,8 @@ def test_managed_tools_act_as_the_user_or_the_app_and_no_token_is_stored(tmp_pat
             stored = db.execute(everything).fetchone()["text"]
             assert "run_state" in stored and "token-" not in stored
             assert said(chat.answer(paused["interrupts"][0], True)["output"])[-1] == mine
-        assert Chat(server, token="expired-long-ago").send("Hello").status_code == 500
+        check_unavailable_tools(server, workspace)
         server.kill()
-    assert "token-" not in server.log()
 
 
 @pytest.mark.anyio

@@ -29,6 +29,8 @@ class ManagedTools:
 
     def __init__(self):
         self._users = {}
+        self.failures = {}
+        """For a path, the status with which it fails."""
         server = MCPServer("managed")
 
         @server.tool()
@@ -53,6 +55,9 @@ class ManagedTools:
         return self
 
     def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
         self._server.should_exit = True
         self._thread.join(10)
 
@@ -69,6 +74,8 @@ class ManagedTools:
         if scope["type"] == "http":
             if not scope["path"].startswith(("/api/2.0/mcp/", "/ai-gateway/mcp-services/")):
                 app = JSONResponse({"error_code": "ENDPOINT_NOT_FOUND", "message": "No such API."}, 404)
+            elif scope["path"] in self.failures:
+                app = JSONResponse({"message": "It failed."}, self.failures[scope["path"]])
             elif not self._user(dict(scope["headers"]).get(b"authorization", b"").decode()):
                 app = JSONResponse({"error_code": "UNAUTHENTICATED", "message": "Invalid access token."}, 401)
             scope = {**scope, "path": "/mcp", "headers": [*scope["headers"], (b"x-path", scope["path"].encode())]}

@@ -4,6 +4,7 @@
     say TEXT           the final answer; the default repeats the turn's tool results, or else the user's words
     stall NAME         hangs in the middle of the next reply, the first time that NAME is met
     fail               answers 400
+    poison             answers 400, to this request and to any other that has it in its history
 
 Each line is one reply, apart from `stall`. The history tells which is due, so a replayed request is answered alike.
 """
@@ -68,6 +69,8 @@ def _require_valid(messages):
 def _reply_to(messages):
     """The assistant's message, and the name of a stall in it."""
     _require_valid(messages)
+    if any("poison" in text_of(message.get("content")).splitlines() for message in messages):
+        raise ValueError("The model cannot take this input.")
     start = max(index for index, message in enumerate(messages) if message["role"] == "user")
     said, turn = text_of(messages[start]["content"]), messages[start + 1 :]
     orders = re.findall(r"(?m)^(?:stall (\S+)\n?)?(?:(call .*|say .*|fail)$|\Z)", said + "\n")

@@ -27,6 +27,7 @@ from agentkit.errors import SetupError
 from agentkit.metrics import Metrics
 from agentkit.project import find_project
 from agentkit.settings import NAMES, Settings
+from agentkit.tracing import flush_traces
 
 log = logging.getLogger("agentkit")
 
@@ -121,6 +122,7 @@ class DurableAgentServer(Litestar):
                 finally:
                     await worker.stop()
                     self._worker = None
+                    await flush_traces()
 
     def _check(self) -> None:
         if "invoke" not in self._handlers:

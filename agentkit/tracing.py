@@ -1,6 +1,8 @@
 """Traces in MLflow. Until it is configured, nothing here does anything, or imports MLflow."""
 
+import asyncio
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -13,6 +15,8 @@ from agentkit.settings import read_variable
 
 # The frameworks whose model and tool calls become spans, and MLflow's integration for each.
 _INTEGRATIONS = {"langchain_core": "mlflow.langchain", "agents": "mlflow.openai"}
+
+_FLUSH_SECONDS = 2
 
 _configured = False
 
@@ -74,3 +78,13 @@ def start_trace(context: InvocationContext) -> Iterator[None]:
             failure = error
     if failure is not None:
         raise failure
+
+
+async def flush_traces() -> None:
+    """MLflow sends traces in the background, and a process that a signal stops runs no exit handlers."""
+    if _configured:
+        import mlflow
+
+        sending = threading.Thread(target=mlflow.flush_trace_async_logging, daemon=True)
+        sending.start()
+        await asyncio.to_thread(sending.join, _FLUSH_SECONDS)

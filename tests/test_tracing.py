@@ -1,8 +1,11 @@
 """Traces, in a real MLflow store."""
 
 import json
+import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -57,6 +60,12 @@ def test_each_attempt_is_a_tagged_trace_with_the_frameworks_spans(serve, tmp_pat
     )
     assert {span["name"] for span in traces[good["id"]]["data"]["spans"]} == {"agent", "shout"}
     assert (traces[bad["id"]]["info"]["state"], bad["error"]["code"]) == ("ERROR", "HANDLER_ERROR")
+
+    call(server, "the last")
+    server.signal(signal.SIGTERM)
+    server.wait()
+    with closing(sqlite3.connect(tmp_path / "traces.db")) as store:
+        assert store.execute("select count(*) from trace_info where status = 'OK'").fetchone() == (2,)
 
 
 def test_unconfigured_tracing_does_not_load_mlflow(tmp_path):

@@ -2,8 +2,8 @@
 
 import click
 
+from agentkit.cli.database import database_settings
 from agentkit.cli.parameters import profile_option
-from agentkit.settings import Settings
 from agentkit.store.schema import check_schema
 
 
@@ -18,7 +18,7 @@ def migrate(check: bool, sql: bool) -> None:
     # Alembic and SQLAlchemy are slow to load, and no other command should pay for them.
     from agentkit.store import migrate as migrations
 
-    settings = Settings()
+    settings = database_settings()
     if sql:
         click.echo(migrations.migration_sql(settings).encode(), nl=False)
     elif check:

@@ -60,7 +60,12 @@ class DurableAgentServer(Litestar):
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
         options.setdefault("openapi_config", openapi_config(self.settings.name))
-        super().__init__([invocations.router, probes.router, metrics.router, *(route_handlers or ())], **options)
+        routers = [invocations.router, probes.router, metrics.router]
+        if self.settings.responses:
+            from agentkit.responses import routes
+
+            routers += routes.routers()
+        super().__init__([*routers, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
         """Registers the function that runs each invocation, whether its caller waits, streams or does neither."""

@@ -68,6 +68,7 @@ class Settings(_Source):
     trust_proxy: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()
     no_auth: bool = False
     allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    responses: bool = False
     dev: bool = False
 
     def __init__(self, **keywords: Any) -> None:

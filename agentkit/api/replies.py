@@ -18,7 +18,7 @@ from agentkit.store.records import Invocation
 
 log = logging.getLogger("agentkit")
 
-_FINAL = {"X-Should-Retry": "false"}
+FINAL = {"X-Should-Retry": "false"}
 _HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _CANCELLED = {"code": "CANCELLED", "message": "The invocation was cancelled."}
 
@@ -68,14 +68,17 @@ def final_reply(invocation: Invocation) -> JsonReply:
         return JsonReply(document)
     error = json.loads(invocation.result) if invocation.result else _CANCELLED
     document.update(error=_text_safe(error), detail=_text_safe(error["message"]))
-    return JsonReply(document, invocation.http_status or 500, _FINAL)
+    return JsonReply(document, invocation.http_status or 500, FINAL)
 
 
 def error_reply(code: str, message: str, status: int, headers: Mapping[str, str] | None = None) -> Response[bytes]:
     document = {"error": {"code": code, "message": message}, "detail": message}
-    final = _FINAL if code == "ID_CONFLICT" else {}
-    headers = {**_HEADERS_BY_STATUS.get(status, {}), **final, **(headers or {})}
+    headers = {**headers_for(code, status), **(headers or {})}
     return Response(json.dumps(document).encode(), status_code=status, media_type=MediaType.JSON, headers=headers)
+
+
+def headers_for(code: str, status: int) -> dict[str, str]:
+    return {**_HEADERS_BY_STATUS.get(status, {}), **(FINAL if code == "ID_CONFLICT" else {})}
 
 
 def as_agent_error(error: Exception) -> AgentError:

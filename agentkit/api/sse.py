@@ -32,7 +32,14 @@ def frames(events: list[Event]) -> bytes:
 class EventStream:
     """An ASGI response that takes over a subscription, and detaches it however the response ends."""
 
-    def __init__(self, feed: Feed, subscription: Subscription, render: Callable[[list[Event]], bytes] = frames) -> None:
+    def __init__(
+        self,
+        feed: Feed,
+        subscription: Subscription,
+        render: Callable[[list[Event]], bytes] = frames,
+        opening: bytes = b"",
+    ) -> None:
+        self._opening = opening
         self._feed = feed
         self._subscription = subscription
         self._render = render
@@ -41,6 +48,8 @@ class EventStream:
         self._schedule_keep_alive()
         try:
             await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+            if self._opening:
+                await send({"type": "http.response.body", "body": self._opening, "more_body": True})
             with DisconnectWatch(receive, self._subscription):
                 last = await self._send_all_but_last(send)
             await send({"type": "http.response.body", "body": last, "more_body": False})
@@ -52,7 +61,7 @@ class EventStream:
         while (events := await self._subscription.read()) is not None:
             if events and events[-1].is_final:
                 return self._render(events)
-            body = self._render(events) if events else _COMMENT
+            body = self._render(events) or _COMMENT
             await send({"type": "http.response.body", "body": body, "more_body": True})
         return b""
 

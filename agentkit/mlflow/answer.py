@@ -1,0 +1,77 @@
+"""Turns a `ResponsesAgent`'s stream events into chat events."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from agentkit.chat import Reply
+from agentkit.context import InvocationContext
+from agentkit.errors import AgentError
+from agentkit.items import Item, assistant_message, by_call_id, tool_message
+from agentkit.memory.conversation import Conversation, session_required
+
+
+class Answer:
+    def __init__(self, context: InvocationContext) -> None:
+        self.items: list[Item] = []
+        self._context = context
+        self._reply = Reply(context)
+        self._custom_outputs: dict[str, Any] = {}
+        self._drafts: dict[str, list[str]] = {}
+        self._open_ids: dict[object, str] = {}
+        self._count = 0
+
+    async def hear(self, event: dict[str, Any]) -> None:
+        self._context._attempt.outbox.require_open()
+        self._custom_outputs |= event.get("custom_outputs") or {}
+        match event:
+            case {"type": "response.output_text.delta", "item_id": str(name), "delta": str(text)}:
+                self._drafts.setdefault(name, []).append(text)
+                await self._reply.delta(text, self._id_for(name))
+            case {"type": "response.output_item.done", "item": dict(item)}:
+                await self._add(item)
+            case {"type": "error", "message": str(message)}:
+                raise AgentError(event.get("code") or "AGENT_ERROR", message, 500)
+
+    async def close_drafts(self) -> None:
+        """Text that was streamed, and that no item has completed."""
+        for name, pieces in list(self._drafts.items()):
+            content = [{"type": "output_text", "text": "".join(pieces)}]
+            await self._add({"type": "message", "id": name, "role": "assistant", "content": content})
+
+    async def finish(self, conversation: Conversation | None) -> dict[str, Any]:
+        questions = [item for item in self.items if item["type"] == "mcp_approval_request"]
+        if questions and conversation is None:
+            raise session_required()
+        if conversation:
+            ids = await conversation.ask([question["id"] for question in questions])
+            for id, question in zip(ids, questions, strict=True):
+                arguments = question["arguments"]
+                with suppress(ValueError):
+                    arguments = json.loads(arguments)
+                await self._reply.interrupt(id, {"tool_calls": [{"name": question["name"], "arguments": arguments}]})
+        return self._reply.result() | ({"custom_outputs": self._custom_outputs} if self._custom_outputs else {})
+
+    async def _add(self, item: Item) -> None:
+        self.items.append(item)
+        if item["type"] == "message":
+            # Agents often give the deltas and their item different ids.
+            name = item["id"] if item["id"] in self._drafts else next(iter(self._drafts), None)
+            self._drafts.pop(name or "", None)
+            await self._reply.message(assistant_message(self._closing_id(name), [{"role": "assistant", **item}]))
+        elif item["type"] == "function_call":
+            await self._reply.message(assistant_message(self._closing_id(None), [item]))
+        elif item["type"] == "function_call_output":
+            call = by_call_id(self.items, "function_call").get(item["call_id"], {})
+            await self._reply.message(tool_message(self._closing_id(None), item, call.get("name", "")))
+
+    def _id_for(self, name: str | None) -> str:
+        """Numbered, so that a recovery's messages replace those of the attempt before it."""
+        if name not in self._open_ids:
+            self._open_ids[name] = f"{self._context.invocation_id}-{self._count}"
+            self._count += 1
+        return self._open_ids[name]
+
+    def _closing_id(self, name: str | None) -> str:
+        self._id_for(name)
+        return self._open_ids.pop(name)

@@ -1,0 +1,99 @@
+"""A `ResponsesAgent` behind both APIs."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+import anyio
+import mlflow
+from mlflow.pyfunc.model import ResponsesAgent
+from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
+
+from agentkit.chat import ChatInput, is_approval
+from agentkit.context import InvocationContext
+from agentkit.items import Item, items_of_input
+from agentkit.memory.client import AgentKitClient
+from agentkit.memory.conversation import Conversation, stale_interrupt
+from agentkit.mlflow.answer import Answer
+from agentkit.server import DurableAgentServer
+from agentkit.tracing import configure_tracing, start_trace
+
+
+def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
+    """A server for `agent`, with the Responses API on. `options` are those of `DurableAgentServer`."""
+    if not isinstance(agent, ResponsesAgent):
+        raise TypeError(f"host takes an instance of a ResponsesAgent, not {agent!r:.80}")
+    if not (configure_tracing() or mlflow.is_tracking_uri_set()):  # type: ignore[no-untyped-call]
+        mlflow.tracing.disable()  # or every conversation would be written to a file in the working directory
+    app = DurableAgentServer(**{"responses": True, **options})
+
+    @app.recover
+    @app.invoke
+    async def run(input: Any, context: InvocationContext) -> dict[str, Any]:
+        with start_trace(context):
+            return await _run_turn(agent, ChatInput.read(input), context)
+
+    return app
+
+
+async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationContext) -> dict[str, Any]:
+    conversation, history = None, []
+    if context.session_id:
+        conversation = await Conversation.open(context, context.session_id)
+        if context.is_recovery:
+            await conversation.record([])
+        history = await AgentKitClient(context).sessions.list(context.session_id)
+    given = await _given_items(chat, conversation)
+    # MLflow's own clients send the whole conversation each time, which must not be shown to the agent twice.
+    if any(message["role"] == "assistant" for message in chat.messages):
+        history, given = given[:-1], given[-1:]
+    instructions = [{"role": "system", "content": chat.instructions}] if chat.instructions else []
+    request = {
+        "input": [*instructions, *history, *given],
+        "custom_inputs": chat.custom_inputs or None,
+        "context": {"conversation_id": context.session_id, "user_id": context.owner or chat.actor or None},
+    }
+    answer = Answer(context)
+    await _in_thread(lambda: _predict(agent, ResponsesAgentRequest.model_validate(request)), answer)
+    await answer.close_drafts()
+    if conversation:
+        await conversation.record([*given, *answer.items])
+    return await answer.finish(conversation)
+
+
+async def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
+    if chat.resume is None:
+        if conversation:
+            await conversation.ask([])
+        return items_of_input(chat.messages)
+    approve = is_approval(chat.resume.value)
+    if conversation is None:
+        raise stale_interrupt()
+    name = await conversation.answer(chat.resume.interrupt_id)
+    return [{"type": "mcp_approval_response", "approval_request_id": name, "approve": approve}]
+
+
+def _predict(agent: ResponsesAgent, request: ResponsesAgentRequest) -> Iterator[dict[str, Any]]:
+    """Stream events, as plain values, whichever of the two methods the agent has."""
+    if type(agent).predict_stream is not ResponsesAgent.predict_stream:
+        for event in agent.predict_stream(request):
+            yield ResponsesAgentStreamEvent.model_validate(event).model_dump(mode="json", exclude_none=True)
+        return
+    response = ResponsesAgentResponse.model_validate(agent.predict(request)).model_dump(mode="json", exclude_none=True)
+    for item in response["output"]:
+        yield {"type": "response.output_item.done", "item": item}
+    yield {"custom_outputs": response.get("custom_outputs")}
+
+
+async def _in_thread(events: Callable[[], Any], answer: Answer) -> None:
+    """One thread for the whole prediction, since MLflow's spans belong to the thread that opened them."""
+    loop = asyncio.get_running_loop()
+
+    def relay() -> None:
+        with closing(events()) as source:
+            for event in source:  # once the attempt has ended, `hear` raises, which stops the agent
+                asyncio.run_coroutine_threadsafe(answer.hear(event), loop).result()
+
+    # A limiter of its own: `concurrency` bounds the attempts, and a shared pool would make them wait for each other.
+    await anyio.to_thread.run_sync(relay, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

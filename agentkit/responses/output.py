@@ -1,0 +1,129 @@
+"""A response's output items, and the stream events that build them up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Item = dict[str, Any]
+Notice = dict[str, Any]
+"""A stream event, before it gets its sequence number."""
+
+_PREFIXES = {"message": "msg", "function_call": "fc", "function_call_output": "fco"}
+
+
+@dataclass(eq=False)
+class Entry:
+    index: int
+    item: Item
+    sent: list[str] = field(default_factory=list)
+    """The pieces of text that a message has streamed."""
+
+
+class Output:
+    """Every item is announced once and closed once, under an id that depends only on its place."""
+
+    def __init__(self, stem: str) -> None:
+        self.notices: list[Notice] = []
+        self._stem = stem
+        self._count = 0
+
+    def add(self, item: Item) -> Entry:
+        """An item that is whole from the start."""
+        if item["type"] == "message":
+            entry = self.open_text()
+            self.close_text(entry, text_in(item))
+            return entry
+        if item["type"] == "function_call":
+            entry = self._open({**item, "arguments": "", "status": "in_progress"})
+            self._tell(entry, "function_call_arguments.delta", delta=item["arguments"])
+            self._tell(entry, "function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+        else:
+            entry = self._open(item)
+        self._close(entry, item)
+        return entry
+
+    def open_text(self) -> Entry:
+        entry = self._open({**text_item("", "in_progress"), "content": []})
+        self._tell(entry, "content_part.added", content_index=0, part=_part(""))
+        return entry
+
+    def write(self, entry: Entry, text: str) -> None:
+        if text:
+            entry.sent.append(text)
+            self._tell(entry, "output_text.delta", content_index=0, delta=text, logprobs=[])
+
+    def close_text(self, entry: Entry, text: str, status: str = "completed") -> None:
+        if text.startswith(sent := "".join(entry.sent)):
+            self.write(entry, text[len(sent) :])
+        self._tell(entry, "output_text.done", content_index=0, text=text, logprobs=[])
+        self._tell(entry, "content_part.done", content_index=0, part=_part(text))
+        self._close(entry, text_item(text, status))
+        entry.sent.clear()
+
+    def abandon(self, entry: Entry) -> None:
+        self.close_text(entry, "".join(entry.sent), "incomplete")
+
+    def _open(self, item: Item) -> Entry:
+        id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._stem}_{self._count}"
+        entry = Entry(self._count, {"id": id, **item})
+        self._count += 1
+        self.notices.append({"type": "response.output_item.added", "output_index": entry.index, "item": entry.item})
+        return entry
+
+    def _close(self, entry: Entry, item: Item) -> None:
+        entry.item = {"id": entry.item["id"], **item}
+        self.notices.append({"type": "response.output_item.done", "output_index": entry.index, "item": entry.item})
+
+    def _tell(self, entry: Entry, kind: str, **fields: Any) -> None:
+        self.notices.append(
+            {"type": f"response.{kind}", "item_id": entry.item["id"], "output_index": entry.index, **fields}
+        )
+
+
+class Draft:
+    """A message that so far has only deltas.
+
+    It may take over the item that a crashed attempt left open. Then it sends nothing while it repeats that text, and
+    starts an item of its own if it departs from it.
+    """
+
+    def __init__(self, output: Output, inherited: Entry | None) -> None:
+        self._output = output
+        self.entry = inherited or output.open_text()
+        self._unrepeated = "".join(self.entry.sent)
+        self._pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def extend(self, text: str) -> None:
+        self._pieces.append(text)
+        overlap = min(len(text), len(self._unrepeated))
+        if text[:overlap] == self._unrepeated[:overlap]:
+            self._unrepeated = self._unrepeated[overlap:]
+            self._output.write(self.entry, text[overlap:])
+        else:
+            self._start_anew()
+
+    def close(self, text: str) -> Entry:
+        if self._unrepeated and not text.startswith("".join(self.entry.sent)):
+            self._start_anew()
+        self._output.close_text(self.entry, text)
+        return self.entry
+
+    def _start_anew(self) -> None:
+        self._output.abandon(self.entry)
+        self.entry, self._unrepeated = self._output.open_text(), ""
+        self._output.write(self.entry, self.text)
+
+
+def text_item(text: str, status: str = "completed") -> Item:
+    return {"type": "message", "role": "assistant", "status": status, "content": [_part(text)]}
+
+
+def text_in(item: Item) -> str:
+    return str(item["content"][0]["text"])
+
+
+def _part(text: str) -> dict[str, Any]:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}

@@ -1,0 +1,179 @@
+"""The routes under /responses, /v1/responses and /api/responses."""
+
+import json
+from uuid import UUID
+
+import msgspec
+from litestar import Router, get, post
+from litestar.params import FromPath
+from litestar.types import ASGIApp
+
+from agentkit.api import calls, parsing
+from agentkit.api.access import owner_of
+from agentkit.api.openapi import Documented, operation
+from agentkit.api.parsing import AnyRequest
+from agentkit.api.replies import JsonReply, as_agent_error
+from agentkit.api.sse import EventStream
+from agentkit.api.watch import DisconnectWatch
+from agentkit.engine.worker import Worker
+from agentkit.errors import AgentError
+from agentkit.responses import names
+from agentkit.responses.errors import BadParameter, FinalError, handle_error
+from agentkit.responses.parameters import Parameters, read_parameters
+from agentkit.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
+from agentkit.responses.turns import read_turn
+from agentkit.store.errors import StoreError
+from agentkit.store.records import Invocation, Request
+
+_RESPONSE = {200: Documented("The response or, with stream, its events, in OpenAI's shapes.", streams=True)}
+_QUERY = {"stream": "true for the events.", "starting_after": "The sequence number of the last event seen."}
+
+
+@post(operation_class=operation(_RESPONSE, body=Parameters), operation_id="createResponse", summary="Run the agent")
+async def create(request: AnyRequest) -> ASGIApp:
+    worker = calls.worker_of(request)
+    parameters = read_parameters(await parsing.read_json(request, worker.settings.max_payload_bytes))
+    key = request.headers.get("idempotency-key")
+    asked = await _invocation_for(request, parameters, names.new_invocation_id(key))
+    try:
+        admission = await calls.accept(worker, request.scope, asked, None)
+    except AgentError as error:
+        if error.code == "ID_CONFLICT":
+            raise FinalError(error.code, "That Idempotency-Key was already used for another request.", 409) from None
+        raise
+    try:
+        invocation = await calls.read(worker, admission.key, ["input"])
+        if parameters.stream:
+            return _stream(worker, invocation)
+        if parameters.background:
+            return await _as_it_stands(request, invocation)
+        return await _when_finished(request, invocation)
+    except (AgentError, StoreError) as cause:
+        if key or isinstance(cause, FinalError):
+            raise
+        message = f"This server cannot wait for {names.response_id(asked.id)}, which goes on. Retrieve it by that id."
+        raise FinalError(as_agent_error(cause).code, message, 503) from None
+
+
+@get(
+    "/{id:str}",
+    operation_class=operation(_RESPONSE, query=_QUERY),
+    operation_id="getResponse",
+    summary="Get a response",
+)
+async def retrieve(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    streams = request.query_params.get("stream", "").lower()
+    if streams not in ("", "true", "false"):
+        raise BadParameter("stream", "must be true or false.")
+    invocation = await _find(request, id)
+    if streams != "true":
+        return await _as_it_stands(request, invocation)
+    after = request.query_params.get("starting_after", "").strip()
+    starting_after = -1 if after in ("", "-1") else parsing.read_cursor(after, "starting_after")
+    return _stream(calls.worker_of(request), invocation, starting_after)
+
+
+@post(
+    "/{id:str}/cancel",
+    operation_class=operation({200: Documented("The response, now finished.")}),
+    operation_id="cancelResponse",
+    summary="Cancel a response",
+)
+async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    worker, invocation = calls.worker_of(request), await _find(request, id)
+    if not invocation.finished_at:
+        await worker.intake.cancel(invocation.key)
+    return await _as_it_stands(request, await calls.read(worker, invocation.key, ["input"]))
+
+
+def routers() -> list[Router]:
+    """OpenAI's clients add /responses to their base URL, and on Databricks Apps a token reaches only /api."""
+    return [
+        Router(
+            f"{prefix}/responses",
+            route_handlers=[create, retrieve, cancel],
+            exception_handlers={Exception: handle_error},
+            include_in_schema=prefix == "/v1",
+            tags=["Responses"],
+        )
+        for prefix in ("", "/v1", "/api")
+    ]
+
+
+async def _invocation_for(request: AnyRequest, parameters: Parameters, id: UUID) -> Request:
+    turn, tags = read_turn(parameters), dict(parameters.metadata)
+    session_id = parameters.conversation or parameters.context.conversation_id
+    if parameters.previous_response_id is not None:
+        if session_id:
+            raise BadParameter("previous_response_id", "cannot be given together with a conversation.")
+        previous = names.invocation_id_in(parameters.previous_response_id)
+        session_id = await _session_of(request, previous, "previous_response_id")
+        tags[PREVIOUS_TAG] = names.response_id(previous) if previous else ""
+    elif turn.asked_by and not session_id:
+        session_id = await _session_of(request, turn.asked_by, "input")
+    if parameters.background:
+        tags[BACKGROUND_TAG] = "true"
+    return Request(
+        id=id,
+        owner=owner_of(request.scope),
+        # Whether a later request will continue from this one is not known yet.
+        session_id=session_id or (f"conv_{id.hex}" if parameters.store else None),
+        input=parsing.encode_input(turn.input),
+        metadata=tags,
+        priority=0,
+        timeout=calls.worker_of(request).settings.timeout,
+        on_busy="enqueue",
+    )
+
+
+async def _session_of(request: AnyRequest, id: UUID | None, parameter: str) -> str:
+    earlier = id and await calls.worker_of(request).store.reads.find_invocation(id, owner_of(request.scope), ())
+    if not (earlier and earlier.session_id):
+        problem = "it names no earlier response that can be continued."
+        raise BadParameter(parameter, problem, "PREVIOUS_RESPONSE_NOT_FOUND")
+    return earlier.session_id
+
+
+async def _find(request: AnyRequest, response_id: str) -> Invocation:
+    if (id := names.invocation_id_in(response_id)) is None:
+        raise parsing.not_found()
+    return await calls.find(request, id, ["input"])
+
+
+def _stream(worker: Worker, invocation: Invocation, starting_after: int = -1) -> EventStream:
+    translation = Translation(invocation, starting_after)
+    subscription = calls.follow(worker, invocation, after=0)
+    return EventStream(worker.feed, subscription, translation.frames, opening=translation.frames([]))
+
+
+async def _as_it_stands(request: AnyRequest, invocation: Invocation) -> JsonReply:
+    if invocation.finished_at:
+        return _reply((await _translate(request, invocation)).response)
+    return _reply(Translation(invocation).snapshot("in_progress" if invocation.attempt else "queued"))
+
+
+async def _when_finished(request: AnyRequest, invocation: Invocation) -> JsonReply:
+    response = (await _translate(request, invocation)).response
+    if error := response["error"]:
+        failed = await calls.read(calls.worker_of(request), invocation.key)
+        raise FinalError(error["type"], error["message"], failed.http_status or 500)
+    return _reply(response)
+
+
+async def _translate(request: AnyRequest, invocation: Invocation) -> Translation:
+    """Follows the events to their end."""
+    worker, translation = calls.worker_of(request), Translation(invocation)
+    subscription = calls.follow(worker, invocation, after=0)
+    try:
+        with DisconnectWatch(request.receive, subscription):
+            while events := await subscription.read():
+                translation.hear(events)
+                if events[-1].is_final:
+                    return translation
+    finally:
+        worker.feed.detach(subscription)
+    raise calls.draining() if worker.draining else parsing.not_found()
+
+
+def _reply(response: object) -> JsonReply:
+    return JsonReply(msgspec.Raw(json.dumps(response)))  # msgspec itself refuses lone surrogates

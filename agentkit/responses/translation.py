@@ -1,0 +1,93 @@
+"""An invocation as a response, and its events as that response's stream."""
+
+import json
+from typing import Any
+from uuid import UUID
+
+from agentkit.responses.chat import Chat
+from agentkit.responses.names import response_id
+from agentkit.responses.output import Item, Notice
+from agentkit.responses.parameters import OWN_TAGS
+from agentkit.store.records import Event, Invocation
+
+BACKGROUND_TAG = f"{OWN_TAGS}background"
+PREVIOUS_TAG = f"{OWN_TAGS}previous_response_id"
+
+
+class Translation:
+    """Is given the events from the first on. What it makes of them depends on nothing but what is stored, so every
+    replica and every replay numbers the stream alike."""
+
+    def __init__(self, invocation: Invocation, starting_after: int = -1) -> None:
+        self._constants = _constants_of(invocation)
+        self._chat = Chat(UUID(invocation.id))
+        self._notices = self._chat.output.notices
+        self._numbered = 0
+        self._starting_after = starting_after
+        self.response = self.snapshot("queued" if self._constants["background"] else "in_progress")
+        """As of the latest event. Its output is empty until the end."""
+        self._notices.append({"type": "response.created", "response": self.response})
+
+    def snapshot(self, status: str, output: list[Item] | None = None, **fields: Any) -> dict[str, Any]:
+        return {**self._constants, "status": status, "output": output or [], **fields}
+
+    def hear(self, events: list[Event]) -> list[Notice]:
+        """Returns the stream events that have become due."""
+        for event in events:
+            self._hear(event, json.loads(event.data))
+        numbered = enumerate(self._notices, self._numbered)
+        due = [{**notice, "sequence_number": number} for number, notice in numbered if number > self._starting_after]
+        self._numbered += len(self._notices)
+        self._notices.clear()
+        return due
+
+    def frames(self, events: list[Event]) -> bytes:
+        """The JSON is ASCII, so no text can forge a frame."""
+        return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in self.hear(events)).encode()
+
+    def _hear(self, event: Event, data: dict[str, Any]) -> None:
+        match event.type:
+            case "run.started" if event.attempt == 1:
+                self._move("in_progress", self.snapshot("in_progress"))
+            case "run.completed":
+                result = data["output"]
+                extra = {"custom_outputs": result.get("custom_outputs")} if isinstance(result, dict) else {}
+                self._move("completed", self.snapshot("completed", self._chat.complete(result), **extra))
+            case "run.failed":
+                # `code` must be one of OpenAI's.
+                error = {"code": "server_error", "type": data["error"]["code"], "message": data["error"]["message"]}
+                self._move("failed", self.snapshot("failed", self._chat.cut_short(), error=error))
+            case "run.cancelled":  # which has no event of its own there
+                self._move("incomplete", self.snapshot("cancelled", self._chat.cut_short()))
+            case _:
+                self._chat.hear(data)
+
+    def _move(self, kind: str, response: dict[str, Any]) -> None:
+        self.response = response
+        self._notices.append({"type": f"response.{kind}", "response": response})
+
+
+def _constants_of(invocation: Invocation) -> dict[str, Any]:
+    input, tags = json.loads(invocation.input or "null"), invocation.metadata
+
+    def given(name: str) -> str | None:
+        value = input.get(name) if isinstance(input, dict) else None
+        return value if isinstance(value, str) else None
+
+    return {
+        "id": response_id(UUID(invocation.id)),
+        "object": "response",
+        "created_at": int(invocation.created_at.timestamp()),
+        "model": given("model") or "agent",
+        "instructions": given("instructions"),
+        "conversation": {"id": invocation.session_id} if invocation.session_id else None,
+        "previous_response_id": tags.get(PREVIOUS_TAG),
+        "background": BACKGROUND_TAG in tags,
+        "metadata": {name: value for name, value in tags.items() if not name.startswith(OWN_TAGS)},
+        "error": None,
+        "incomplete_details": None,
+        "usage": None,
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+    }

@@ -1,0 +1,94 @@
+"""Whatever a handler emits becomes a stream that OpenAI's client accepts."""
+
+import json
+from datetime import datetime, timezone
+
+import openai
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openai.lib.streaming.responses import ResponseStreamState
+from openai.types import responses as types
+
+from agentkit.responses.translation import Translation
+from agentkit.store.records import Event, Invocation
+from tests.support.calls import new_id
+
+INVOCATION = Invocation(1, new_id(), "active", None, 1, {}, datetime.now(timezone.utc), None, None, 0, None)
+RESTART = {"type": "run.started"}
+
+ids = st.sampled_from([None, "a", "b", 7])
+texts = st.sampled_from(["", "x", "y", "xy", "xyz"])
+junk = st.sampled_from([None, 1, {}, [1], [{"text": "x"}], "x"])
+calls = st.sampled_from("12").map(lambda id: {"id": id, "function": {"name": "f", "arguments": "{}"}})
+messages = st.fixed_dictionaries(
+    {"id": ids, "role": st.sampled_from(["assistant", "assistant", "tool", "user"]), "content": texts | junk},
+    optional={"tool_calls": st.lists(calls, max_size=2) | junk, "tool_call_id": st.sampled_from("12") | junk},
+)
+chat_events = st.one_of(
+    st.just(RESTART),
+    st.fixed_dictionaries({"type": st.just("delta"), "message_id": ids, "content": texts | junk}),
+    st.fixed_dictionaries({"type": st.just("message"), "message": messages | junk}),
+    st.fixed_dictionaries({"type": st.just("interrupt"), "id": ids, "value": junk}),
+)
+results = junk | st.fixed_dictionaries({"output": st.lists(messages, max_size=3), "interrupts": junk})
+
+
+def translate(emitted, result):
+    """Returns the stream's events, once the client's types and its stream helper have taken them."""
+    stored = [RESTART, *emitted, {"type": "run.completed", "output": result}]
+    events = [Event(id, 1 if id == 1 else 2, data["type"], json.dumps(data)) for id, data in enumerate(stored, 1)]
+    stream, piecemeal = Translation(INVOCATION).hear(events), Translation(INVOCATION)
+    assert stream == [notice for event in events for notice in piecemeal.hear([event])]
+    state = ResponseStreamState(input_tools=openai.omit, text_format=openai.omit)
+    for notice in stream:
+        name = notice["type"].replace("output_text", "text").replace(".", "_").title().replace("_", "")
+        state.handle_event(getattr(types, f"{name}Event").model_validate(notice))
+    return stream
+
+
+def delta(text, id=None):
+    return {"type": "delta", "content": text, "message_id": id}
+
+
+def said(text, id=None):
+    return {"id": id, "role": "assistant", "content": text}
+
+
+def message(text, id=None):
+    return {"type": "message", "message": said(text, id)}
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(chat_events, max_size=12), results)
+def test_every_item_is_opened_once_and_closed_once(emitted, result):
+    stream = translate(emitted, result)
+    added, done = (
+        sorted(each["item"]["id"] for each in stream if each["type"] == f"response.output_item.{kind}")
+        for kind in ("added", "done")
+    )
+    final = [item["id"] for item in stream[-1]["response"]["output"]]
+    assert added == done == sorted(set(added))
+    assert len(final) == len(set(final) & set(added))
+
+
+@pytest.mark.parametrize(
+    ("emitted", "result", "streamed", "final"),
+    [
+        ([], "ab", "ab", ["ab"]),
+        ([], {"sum": 1}, '{"sum": 1}', ['{"sum": 1}']),
+        ([delta("a"), delta("b")], None, "ab", ["ab"]),
+        ([delta("a"), message("ab")], {"output": [said("ab")]}, "ab", ["ab"]),
+        ([delta("a"), message("ab", "m")], "ab", "ab", ["ab"]),
+        ([message("a"), message("a")], {"output": [said("a"), said("a")]}, "aa", ["a", "a"]),
+        ([delta("a", "m"), RESTART, delta("ab", "n")], {"output": [said("abc", "n")]}, "abc", ["abc"]),
+        ([delta("a"), RESTART, RESTART, message("ab")], {"output": [said("ab")]}, "ab", ["ab"]),
+        ([delta("a"), RESTART, delta("x"), message("xy")], {"output": [said("xy")]}, "axy", ["xy"]),
+        ([message("a", "m"), RESTART, delta("x", "m"), message("x", "m")], {"output": [said("x", "m")]}, "a", ["x"]),
+        ([message("a"), RESTART, message("x")], {"output": [said("x")]}, "ax", ["x"]),
+    ],
+)
+def test_the_final_text_is_said_once(emitted, result, streamed, final):
+    stream = translate(emitted, result)
+    assert "".join(each["delta"] for each in stream if each["type"] == "response.output_text.delta") == streamed
+    assert [item["content"][0]["text"] for item in stream[-1]["response"]["output"]] == final

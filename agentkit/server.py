@@ -12,7 +12,7 @@ from litestar.types import ControllerRouterHandler
 from litestar.utils import is_async_callable
 
 from agentkit import logs
-from agentkit.api import invocations, metrics, probes
+from agentkit.api import console, invocations, metrics, probes
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
@@ -61,6 +61,8 @@ class DurableAgentServer(Litestar):
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
         options.setdefault("openapi_config", openapi_config(self.settings.name))
         routers = [invocations.router, probes.router, metrics.router]
+        if self.settings.has_console:
+            routers.append(console.router())
         if self.settings.responses:
             from agentkit.responses import routes
 

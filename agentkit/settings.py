@@ -68,6 +68,7 @@ class Settings(_Source):
     trust_proxy: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()
     no_auth: bool = False
     allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    console: bool | None = None
     responses: bool = False
     dev: bool = False
 
@@ -101,6 +102,10 @@ class Settings(_Source):
                 "or run `agentkit dev`, which starts a local Postgres."
             )
         return read_conninfo(self.database_url) if self.database_url else ""
+
+    @property
+    def has_console(self) -> bool:
+        return self.dev if self.console is None else self.console
 
     @property
     def memory_schema(self) -> str:

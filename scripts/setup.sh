@@ -98,3 +98,9 @@ setup_pgbouncer() {
         if apt_install pgbouncer; then retire_service pgbouncer; else say "PgBouncer could not be installed"; fi
     fi
 }
+
+setup_chromium() {
+    if ! have chromium && ! have chromium-browser && ! have google-chrome && have apt-get; then
+        apt_install chromium || say "Chromium could not be installed"
+    fi
+}

@@ -81,4 +81,5 @@ def _advice(port: int, settings: Settings, psql: str | None) -> str:
     if settings.api_token:
         curl += ' -H "Authorization: Bearer $AGENTKIT_API_TOKEN"'
     database = f"Look inside its Postgres:\n  {psql}" if psql else "It uses the database that you configured."
-    return f"\nCall it:\n  {curl}\n\n{database}\n"
+    console = f"\nChat with it, and watch it work:\n  {url}/console\n" if settings.has_console else ""
+    return f"{console}\nCall it:\n  {curl}\n\n{database}\n"

@@ -1,0 +1,150 @@
+// One invocation in a conversation: what was said, folded from its events by the chat convention.
+
+import { isFinished } from "./api.js";
+import { arrange, button, el, fill, json, link, problem } from "./dom.js";
+import { isMessage, messageNode, textOf } from "./messages.js";
+
+const OTHER_EVENTS_SHOWN = 5;
+const PROGRESS = { sending: "Sending", queued: "Waiting for its turn", active: "Working", cancelled: "Stopped" };
+
+export class Turn {
+  #entries = new Map(); // by message id: {node} for a whole message, and also {text, unshown} for a draft
+  #questions = new Map();
+  #others = [];
+  #otherCount = 0;
+  #isStale = true;
+  #body = el("div.said");
+  #extras = el("div.said");
+  #progress = el("span");
+  #outcome = el("div.said");
+
+  constructor({ id, status, input, output, attempt = 0 }, answer) {
+    Object.assign(this, { id, status, attempt, answer, resume: input?.resume });
+    this.needsEvents = !["sending", "completed"].includes(status);
+    const details = el("a", { href: link(`invocations/${id}`) }, "Details");
+    const parts = [this.#body, this.#extras, this.#outcome, el("footer", {}, this.#progress, details)];
+    this.node = el("article.turn", {}, inputNodes(input), parts);
+    if (status === "completed") this.#complete(output);
+  }
+
+  accept() {
+    Object.assign(this, { status: "queued", needsEvents: true });
+    this.#isStale = true;
+  }
+
+  refuse(error) {
+    this.hear("run.failed", { error });
+  }
+
+  hear(type, data) {
+    this.#isStale = true;
+    if (type === "run.started") {
+      if (!isFinished(this.status)) this.status = "active";
+      this.attempt = data.attempt;
+      for (const [id, entry] of this.#entries) if (entry.text) this.#entries.delete(id);
+    } else if (type.startsWith("run.")) {
+      Object.assign(this, { status: type.slice(4), needsEvents: false });
+      if (type === "run.completed") this.#complete(data.output);
+      if (type === "run.failed") fill(this.#outcome, problem(data.error));
+    } else if (type === "delta" && typeof data.content === "string")
+      this.#extend(data.message_id ?? null, data.content);
+    else if (type === "message" && isMessage(data.message)) this.#say(data.message);
+    else if (type === "interrupt" && typeof data.id === "string") this.#ask(data);
+    else {
+      this.#otherCount++;
+      this.#others = [...this.#others.slice(1 - OTHER_EVENTS_SHOWN), data];
+    }
+  }
+
+  /** `later` are the turns after this one, which settle its questions. */
+  draw(later) {
+    for (const [id, question] of this.#questions) question.settle(verdictOn(id, later));
+    if (!this.#isStale) return;
+    this.#isStale = false;
+    for (const entry of this.#entries.values()) {
+      if (entry.unshown) entry.text.appendData(entry.unshown);
+      entry.unshown = "";
+    }
+    arrange(
+      this.#body,
+      [...this.#entries.values(), ...this.#questions.values()].map((entry) => entry.node),
+    );
+    const hidden = this.#otherCount - this.#others.length;
+    const lines = this.#others.map((data) => el("div.event-line", {}, JSON.stringify(data).slice(0, 300)));
+    fill(this.#extras, hidden > 0 && el("div.event-line", {}, `${hidden.toLocaleString()} earlier events`), lines);
+    const recovered = this.attempt > 1 && `Recovered as attempt ${this.attempt}`;
+    fill(this.#progress, [PROGRESS[this.status], recovered].filter(Boolean).join(" · "));
+    this.node.dataset.status = this.status;
+  }
+
+  #extend(id, piece) {
+    if (!this.#entries.get(id)?.text) {
+      const text = new Text();
+      this.#entries.set(id, { node: el("div.message.assistant", {}, el("p", {}, text)), text, unshown: "" });
+    }
+    this.#entries.get(id).unshown += piece;
+  }
+
+  #say(message) {
+    const id = message.id ?? Symbol();
+    if (message.role === "assistant" && !this.#entries.has(id)) this.#entries.delete(null);
+    this.#entries.set(id, { node: messageNode(message) });
+  }
+
+  #ask({ id, value }) {
+    if (!this.#questions.has(id)) this.#questions.set(id, new Question(value, (reply) => this.answer(id, reply)));
+  }
+
+  #complete(output) {
+    const messages = typeof output === "string" ? [{ role: "assistant", content: output }] : output?.output;
+    if (!(Array.isArray(messages) && messages.every(isMessage))) return fill(this.#outcome, json(output));
+    this.#entries.clear();
+    for (const message of messages) this.#say(message);
+    for (const each of Array.isArray(output.interrupts) ? output.interrupts : []) if (each?.id) this.#ask(each);
+  }
+}
+
+class Question {
+  #controls = el("div.controls");
+  #verdict;
+
+  constructor(value, answer) {
+    const calls = Array.isArray(value?.tool_calls) ? value.tool_calls : null;
+    const asked = calls?.map((call) => [el("code", {}, textOf(call?.name)), json(call?.arguments)]).flat();
+    const field = el("input", { ariaLabel: "Your answer", placeholder: "Or type an answer, then Enter" });
+    field.addEventListener("keydown", (event) => event.key === "Enter" && field.value && answer(field.value));
+    this.choices = [
+      button("Approve", () => answer(true), ".primary"),
+      button("Reject", () => answer(false)),
+      !calls && field,
+    ];
+    const title = el("h3", {}, calls ? "The agent asks for approval" : "The agent has a question");
+    const body = asked ?? (typeof value === "string" ? el("p", {}, value) : json(value));
+    this.node = el("section.question", {}, title, body, this.#controls);
+  }
+
+  settle(verdict) {
+    if (verdict === this.#verdict) return;
+    this.#verdict = verdict;
+    this.node.classList.toggle("open", !verdict);
+    fill(this.#controls, verdict ? el("span.muted", {}, verdict) : this.choices);
+  }
+}
+
+function verdictOn(id, later) {
+  const turn = later.find(({ resume, status }) => (resume ? resume.interrupt_id === id && status !== "failed" : true));
+  if (!turn) return null;
+  return turn.resume ? (wordFor(turn.resume.value) ?? "Answered") : "Not answered: the conversation went on";
+}
+
+function wordFor(value) {
+  return value === true ? "Approved" : value === false ? "Rejected" : null;
+}
+
+function inputNodes(input) {
+  const given = input?.resume ? input.resume.value : (input?.messages ?? input);
+  if (input?.resume && wordFor(given)) return [];
+  if (typeof given === "string") return [messageNode({ role: "user", content: given })];
+  if (Array.isArray(given) && given.length && given.every(isMessage)) return given.map(messageNode);
+  return [el("div.message.user", {}, json(input))];
+}

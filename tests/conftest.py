@@ -14,6 +14,8 @@ from tests.support.ports import free_port
 from tests.support.postgres import ROLE, connect, migrate, running_postgres
 from tests.support.servers import Servers, configures_agentkit
 
+pytest.register_assert_rewrite("tests.frameworks.chats", "tests.frameworks.turns")
+
 # pytest-postgresql needs the address before any fixture runs.
 PORT = free_port()
 PASSWORD = secrets.token_hex(16)

@@ -5,8 +5,6 @@ import pytest
 from agentkit import AgentKitClient
 from tests.support.model import Model
 
-pytest.register_assert_rewrite("tests.frameworks.chats", "tests.frameworks.turns")
-
 
 @pytest.fixture(scope="module")
 def model():

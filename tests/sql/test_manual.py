@@ -9,7 +9,7 @@ import pytest
 from psycopg import errors
 
 from agentkit.settings import Settings
-from agentkit.store import migrate
+from agentkit.store import migrate, schema
 from tests.sql.engine import WORKER, Engine, appending, ending
 from tests.support.postgres import connect
 from tests.support.servers import ROOT
@@ -66,7 +66,7 @@ def upgrade(database_url, tmp_path, monkeypatch):
     revision = (folder / "0001_initial.py").read_text().replace('"0001"', '"0002"').replace("= None", '= "0001"')
     (folder / "0002_next.py").write_text(revision)
     monkeypatch.setattr(migrate, "MIGRATIONS", folder.parent)
-    monkeypatch.setattr(migrate, "FORMAT", 2)
+    monkeypatch.setattr(schema, "FORMAT", 2)
     return lambda: migrate.migrate(Settings(database_url=database_url))
 
 

@@ -86,6 +86,8 @@ class Memories:
         arguments = {"owner": self._owner, "actor": checked_text(actor, "actor", shortest=0), **given}
 
         async def work(db: Cursor) -> builtins.list[Memory]:
+            if statement is _ADD:  # or two at once would each find the content new
+                await db.execute("select pg_advisory_xact_lock(hashtextextended(%(content)s, 1))", arguments)
             await db.execute(statement, arguments)
             return [Memory(**row) for row in await db.fetchall()]
 

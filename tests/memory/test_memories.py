@@ -1,5 +1,7 @@
 """Long-term memory."""
 
+import asyncio
+
 import pytest
 
 pytestmark = pytest.mark.anyio
@@ -59,3 +61,8 @@ async def test_neither_another_owner_nor_another_actor_reaches_a_memory(client, 
 async def test_content_that_cannot_be_stored_is_refused(client, content):
     with pytest.raises(ValueError, match="content must be text of 1 to 20,000 characters"):
         await client.memories.add("a", content)
+
+
+async def test_the_same_content_added_at_once_is_stored_once(client):
+    await asyncio.gather(*(client.memories.add("a", f"Fact {number // 2}") for number in range(40)))
+    assert len(await client.memories.list("a")) == 20

@@ -47,6 +47,13 @@ def test_stops_and_recoveries_are_labelled(serve):
     assert f"INFO: agentkit: [invocation={id} attempt=2] Recovering after a drain." in heir.log()
 
 
+def test_a_drain_does_not_take_the_label_of_the_handler_that_the_signal_interrupted(serve):
+    server = serve()
+    call(server, python("import signal", "signal.raise_signal(signal.SIGTERM)", "await asyncio.sleep(0.1)"))
+    server.wait()
+    assert "INFO: agentkit: Draining: waiting" in server.log()
+
+
 @pytest.mark.parametrize("runner", ["agentkit", "uvicorn"])
 def test_users_text_forges_nothing_and_no_payload_or_token_is_logged(serve, db, runner):
     server = serve(runner=runner, api_token="SECRET-token")

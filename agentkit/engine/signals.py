@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from types import FrameType
 from typing import Any
 
@@ -15,6 +16,7 @@ from agentkit.engine.worker import Worker
 def drain_on_signal(worker: Worker) -> Iterator[None]:
     """Puts the drain in front of the server's own handlers, which run when it is over. A second Ctrl-C hurries it."""
     loop = asyncio.get_running_loop()
+    context = copy_context()
     originals: dict[int, Callable[[int, FrameType | None], Any]] = {}
 
     def begin(number: int) -> None:
@@ -27,7 +29,8 @@ def drain_on_signal(worker: Worker) -> Iterator[None]:
             worker.hurry()
 
     def handle(number: int, _: FrameType | None) -> None:
-        loop.call_soon_threadsafe(begin, number)
+        # This runs in the context of whatever the signal interrupted, which may be a handler with its log label.
+        loop.call_soon_threadsafe(begin, number, context=context)
 
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -26,12 +26,16 @@ class Answer:
         self._custom_outputs |= event.get("custom_outputs") or {}
         match event:
             case {"type": "response.output_text.delta", "item_id": str(name), "delta": str(text)}:
+                if name not in self._drafts and self.items and self.items[-1]["type"] == "function_call_output":
+                    await self.close_drafts()  # or the item of this text might be taken for that of an earlier one
                 self._drafts.setdefault(name, []).append(text)
                 await self._reply.delta(text, self._id_for(name))
             case {"type": "response.output_item.done", "item": dict(item)}:
                 await self._add(item)
-            case {"type": "error", "message": str(message)}:
-                raise AgentError(event.get("code") or "AGENT_ERROR", message, 500)
+            case {"type": "error" | "response.error"}:
+                raise _failure(event)
+            case {"type": "response.failed"}:
+                raise _failure(event.get("response", {}).get("error") or {})
 
     async def close_drafts(self) -> None:
         """Text that was streamed, and that no item has completed."""
@@ -39,8 +43,7 @@ class Answer:
             content = [{"type": "output_text", "text": "".join(pieces)}]
             await self._add({"type": "message", "id": name, "role": "assistant", "content": content})
 
-    async def finish(self, conversation: Conversation | None) -> dict[str, Any]:
-        questions = [item for item in self.items if item["type"] == "mcp_approval_request"]
+    async def finish(self, conversation: Conversation | None, questions: list[Item]) -> dict[str, Any]:
         if questions and conversation is None:
             raise session_required()
         if conversation:
@@ -75,3 +78,7 @@ class Answer:
     def _closing_id(self, name: str | None) -> str:
         self._id_for(name)
         return self._open_ids.pop(name)
+
+
+def _failure(error: dict[str, Any]) -> AgentError:
+    return AgentError(error.get("code") or "AGENT_ERROR", error.get("message") or "The agent failed.", 500)

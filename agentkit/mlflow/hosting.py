@@ -1,7 +1,7 @@
 """A `ResponsesAgent` behind both APIs."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -12,7 +12,7 @@ from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse
 
 from agentkit.chat import ChatInput, is_approval
 from agentkit.context import InvocationContext
-from agentkit.items import Item, items_of_input
+from agentkit.items import Item, items_of_input, latest_exchange
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, stale_interrupt
 from agentkit.mlflow.answer import Answer
@@ -46,7 +46,7 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
         history = await AgentKitClient(context).sessions.list(context.session_id)
     given = await _given_items(chat, conversation)
     # MLflow's own clients send the whole conversation each time, which must not be shown to the agent twice.
-    if any(message["role"] == "assistant" for message in chat.messages):
+    if history and any(message["role"] == "assistant" for message in chat.messages):
         history, given = given[:-1], given[-1:]
     instructions = [{"role": "system", "content": chat.instructions}] if chat.instructions else []
     request = {
@@ -55,11 +55,25 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
         "context": {"conversation_id": context.session_id, "user_id": context.owner or chat.actor or None},
     }
     answer = Answer(context)
-    await _in_thread(lambda: _predict(agent, ResponsesAgentRequest.model_validate(request)), answer)
-    await answer.close_drafts()
+    # An agent expects the answers to its questions together, and they come one to a turn.
+    waiting = _unanswered(latest_exchange([*history, *given])) if chat.resume else []
+    if not waiting:
+        await _in_thread(lambda: _predict(agent, ResponsesAgentRequest.model_validate(request)), answer)
+        await answer.close_drafts()
     if conversation:
         await conversation.record([*given, *answer.items])
-    return await answer.finish(conversation)
+    return await answer.finish(conversation, waiting or _unanswered(answer.items))
+
+
+def _unanswered(items: Sequence[Item]) -> list[Item]:
+    questions = {}
+    for item in items:
+        match item:
+            case {"type": "mcp_approval_request", "id": id}:
+                questions[id] = item
+            case {"type": "mcp_approval_response", "approval_request_id": id}:
+                questions.pop(id, None)
+    return list(questions.values())
 
 
 async def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
@@ -83,6 +97,8 @@ def _predict(agent: ResponsesAgent, request: ResponsesAgentRequest) -> Iterator[
     response = ResponsesAgentResponse.model_validate(agent.predict(request)).model_dump(mode="json", exclude_none=True)
     for item in response["output"]:
         yield {"type": "response.output_item.done", "item": item}
+    if "error" in response:
+        yield {"type": "response.failed", "response": response}
     yield {"custom_outputs": response.get("custom_outputs")}
 
 

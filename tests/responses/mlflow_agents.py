@@ -24,10 +24,30 @@ class Streaming(Recalling):
     def predict_stream(self, request):
         last = request.input[-1]
         if last.type == "mcp_approval_response":
-            yield done(self.create_text_output_item(f"{last.approval_request_id}: {last.approve}", "m"))
-        elif last.content == "pay":
-            question = {"id": "q", "name": "pay", "arguments": '{"sum": 5}', "server_label": "bank"}
-            yield done({"type": "mcp_approval_request", **question})
+            answers = [
+                f"{item.approval_request_id}: {item.approve}" for item in request.input if item.type == last.type
+            ]
+            yield done(
+                self.create_text_output_item(", ".join(answers), "m"), custom_outputs={"seen": len(request.input)}
+            )
+        elif last.content in ("pay", "pay twice"):
+            for id in "qr"[: len(last.content.split())]:
+                question = {"id": id, "name": "pay", "arguments": '{"sum": 5}', "server_label": "bank"}
+                yield done({"type": "mcp_approval_request", **question})
+        elif last.content == "look":
+            yield from self.look()
+        elif last.content == "raise":
+            yield self.create_text_delta("So", "m")
+            raise ValueError("a secret")
+        elif last.content == "give up":
+            yield {"type": "response.failed", "response": {"error": {"code": "quota", "message": "None left."}}}
+        elif last.content == "go on":
+            try:
+                while True:
+                    yield self.create_text_delta(".", "m")
+                    time.sleep(0.01)
+            finally:
+                Path(request.custom_inputs["stopped"]).touch()
         else:
             yield done(self.create_function_call_item("f", "c1", "tax", "{}"))
             yield done(self.create_function_call_output_item("c1", "1"))
@@ -37,6 +57,17 @@ class Streaming(Recalling):
             response = self.predict(request)
             text = f"So {response.output[0].content[0]['text']}"
             yield done(self.create_text_output_item(text, "m"), custom_outputs=response.custom_outputs)
+
+    def look(self):
+        """Plain dicts. No item completes the first text, and the last item does not have its deltas' id."""
+        source = {"type": "url_citation", "title": "Tax", "url": "https://example.com"}
+        yield {"type": "response.output_item.done", "item": self.create_reasoning_item("r", "Hm.")}
+        yield self.create_text_delta("Looking. ", "first")
+        yield done(self.create_function_call_item("f", "c1", "tax", "{}"))
+        yield done(self.create_function_call_output_item("c1", "1"))
+        yield self.create_text_delta("It is 1.", "second")
+        yield self.create_annotation_added("second", source)
+        yield done(self.create_text_output_item("It is 1.", "other", [source]))
 
 
 def done(item, **fields):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.frameworks.chats import Chat, resume, said
 from tests.support.calls import QUICK_TAKEOVER, follow, get, new_id, submit, wait_for
+from tests.support.waiting import wait_until
 
 pytest.importorskip("mlflow")
 
@@ -47,6 +48,47 @@ def test_its_approval_request_is_answered_once(servers):
     assert interrupt["value"] == {"tool_calls": [{"name": "pay", "arguments": {"sum": 5}}]}
     assert said(chat.answer(interrupt, True)["output"], "assistant") == ["q: True"]
     assert chat.send(resume(interrupt, True)).json()["error"]["code"] == "STALE_INTERRUPT"
+
+
+def answer(question, approve):
+    return {"type": "mcp_approval_response", "approval_request_id": question.id, "approve": approve}
+
+
+def test_an_approval_goes_on_from_the_whole_history_that_the_client_sent(responses):
+    history = [{"role": role, "content": text} for role, text in [("user", "a"), ("assistant", "b"), ("user", "pay")]]
+    [question] = responses.create(model="m", input=history).output
+    history += [question.to_dict(), answer(question, True)]
+    assert responses.create(model="m", input=history).custom_outputs == {"seen": len(history)}
+
+
+def test_the_agent_goes_on_once_all_its_approval_requests_are_answered(responses):
+    first, second = responses.create(model="m", input="pay twice").output
+    assert [item.type for item in responses.create(model="m", input=[answer(second, False)]).output] == [first.type]
+    assert responses.create(model="m", input=[answer(first, True)]).output_text == "r: False, q: True"
+
+
+def test_text_on_both_sides_of_a_tool_call_is_said_once(responses):
+    with responses.stream(model="m", input="look") as stream:
+        streamed = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
+        final = stream.get_final_response()
+    assert streamed == final.output_text == "Looking. It is 1."
+    assert responses.create(model="m", input="b", previous_response_id=final.id).output_text == "So look b"
+
+
+@pytest.mark.parametrize(("input", "code"), [("raise", "HANDLER_ERROR"), ("give up", "quota")])
+def test_an_agent_that_fails_fails_the_turn(responses, input, code):
+    with pytest.raises(openai.InternalServerError) as raised:
+        responses.create(model="m", input=input)
+    assert (raised.value.code, "secret" in str(raised.value)) == (code, False)
+
+
+def test_a_cancel_stops_the_agent(responses, tmp_path):
+    extra = {"custom_inputs": {"stopped": str(tmp_path / "stopped")}}
+    with responses.create(model="m", input="go on", stream=True, extra_body=extra) as stream:
+        id = next(stream).response.id
+        next(event for event in stream if event.type == "response.output_text.delta")
+        assert responses.cancel(id).status == "cancelled"
+    wait_until((tmp_path / "stopped").exists)
 
 
 def test_an_agent_that_only_predicts_is_served_too(serve, tmp_path):

@@ -1,7 +1,7 @@
 """Follows a chat turn's events, and keeps the output items in step with them. What is no chat event is passed over."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -50,12 +50,10 @@ class Chat:
         """The final output. A chat result decides it, whatever earlier attempts have said."""
         match result:
             case {"output": list(messages)} if all(isinstance(each, dict) and "role" in each for each in messages):
-                kept = list(self._matched(messages))
-                asked = result.get("interrupts")
-                for interrupt in asked if isinstance(asked, list) else ():
-                    self.hear(isinstance(interrupt, dict) and {**interrupt, "type": "interrupt"})
+                kept = self._matched(messages)
+                self._keep_approvals(result.get("interrupts"))
             case str():
-                kept = list(self._matched([{"role": "assistant", "content": result}]))
+                kept = self._matched([{"role": "assistant", "content": result}])
             case _:
                 for id, draft in list(self._drafts.items()):
                     self._say({"id": id, "role": "assistant", "content": draft.text})
@@ -74,18 +72,28 @@ class Chat:
         entries = [*(entry for said in kept for entry in said.entries.values()), *self._approvals.values()]
         return [entry.item for entry in dict.fromkeys(entries)]
 
-    def _matched(self, messages: list[Message]) -> Iterator[_Said]:
+    def _matched(self, messages: list[Message]) -> list[_Said]:
         """A message of the result that no event's id names is matched by what it says, the latest first."""
         named = {_id(message.get("id")) for message in messages}
-        unmatched = [said for id, said in self._said.items() if id not in named]
-        for message in messages:
-            items = _items_of(message)
-            same = next((said for said in reversed(unmatched) if _items_of(said.message) == items), None)
-            if same is None or _id(message.get("id")) in self._said:
-                same = self._say(message)
-            else:
-                unmatched.remove(same)
-            yield same
+        unnamed: defaultdict[str, list[_Said]] = defaultdict(list)
+        for id, said in self._said.items():
+            if id not in named:
+                unnamed[repr(_items_of(said.message))].append(said)
+        matches = []
+        for message in reversed(messages):
+            alike = unnamed[repr(_items_of(message))]
+            matches.append(alike.pop() if alike and _id(message.get("id")) not in self._said else None)
+        return [match or self._say(message) for message, match in zip(messages, reversed(matches), strict=True)]
+
+    def _keep_approvals(self, interrupts: Any) -> None:
+        """What only an earlier attempt has asked can no longer be answered."""
+        ids = []
+        for interrupt in interrupts if isinstance(interrupts, list) else ():
+            match interrupt:
+                case {"id": str(id)}:
+                    self.hear({**interrupt, "type": "interrupt"})
+                    ids.append(id)
+        self._approvals = {id: self._approvals[id] for id in ids}
 
     def _say(self, message: Message) -> _Said:
         id = _id(message.get("id"))

@@ -22,7 +22,7 @@ from agentkit.responses.errors import BadParameter, FinalError, handle_error
 from agentkit.responses.parameters import Parameters, read_parameters
 from agentkit.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
 from agentkit.responses.turns import read_turn
-from agentkit.store.errors import StoreError
+from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.records import Invocation, Request
 
 _RESPONSE = {200: Documented("The response or, with stream, its events, in OpenAI's shapes.", streams=True)}
@@ -41,6 +41,11 @@ async def create(request: AnyRequest) -> ASGIApp:
         if error.code == "ID_CONFLICT":
             raise FinalError(error.code, "That Idempotency-Key was already used for another request.", 409) from None
         raise
+    except Unavailable:
+        if key:
+            raise
+        message = f"The database is unavailable, and {names.response_id(asked.id)} may or may not have been stored."
+        raise FinalError("UNAVAILABLE", f"{message} Retrieve it by that id to find out.", 503) from None
     try:
         invocation = await calls.read(worker, admission.key, ["input"])
         if parameters.stream:

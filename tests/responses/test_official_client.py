@@ -2,12 +2,13 @@
 
 import json
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import openai
 import pytest
 
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, new_id, script
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 APP = "tests.responses.agent:app"
@@ -221,6 +222,16 @@ def test_a_stopping_server_does_not_make_the_client_run_a_turn_twice(serve, clie
     with pytest.raises(openai.InternalServerError, match=r"resp_\w+, which goes on"):
         client_of(server).create(**doing(input))
     assert db.execute("select from invocations").rowcount == 1
+
+
+def test_a_request_that_may_have_been_stored_is_retried_only_if_it_has_a_key(serve, client_of, database_url):
+    with closing(Proxy(database_url)) as proxy:
+        server = serve(APP, url=proxy.url, drain_timeout=0)
+    with pytest.raises(openai.InternalServerError, match=r"resp_\w+ may or may not") as raised:
+        client_of(server).create(model="m", input="a")
+    assert raised.value.response.request.headers["X-Stainless-Retry-Count"] == "0"
+    keyed = server.http.post("/responses", json={"input": "a"}, headers={"Idempotency-Key": "k"})
+    assert (keyed.status_code, keyed.headers.get("X-Should-Retry")) == (503, None)
 
 
 def test_a_stream_resumes_after_a_sigkill_and_its_text_is_not_doubled(servers, one, other):

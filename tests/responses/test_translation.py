@@ -92,3 +92,15 @@ def test_the_final_text_is_said_once(emitted, result, streamed, final):
     stream = translate(emitted, result)
     assert "".join(each["delta"] for each in stream if each["type"] == "response.output_text.delta") == streamed
     assert [item["content"][0]["text"] for item in stream[-1]["response"]["output"]] == final
+
+
+def test_only_the_questions_of_the_result_are_left_to_answer():
+    old, new = ({"type": "interrupt", "id": id, "value": id} for id in ("old", "new"))
+    stream = translate([old, RESTART, new], {"output": [], "interrupts": [new]})
+    assert [item["arguments"] for item in stream[-1]["response"]["output"]] == ['{"value": "new"}']
+
+
+def test_equal_messages_keep_their_order():
+    stream = translate([message("a"), RESTART, message("a"), message("a")], {"output": [said("a"), said("a")]})
+    added = [each["item"]["id"] for each in stream if each["type"] == "response.output_item.added"]
+    assert [item["id"] for item in stream[-1]["response"]["output"]] == added[1:]

@@ -12,27 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.pages import example
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, environment
 
-EXAMPLE = """
-from agentkit import DurableAgentServer, InvocationContext
-
-app = DurableAgentServer()
-
-@app.invoke
-async def invoke(input, context: InvocationContext) -> dict:
-    await context.emit({"type": "status", "message": "Working"})
-    return {"echo": input}
-
-@app.recover
-async def recover(input, context: InvocationContext) -> dict:
-    return await invoke(input, context)
-
-@app.get("/status")
-async def status() -> dict:
-    return {"ready": True}
-"""
+EXAMPLE = example("README.md", "@app.invoke")
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
@@ -78,7 +62,7 @@ def installed(request, repository, tmp_path):
 def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_example(
     installed, repository, empty_database_url, serve, tmp_path
 ):
-    (tmp_path / "main.py").write_text(EXAMPLE)
+    (tmp_path / "main.py").write_text(EXAMPLE.code)
     env = {**environment(), "PYTHONPATH": "", "DATABASE_URL": empty_database_url}
     where = "from agentkit.store.migrate import MIGRATIONS; print(MIGRATIONS)"
     assert Path(run(installed / "python", "-c", where, env=env, cwd=tmp_path).strip()).is_relative_to(installed.parent)
@@ -97,7 +81,6 @@ def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_exa
     request = {"id": str(uuid.uuid4()), "input": "hi"}
     assert server.http.post("/api/invocations", json=request).json()["output"] == {"echo": "hi"}
     assert "event: status" in server.http.post("/api/invocations", json={**request, "stream": True}).text
-    assert server.http.get("/status").json() == {"ready": True}
 
 
 def test_importing_the_package_loads_neither_alembic_nor_the_databricks_sdk():

@@ -10,12 +10,25 @@ from psycopg import errors
 
 from agentkit.settings import Settings
 from agentkit.store import migrate, schema
+from tests.docs.pages import PAGES, example, quoted
 from tests.sql.engine import WORKER, Engine, appending, ending
 from tests.support.postgres import connect
-from tests.support.servers import ROOT
 
-PAGE = (ROOT / "docs/sql.md").read_text(encoding="utf-8")
-EXAMPLES = dict(re.findall(r"^#+ ([^\n]+)\n(?:(?!^#).)*?^```sql\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+SUBMIT = example("sql.md", "Where is my order?")
+TRIGGER = example("sql.md", "create trigger")
+BATCH = example("sql.md", "count(agentkit.submit(")
+CANCEL = example("sql.md", "agentkit.cancel(")
+PURGE = example("sql.md", "agentkit.purge(")
+ANALYST = example("sql.md", "create role agent_analyst")
+MEMORY_READER = example("sql.md", "agentkit_memory.transcripts")
+SUBMITTER = example("sql.md", "create role agent_submitter")
+RUNNING = example("sql.md", "as running_for")
+STUCK = example("sql.md", "as behind")
+FAILURES = example("sql.md", "as cause")
+PERCENTILES = example("sql.md", "percentile_disc")
+CONVERSATION = example("sql.md", "select status, input, output")
+EVENTS = example("sql.md", "select id, type, data")
+
 ID = "00000000-0000-4000-8000-000000000001"
 VIEWS = ["attempts", "events", "invocations", "sessions", "steps", "workers"]
 
@@ -34,8 +47,8 @@ PRIVILEGES = """
 """
 
 
-def run(engine, heading, *columns):
-    rows = engine.db.execute(EXAMPLES[heading]).fetchall()
+def run(engine, block, *columns):
+    rows = engine.db.execute(block.code).fetchall()
     return [
         tuple(str(row[name]) if isinstance(row[name], uuid.UUID) else row[name] for name in columns) for row in rows
     ]
@@ -43,12 +56,13 @@ def run(engine, heading, *columns):
 
 @pytest.fixture
 def assume(postgres, db):
-    """Runs a section's grants, with a role name of this test's own, and connects as that role."""
+    """Runs the blocks' grants, with a role name of this test's own, and connects as that role."""
     with connect(postgres.url(db.info.dbname)) as connection:
 
-        def become(heading):
+        def become(block, *more):
             role = f"role_{uuid.uuid4().hex}"
-            creation, _, grants = re.sub(r"\bagent_\w+", role, EXAMPLES[heading]).partition(";")
+            script = "".join(each.code for each in (block, *more))
+            creation, _, grants = re.sub(r"\bagent_\w+", role, script).partition(";")
             connection.execute(creation)
             db.execute(grants)
             connection.execute(f"set session authorization {role}")
@@ -76,46 +90,52 @@ def assert_refused(role, *statements):
             role.db.execute(statement)
 
 
-def test_the_page_has_no_example_that_is_not_run_here():
-    source = (ROOT / "tests/sql/test_manual.py").read_text(encoding="utf-8")
-    assert len(EXAMPLES) == PAGE.count("```sql")
-    assert [heading for heading in EXAMPLES if f'"{heading}"' not in source] == []
-
-
-def test_the_page_lists_the_columns_of_each_view(engine):
-    for view in VIEWS:
-        listed = re.search(rf"^\| `{view}` \|.*\|(.*)\|$", PAGE, re.MULTILINE)[1]
-        columns = engine.db.execute(f"select * from {view}").description
-        assert re.findall(r"\w+", listed) == [column.name for column in columns]
+@pytest.mark.parametrize(
+    ("page", "heading", "where"), [("sql.md", "Views", "agentkit"), ("memory.md", "In SQL", "agentkit_memory")]
+)
+def test_the_page_lists_each_view_with_its_columns(engine, page, heading, where):
+    listed = {quoted(row[0])[0]: quoted(row[-1]) for row in PAGES[page].rows(heading)}
+    views = engine.column(f"select viewname from pg_views where schemaname = '{where}' and viewname !~ '^_'")
+    described = {view: engine.db.execute(f"select * from {where}.{view}").description for view in views}
+    assert listed == {view: [column.name for column in columns] for view, columns in described.items()}
 
 
 def test_an_analyst_reads_the_views_and_no_more_even_after_an_upgrade(engine, assume, upgrade):
     claim = engine.start("s", id=ID)
     engine.save_step(claim, "step")
     engine.beat(claim)
-    analyst = assume("A read-only analyst")
+    analyst = assume(ANALYST)
     assert upgrade()
 
     assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 6
-    assert run(analyst, "What runs now", "invocation_id") == [(ID,)]
+    assert run(analyst, RUNNING, "invocation_id") == [(ID,)]
     assert analyst.column(PRIVILEGES) == [f"{view} select" for view in VIEWS]
-    assert_refused(analyst, EXAMPLES["Submit"], EXAMPLES["Cancel"], EXAMPLES["Retention"])
+    assert_refused(analyst, SUBMIT.code, CANCEL.code, PURGE.code)
     assert_refused(analyst, "delete from workers", "select from workers for update", "select from _queue")
+    assert_refused(analyst, "select from agentkit_memory.transcripts", "select from agentkit_memory.memories")
+
+
+def test_an_analyst_with_the_further_grants_reads_memory_and_cannot_change_it(engine, assume):
+    engine.db.execute("insert into agentkit_memory._memories (owner, actor, content, words) values ('', '', 'tea', '')")
+    analyst = assume(ANALYST, MEMORY_READER)
+    assert analyst.column("select content from agentkit_memory.memories") == ["tea"]
+    assert analyst.column("select item from agentkit_memory.transcripts") == []
+    assert_refused(analyst, "delete from agentkit_memory.memories", "select from agentkit_memory._sessions")
 
 
 def test_a_submitter_submits_and_no_more_even_after_an_upgrade(engine, assume, upgrade):
-    submitter = assume("A role that only submits")
+    submitter = assume(SUBMITTER)
     assert upgrade()
 
-    assert run(submitter, "Submit", "submit") == run(submitter, "Submit", "submit") == [("queued",)]
+    assert run(submitter, SUBMIT, "submit") == run(submitter, SUBMIT, "submit") == [("queued",)]
     assert engine.column("select id::text from invocations") == [ID]
     assert submitter.column(PRIVILEGES) == ["submit execute"]
-    assert_refused(submitter, f"select cancel('{ID}')", EXAMPLES["Retention"], "select admit_submitted(1)")
+    assert_refused(submitter, f"select cancel('{ID}')", PURGE.code, "select admit_submitted(1)")
     assert_refused(submitter, *(f"select from {view}" for view in VIEWS))
 
 
 def test_submit_runs_no_cast_of_the_callers(assume):
-    submitter = assume("A role that only submits")
+    submitter = assume(SUBMITTER)
     submitter.db.execute("""
         create type pg_temp.mine as enum ('1');
         create function pg_temp.spell(pg_temp.mine) returns text language plpgsql as $$ begin raise 'ran'; end $$;
@@ -126,23 +146,23 @@ def test_submit_runs_no_cast_of_the_callers(assume):
 
 
 def test_submit_cancel_and_purge(engine):
-    assert run(engine, "Submit", "submit") == [("queued",)]
+    assert run(engine, SUBMIT, "submit") == [("queued",)]
     engine.enqueue("another")
-    assert run(engine, "Cancel", "cancel") == [("queued",)]
+    assert run(engine, CANCEL, "cancel") == [("queued",)]
     engine.chore("apply_cancel_requests")
-    assert run(engine, "One invocation's events", "id", "type") == [(1, "run.cancelled")]
-    assert run(engine, "Retention", "purge") == [(0,)]
+    assert run(engine, EVENTS, "id", "type") == [(1, "run.cancelled")]
+    assert run(engine, PURGE, "purge") == [(0,)]
     engine.db.execute("update _results set finished_at = now() - interval '31 days'")
-    assert run(engine, "Retention", "purge") == [(1,)]
+    assert run(engine, PURGE, "purge") == [(1,)]
 
 
 def test_a_trigger_submits_with_its_row_and_a_batch_can_be_run_again(engine):
     engine.db.execute("set search_path = public")
-    engine.db.execute(EXAMPLES["Submit from a trigger"])
+    engine.db.execute(TRIGGER.code)
     with engine.db.transaction(force_rollback=True):
         engine.db.execute("insert into tickets (customer, body) values ('c', 'withdrawn')")
     engine.db.execute(f"insert into tickets values ('{ID}', 'c', 'help')")
-    assert run(engine, "Submit a batch", "count") == run(engine, "Submit a batch", "count") == [(1,)]
+    assert run(engine, BATCH, "count") == run(engine, BATCH, "count") == [(1,)]
     rows = engine.db.execute("select input, session_id, priority from agentkit.invocations order by created_at")
     assert [tuple(row.values()) for row in rows] == [
         ({"id": ID, "customer": "c", "body": "help"}, "c", 0),
@@ -156,8 +176,8 @@ def test_what_runs_and_what_waits(engine):
     engine.claim()
     engine.enqueue("s", id=(follower := str(uuid.uuid4())))
     engine.enqueue("s", id=ID, owner="ann")
-    assert run(engine, "What runs now", "invocation_id", "owner", "attempt", "worker") == [(ID, "", 2, WORKER)]
-    assert run(engine, "What is stuck behind what", "id", "owner", "behind") == [(follower, "", ID), (ID, "ann", None)]
+    assert run(engine, RUNNING, "invocation_id", "owner", "attempt", "worker") == [(ID, "", 2, WORKER)]
+    assert run(engine, STUCK, "id", "owner", "behind") == [(follower, "", ID), (ID, "ann", None)]
 
 
 def test_failures_by_cause(engine):
@@ -167,7 +187,7 @@ def test_failures_by_cause(engine):
     engine.finish(ending(engine.start()))
     engine.rewind(engine.start(timeout=600)["key"], "deadline", 600)
     engine.chore("fail_overdue")
-    assert run(engine, "Failures by cause", "code", "cause", "failures") == [
+    assert run(engine, FAILURES, "code", "cause", "failures") == [
         ("HANDLER_ERROR", "OSError: full", 2),
         ("HANDLER_ERROR", "KeyError: 'a'", 1),
         ("TIMEOUT", "The invocation ran past its timeout.", 1),
@@ -182,7 +202,7 @@ def test_latency_percentiles(engine):
         from (select key as k, started_at from _results) r where k = i.key
     """)
     engine.cancel(engine.start()["key"])
-    assert run(engine, "Latency percentiles", "queued", "running") == [
+    assert run(engine, PERCENTILES, "queued", "running") == [
         ([timedelta(milliseconds=n) for n in (50, 95, 99)], [timedelta(seconds=n) for n in (50, 95, 99)])
     ]
 
@@ -194,12 +214,12 @@ def test_one_conversation_and_its_events_in_order(engine):
     engine.start("customer-7", owner="ann", id=ID)
     engine.append(appending(first, 2))
     engine.finish(ending(first), slots=1)
-    assert run(engine, "One conversation in order", "status", "input", "output") == [
+    assert run(engine, CONVERSATION, "status", "input", "output") == [
         ("completed", "one", "done"),
         ("active", "two", None),
         ("queued", "three", None),
     ]
-    assert run(engine, "One invocation's events", "id", "type") == [
+    assert run(engine, EVENTS, "id", "type") == [
         (1, "run.started"),
         (2, "tick"),
         (3, "run.completed"),

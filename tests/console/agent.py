@@ -28,10 +28,15 @@ async def use_tool(reply, name, arguments, result):
 @app.recover
 @app.invoke
 async def run(input, context):
-    if not (isinstance(input, str) or (isinstance(input, dict) and "resume" in input)):
+    if not (isinstance(input, str) or (isinstance(input, dict) and input.keys() & {"resume", "messages"})):
         return await agent.run(input, context)
     chat, reply = ChatInput.read(input), Reply(context)
-    if chat.resume:
+    if chat.resume and chat.resume.interrupt_id == "first":
+        await reply.interrupt("second", {"tool_calls": [REFUND]})
+    elif chat.text == "refund both":
+        for id in ("first", "second"):
+            await reply.interrupt(id, {"tool_calls": [REFUND]})
+    elif chat.resume:
         await say(reply, "Refunded." if chat.resume.value else "Left as it is.")
     elif "refund" in chat.text:
         await reply.interrupt(context.invocation_id, {"tool_calls": [REFUND]})

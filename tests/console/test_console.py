@@ -11,13 +11,14 @@ from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, new_id, script,
 from tests.support.postgres import connect
 
 APP = "tests.console.agent:app"
+LIMIT = 300_000
 ANSWER = "Order 1042 has shipped, and is due on Thursday."
 HTML = "<img src=x onerror=alert(1)><script>alert(1)</script>'\"</pre><marquee>é $(false)"
 
 
 @pytest.fixture(scope="module")
 def server(shared_serve):
-    return shared_serve(APP, console=True)
+    return shared_serve(APP, console=True, max_payload_bytes=LIMIT)
 
 
 @pytest.fixture
@@ -41,6 +42,16 @@ def press(page, name):
 
 def answers(page):
     return page.locator(".message.assistant > p")
+
+
+def copied(page, name):
+    press(page, name)
+    expect(page.get_by_role("button", name=name)).to_be_visible()
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def replay(page):
+    return subprocess.check_output(copied(page, "Copy as curl") + " -s --noproxy '*'", shell=True, text=True)
 
 
 def test_an_answer_streams_with_its_tool_and_resumes_after_a_reload(page, server, gate):
@@ -85,6 +96,79 @@ def test_an_interrupt_is_approved_or_rejected_once(page, server):
         expect(answers(page)).to_have_text(said)
     page.reload()
     expect(page.locator(".question .controls")).to_have_text(["Approved", "Rejected"])
+
+
+def test_a_question_that_is_asked_again_is_open_only_once(page, server):
+    visit(page, server, session=new_id())
+    send(page, "refund both")
+    page.get_by_role("button", name="Approve").first.click()
+    expect(page.locator(".question .controls")).to_have_text(["Approved", "Asked again below", "ApproveReject"])
+
+
+def test_an_approval_acts_for_the_actor_who_was_asked(page, server):
+    session = new_id()
+    asked = call(server, {"messages": "refund it", "actor": "ann"}, session_id=session).json()["id"]
+    visit(page, server, session=session)
+    press(page, "Approve")
+    expect(answers(page)).to_have_text(["Refunded."])
+    newest = server.http.get(API, params={"session_id": session, "include": "input"}).json()["invocations"][0]
+    assert newest["input"] == {"actor": "ann", "resume": {"interrupt_id": asked, "value": True}}
+
+
+def test_a_refused_message_is_given_back_and_leaves_a_question_open(page, server):
+    visit(page, server, session=new_id())
+    send(page, "refund it")
+    expect(page.locator(".question.open")).to_be_visible()
+    send(page, "long " * (LIMIT // 5) + "end")
+    expect(page.get_by_role("alert")).to_contain_text("PAYLOAD_TOO_LARGE")
+    assert page.get_by_label("Message").input_value().endswith("long end")
+    expect(page.get_by_role("link", name="Details")).to_have_count(1)
+    press(page, "Approve")
+    expect(answers(page)).to_have_text(["Refunded."])
+
+
+def test_unsent_messages_outlast_another_page_and_a_reload(page, server):
+    visit(page, server, session=new_id())
+    expect(page.get_by_text("Talk to your agent")).to_be_visible()
+    page.route(f"**{API}", lambda route: route.abort())
+    send(page, "one")
+    page.get_by_role("link", name="Its invocations").click()
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.get_by_role("link", name="Chat").click()
+    send(page, "two")
+    page.reload()
+    expect(page.locator("footer span")).to_have_text(["Sending", "Sending"])
+    page.unroute(f"**{API}")
+    expect(answers(page)).to_have_text(["one", "two"])
+
+
+def test_earlier_turns_are_added_above_without_moving_the_view(page, server):
+    session = new_id()
+    for number in range(35):
+        call(server, number, session_id=session)
+    visit(page, server, session=session)
+    expect(page.locator(".turn")).to_have_count(30)
+    page.get_by_role("button", name="Show earlier turns").focus()
+    oldest = page.locator(".turn").first.element_handle()
+    before = oldest.bounding_box()["y"]
+    page.keyboard.press("Enter")
+    expect(page.locator(".message.user")).to_have_text([str(number) for number in range(35)])
+    assert oldest.bounding_box()["y"] == pytest.approx(before, abs=2)
+    expect(page.get_by_role("log")).to_be_focused()
+    page.get_by_label("Raw JSON").check()
+    send(page, "35")
+    expect(page.locator(".turn[data-status=completed]")).to_have_count(36)
+    expect(page.locator("footer").last).to_be_in_viewport()
+
+
+def test_an_output_that_only_resembles_a_chat_is_shown_and_a_long_one_waits_for_a_click(page, server):
+    session = new_id()
+    for output in ({"output": [], "found": 0}, "", "word " * 41_000 + "end"):
+        call(server, script(output=output), session_id=session)
+    visit(page, server, session=session)
+    expect(page.locator(".said pre")).to_have_text(['{ "output": [], "found": 0 }', '""'])
+    press(page, "Show all 205,003 characters")
+    expect(answers(page)).to_contain_text("word end")
 
 
 def test_stop_cancels_the_answer_and_what_waits_behind_it(page, server, gate):
@@ -136,16 +220,16 @@ def test_stored_html_stays_text_and_what_is_copied_runs(page, server, shared_url
         visit(page, server, place, session=HTML)
         expect(page.locator(proof).first).to_contain_text(HTML)
         expect(page.locator("main").locator("img, script, marquee")).to_have_count(0)
-
-    def copied(name):
-        press(page, name)
-        expect(page.get_by_role("button", name=name)).to_be_visible()
-        return page.evaluate("navigator.clipboard.readText()")
-
-    replayed = subprocess.check_output(copied("Copy as curl") + " -s --noproxy '*'", shell=True, text=True)
-    assert replayed == server.http.get(f"{API}/{id}/events").text
+    assert replay(page) == server.http.get(f"{API}/{id}/events").text
     with connect(shared_url) as db:
-        assert db.execute(copied("Copy as SQL")).fetchone()["input"] == HTML
+        assert db.execute(copied(page, "Copy as SQL")).fetchone()["input"] == HTML
+
+
+def test_numbers_are_shown_and_copied_as_they_were_sent(page, server):
+    id = call(server, {"temperature": 1.0, "large": 1e16}).json()["id"]
+    visit(page, server, f"invocations/{id}")
+    assert replay(page) == server.http.get(f"{API}/{id}/events").text
+    expect(page.locator("pre").first).to_contain_text('"temperature": 1.0')
 
 
 def test_ten_thousand_events_make_few_elements(page, server):
@@ -176,7 +260,8 @@ def test_it_shows_nothing_without_the_servers_token(page, serve):
     server = serve(APP, dev=True, api_token="right")
     assert "default-src 'none'" in server.http.get("/console/").headers["content-security-policy"]
     visit(page, server, "invocations")
-    for token in ("wrong", "right"):
+    for token, reason in [("wrong", "Send this server's api_token"), ("right", "That token was not accepted")]:
+        expect(page.get_by_role("dialog")).to_contain_text(reason)
         expect(page.get_by_text("No invocations yet")).to_be_hidden()
         page.get_by_label("API token").fill(token)
         press(page, "Continue")

@@ -9,9 +9,9 @@ export const hooks = { reachable(isReachable) {}, async askForToken(reason) {} }
 export const token = () => sessionStorage.getItem("token");
 export const isFinished = (status) => !["sending", "queued", "active"].includes(status);
 
-/** Keeps the digits of a number that JavaScript would round, where the browser can. */
+/** Keeps the digits of a number that JavaScript would round, and the point of `1.0`, where the browser can. */
 export function parse(text) {
-  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  if (!JSON.rawJSON || !/\d{16}|\d\.0\b|\de\+/.test(text)) return JSON.parse(text);
   const exact = (_, value, { source }) =>
     typeof value === "number" && `${value}` !== source ? JSON.rawJSON(source) : value;
   return JSON.parse(text, exact);
@@ -79,7 +79,8 @@ function request(path, options) {
 
 async function patiently(path, options, read) {
   for (let wait = 250; ; wait = Math.min(2 * wait, 2000)) {
-    const headers = { "Content-Type": "application/json", ...(token() && { Authorization: `Bearer ${token()}` }) };
+    const sent = token();
+    const headers = { "Content-Type": "application/json", ...(sent && { Authorization: `Bearer ${sent}` }) };
     const response = await fetch(INVOCATIONS + path, { ...options, headers, cache: "no-store" }).catch(() => null);
     options.signal?.throwIfAborted();
     const isAnswer = response !== null && ![502, 503, 504].includes(response.status);
@@ -87,11 +88,14 @@ async function patiently(path, options, read) {
     if (response?.ok) {
       const result = await Promise.resolve(read(response)).catch(() => null); // the reply may be cut short
       if (result) return result;
+      options.signal?.throwIfAborted();
+      hooks.reachable(false); // or it was a proxy's own page
     } else if (isAnswer) {
       const refusal = (await response.json().catch(() => null))?.error;
       const error = Object.assign(new Error(refusal?.message ?? `The server answered ${response.status}.`), refusal);
       if (response.status !== 401) throw error;
-      sessionStorage.setItem("token", await hooks.askForToken(error.message));
+      const reason = sent ? `That token was not accepted. ${error.message}` : error.message;
+      if (token() === sent) sessionStorage.setItem("token", await hooks.askForToken(reason));
       continue;
     }
     await pause(wait, options.signal);

@@ -2,6 +2,7 @@
 
 import * as api from "./api.js";
 import { arrange, button, eachFrame, el, fill, link, notice, problem } from "./dom.js";
+import * as outbox from "./outbox.js";
 import { Turn } from "./turn.js";
 
 const newSession = () => `chat-${api.newId().slice(0, 8)}`;
@@ -19,10 +20,9 @@ class Chat {
   turns = [];
   #cursor = null;
   #isLoaded = false;
-  #sending = Promise.resolve();
   #wake = () => {};
   #changed = eachFrame(() => this.#draw());
-  #earlier = button("Show earlier turns", () => this.loadEarlier(), ".quiet");
+  #earlier = button("Show earlier turns", () => this.#showEarlier(), ".quiet");
   #empty = notice(
     "Talk to your agent",
     "Reload the page or restart the server in mid-answer, and the answer carries on.",
@@ -36,21 +36,30 @@ class Chat {
     this.composer = new Composer(this.#stop, (input) => this.send(input));
     root.className = "chat";
     fill(root, toolbar(session), this.#scroller, this.composer.node);
+    for (const letter of outbox.lettersOf(session)) this.#await(letter);
     this.#draw();
     this.composer.focus();
-    root.addEventListener("keydown", (event) => event.key === "Escape" && this.#stopAll());
+    root.addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && this.#stopAll());
   }
 
   async loadEarlier() {
-    this.#earlier.disabled = true;
     const query = { session_id: this.session, include: "input,output", limit: 30, cursor: this.#cursor };
     const page = await api.list(query, this.signal);
     const unknown = page.invocations.filter(({ id }) => !this.turns.some((turn) => turn.id === id));
     this.turns.unshift(...unknown.reverse().map((invocation) => this.#turn(invocation)));
     this.#cursor = page.next_cursor;
     this.#isLoaded = true;
-    this.#earlier.disabled = false;
     this.#update();
+  }
+
+  async #showEarlier() {
+    this.#scroller.focus(); // the button is about to be disabled, and may go
+    this.#earlier.disabled = true;
+    await this.loadEarlier().catch((error) => this.composer.complain(error));
+    this.#earlier.disabled = false;
+    const fromEnd = this.#scroller.scrollHeight - this.#scroller.scrollTop;
+    this.#draw();
+    this.#scroller.scrollTop = this.#scroller.scrollHeight - fromEnd;
   }
 
   /** One stream at a time: turns run in order, and a browser allows a host only six connections. */
@@ -68,23 +77,27 @@ class Chat {
   }
 
   send(input) {
-    const turn = this.#turn({ id: api.newId(), status: "sending", input: api.parse(input) });
-    this.turns.push(turn);
+    this.#await(outbox.post({ id: api.newId(), session: this.session, input }));
     this.#draw();
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
-    // In a chain, so that turns typed during an outage are accepted in their order.
-    this.#sending = this.#sending
-      .then(() => api.submit(turn.id, this.session, input))
-      .then(
-        () => turn.accept(),
-        (error) => turn.refuse(error),
-      )
-      .then(() => this.#update());
+  }
+
+  async #await(letter) {
+    const turn = this.#turn({ id: letter.id, status: "sending", input: api.parse(letter.input) });
+    this.turns.push(turn);
+    const error = await letter.refusal;
+    if (this.signal.aborted) return;
+    if (error) {
+      turn.refuse(error);
+      if (!turn.resume) this.composer.giveBack(letter.input);
+      outbox.forget(letter);
+    } else turn.accept();
+    this.#update();
   }
 
   #turn(invocation) {
-    return new Turn(invocation, (id, value) => {
-      this.send(JSON.stringify({ resume: { interrupt_id: id, value } }));
+    return new Turn(invocation, (input) => {
+      this.send(JSON.stringify(input));
       this.composer.focus();
     });
   }
@@ -96,8 +109,9 @@ class Chat {
 
   async #stopAll() {
     const unfinished = this.turns.filter((turn) => !api.isFinished(turn.status)).reverse(); // or the next would start
-    await this.#sending;
-    for (const turn of unfinished) await api.cancel(turn.id).catch((error) => this.composer.complain(error));
+    await outbox.settled();
+    for (const turn of unfinished.filter(({ status }) => !api.isFinished(status)))
+      await api.cancel(turn.id).catch((error) => this.composer.complain(error));
     this.composer.focus();
   }
 
@@ -144,7 +158,7 @@ class Composer {
       event.preventDefault();
       this.#submit(send);
     };
-    this.#text.oninput = () => sessionStorage.setItem("draft", this.#text.value.slice(0, 100_000));
+    this.#text.oninput = () => this.#keepDraft();
     this.#text.onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
@@ -160,6 +174,20 @@ class Composer {
 
   complain(error) {
     fill(this.#complaint, error && problem(error));
+  }
+
+  /** Puts a refused input back to be edited, unless something else has been typed since. */
+  giveBack(input) {
+    if (this.#text.value) return;
+    const value = JSON.parse(input);
+    this.#raw.checked ||= typeof value !== "string";
+    this.#text.value = this.#raw.checked ? input : value;
+    this.#showMode();
+    this.#keepDraft();
+  }
+
+  #keepDraft() {
+    sessionStorage.setItem("draft", this.#text.value.slice(0, 100_000));
   }
 
   #showMode() {

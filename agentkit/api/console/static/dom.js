@@ -28,19 +28,20 @@ export function problem(error) {
   return el("p.problem", { role: "alert" }, error.code && el("code", {}, error.code), " ", error.message);
 }
 
-const SHOWN_AT_FIRST = 20_000;
-
-/** A value as indented JSON. Laying out megabytes takes seconds, so the rest waits for a click. */
-export function json(value) {
-  const text = JSON.stringify(value, null, 2) ?? "";
-  const block = el("pre", { tabIndex: 0 }, text.slice(0, SHOWN_AT_FIRST));
-  if (text.length > SHOWN_AT_FIRST) {
+/** Fills a block with text. Laying out megabytes takes seconds, so the rest waits for a click. */
+export function clipped(block, text, limit = 20_000) {
+  fill(block, text.slice(0, limit));
+  if (text.length > limit) {
     block.append(
       "\n",
       button(`Show all ${text.length.toLocaleString()} characters`, () => fill(block, text)),
     );
   }
   return block;
+}
+
+export function json(value) {
+  return clipped(el("pre", { tabIndex: 0 }), JSON.stringify(value, null, 2) ?? "");
 }
 
 export function duration(milliseconds) {

@@ -1,7 +1,9 @@
 // Chat messages. A handler may have stored anything, so no field is trusted to have its type.
 
 import { parse } from "./api.js";
-import { el, json } from "./dom.js";
+import { clipped, el, json } from "./dom.js";
+
+const LONG_ANSWER = 200_000; // characters: an answer that was just read as it streamed should not fold up
 
 export const isMessage = (value) => typeof value?.role === "string";
 
@@ -17,7 +19,7 @@ export function messageNode({ role, content, name, tool_calls }) {
   return el(
     role === "assistant" ? "div.message.assistant" : "div.message.user",
     {},
-    text && el("p", {}, text),
+    text && clipped(el("p"), text, LONG_ANSWER),
     calls.map((call) => toolNode("Call", call?.name, textOf(call?.arguments))),
   );
 }
@@ -33,6 +35,6 @@ function inFull(text) {
   try {
     return json(parse(text));
   } catch {
-    return el("pre", {}, text);
+    return clipped(el("pre", { tabIndex: 0 }), text);
   }
 }

@@ -1,11 +1,17 @@
 // One invocation in a conversation: what was said, folded from its events by the chat convention.
 
 import { isFinished } from "./api.js";
-import { arrange, button, el, fill, json, link, problem } from "./dom.js";
+import { arrange, button, clipped, el, fill, json, link, problem } from "./dom.js";
 import { isMessage, messageNode, textOf } from "./messages.js";
 
 const OTHER_EVENTS_SHOWN = 5;
-const PROGRESS = { sending: "Sending", queued: "Waiting for its turn", active: "Working", cancelled: "Stopped" };
+const PROGRESS = {
+  sending: "Sending",
+  queued: "Waiting for its turn",
+  active: "Working",
+  cancelled: "Stopped",
+  refused: "Not sent",
+};
 
 export class Turn {
   #entries = new Map(); // by message id: {node} for a whole message, and also {text, unshown} for a draft
@@ -17,9 +23,14 @@ export class Turn {
   #extras = el("div.said");
   #progress = el("span");
   #outcome = el("div.said");
+  #ending = null; // waits for `draw`, or the chat would grow unnoticed and no longer follow its end
 
-  constructor({ id, status, input, output, attempt = 0 }, answer) {
-    Object.assign(this, { id, status, attempt, answer, resume: input?.resume });
+  constructor({ id, status, input, output, attempt = 0 }, send) {
+    Object.assign(this, { id, status, attempt, resume: input?.resume });
+    // The rest of the turn must run as its start did: with the same actor's memories, for one.
+    const { actor, instructions, model, custom_inputs } = input ?? {};
+    this.answer = (interrupt_id, value) =>
+      send({ actor, instructions, model, custom_inputs, resume: { interrupt_id, value } });
     this.needsEvents = !["sending", "completed"].includes(status);
     const details = el("a", { href: link(`invocations/${id}`) }, "Details");
     const parts = [this.#body, this.#extras, this.#outcome, el("footer", {}, this.#progress, details)];
@@ -33,7 +44,9 @@ export class Turn {
   }
 
   refuse(error) {
-    this.hear("run.failed", { error });
+    this.status = "refused";
+    this.#ending = problem(error);
+    this.#isStale = true;
   }
 
   hear(type, data) {
@@ -45,7 +58,7 @@ export class Turn {
     } else if (type.startsWith("run.")) {
       Object.assign(this, { status: type.slice(4), needsEvents: false });
       if (type === "run.completed") this.#complete(data.output);
-      if (type === "run.failed") fill(this.#outcome, problem(data.error));
+      if (type === "run.failed") this.#ending = problem(data.error);
     } else if (type === "delta" && typeof data.content === "string")
       this.#extend(data.message_id ?? null, data.content);
     else if (type === "message" && isMessage(data.message)) this.#say(data.message);
@@ -54,6 +67,10 @@ export class Turn {
       this.#otherCount++;
       this.#others = [...this.#others.slice(1 - OTHER_EVENTS_SHOWN), data];
     }
+  }
+
+  asks(id) {
+    return this.#questions.has(id);
   }
 
   /** `later` are the turns after this one, which settle its questions. */
@@ -72,6 +89,7 @@ export class Turn {
     const hidden = this.#otherCount - this.#others.length;
     const lines = this.#others.map((data) => el("div.event-line", {}, JSON.stringify(data).slice(0, 300)));
     fill(this.#extras, hidden > 0 && el("div.event-line", {}, `${hidden.toLocaleString()} earlier events`), lines);
+    fill(this.#outcome, this.#ending);
     const recovered = this.attempt > 1 && `Recovered as attempt ${this.attempt}`;
     fill(this.#progress, [PROGRESS[this.status], recovered].filter(Boolean).join(" · "));
     this.node.dataset.status = this.status;
@@ -96,12 +114,23 @@ export class Turn {
   }
 
   #complete(output) {
-    const messages = typeof output === "string" ? [{ role: "assistant", content: output }] : output?.output;
-    if (!(Array.isArray(messages) && messages.every(isMessage))) return fill(this.#outcome, json(output));
+    const messages = messagesIn(output);
+    if (!messages) {
+      this.#ending = json(output);
+      return;
+    }
     this.#entries.clear();
     for (const message of messages) this.#say(message);
     for (const each of Array.isArray(output.interrupts) ? output.interrupts : []) if (each?.id) this.#ask(each);
   }
+}
+
+/** Nothing, unless the output is a chat's and gives something to show. */
+function messagesIn(output) {
+  if (typeof output === "string") return output.trim() ? [{ role: "assistant", content: output }] : null;
+  const messages = output?.output;
+  const isChat = Array.isArray(messages) && messages.every(isMessage) && (messages.length || output.interrupts?.length);
+  return isChat ? messages : null;
 }
 
 class Question {
@@ -112,14 +141,17 @@ class Question {
     const calls = Array.isArray(value?.tool_calls) ? value.tool_calls : null;
     const asked = calls?.map((call) => [el("code", {}, textOf(call?.name)), json(call?.arguments)]).flat();
     const field = el("input", { ariaLabel: "Your answer", placeholder: "Or type an answer, then Enter" });
-    field.addEventListener("keydown", (event) => event.key === "Enter" && field.value && answer(field.value));
+    field.addEventListener(
+      "keydown",
+      (event) => event.key === "Enter" && !event.isComposing && field.value && answer(field.value),
+    );
     this.choices = [
       button("Approve", () => answer(true), ".primary"),
       button("Reject", () => answer(false)),
       !calls && field,
     ];
     const title = el("h3", {}, calls ? "The agent asks for approval" : "The agent has a question");
-    const body = asked ?? (typeof value === "string" ? el("p", {}, value) : json(value));
+    const body = asked ?? (typeof value === "string" ? clipped(el("p"), value) : json(value));
     this.node = el("section.question", {}, title, body, this.#controls);
   }
 
@@ -132,9 +164,16 @@ class Question {
 }
 
 function verdictOn(id, later) {
-  const turn = later.find(({ resume, status }) => (resume ? resume.interrupt_id === id && status !== "failed" : true));
-  if (!turn) return null;
+  const isAskedAgain = later.some((turn) => turn.asks(id));
+  const turn = later
+    .filter(mayHaveRun)
+    .find(({ resume, status }) => (resume ? resume.interrupt_id === id && status !== "failed" : true));
+  if (!turn) return isAskedAgain ? "Asked again below" : null;
   return turn.resume ? (wordFor(turn.resume.value) ?? "Answered") : "Not answered: the conversation went on";
+}
+
+function mayHaveRun({ status, attempt }) {
+  return attempt > 0 || !isFinished(status);
 }
 
 function wordFor(value) {

@@ -14,6 +14,10 @@ from tests.support.lakebase import LOOPBACK_ONLY
 from tests.support.workspace import Refusal
 
 OWNER = "owner@example.com"
+SCHEMAS = ["agentkit_shop_app", "agentkit_shop_app_memory"]
+FOLDER = f"/Workspace/Users/{OWNER}/agentkit-deployments/shop"
+BROUGHT = "projects/mine/branches/trunk/databases/databricks-postgres"
+DELETE = ("deployments", "delete", "shop", "--yes")
 
 
 class Deployer:
@@ -94,3 +98,8 @@ class Deployer:
             while (result := self.run(*arguments)).exit_code and "stumbled" in result.stderr:
                 messages.append(result.stderr.partition("Error: ")[2])
         return messages, result
+
+
+def database_of(app):
+    [database] = [each["postgres"]["database"] for each in app["resources"] if "postgres" in each]
+    return database

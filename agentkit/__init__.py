@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from agentkit.context import InvocationContext
 from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import AgentError
-from agentkit.memory import AgentKitClient
+from agentkit.memory.client import AgentKitClient
 from agentkit.server import DurableAgentServer
 from agentkit.tracing import configure_tracing, start_trace
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentkit.chat import Message, calls_in, invalid_input, require_paired, text_of, well_encoded
+from agentkit.adapting import calls_in, require_paired, well_encoded
+from agentkit.chat import Message, invalid_input, text_of
 from agentkit.errors import AgentError
 
 Item = Any

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from agentkit.chat import Message, Reply, messages_shown
+from agentkit.adapting import messages_shown
+from agentkit.chat import Message, Reply
 from agentkit.context import InvocationContext
 from agentkit.langgraph.messages import messages_in, replies_in
 from agentkit.memory.conversation import Conversation

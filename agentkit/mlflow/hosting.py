@@ -10,7 +10,8 @@ import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
 
-from agentkit.chat import ChatInput, is_approval
+from agentkit.adapting import is_approval
+from agentkit.chat import ChatInput
 from agentkit.context import InvocationContext
 from agentkit.items import Item, items_of_input, latest_exchange
 from agentkit.memory.client import AgentKitClient

@@ -7,7 +7,8 @@ from typing import Any
 
 from agents import SessionSettings
 
-from agentkit.chat import REJECTED, UNKNOWN_OUTCOME, Message, text_of
+from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat import Message, text_of
 from agentkit.context import InvocationContext
 from agentkit.items import (
     CALL,

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreaming, RunState, StreamEvent
 
-from agentkit.chat import ChatInput, messages_shown
+from agentkit.adapting import messages_shown
+from agentkit.chat import ChatInput
 from agentkit.context import InvocationContext
 from agentkit.items import Item, items_of, items_of_input, items_of_transcript
 from agentkit.memory.client import AgentKitClient

@@ -3,6 +3,7 @@
 #
 #   PYTHON  the interpreter that a new environment is made from (default: the first Python 3.10 or later found)
 #   VENV    the environment's folder (default: .venv, or .venv-3.N when PYTHON is set)
+#   USE_UV  if set, packages are installed with uv, which is a minute quicker but does not read pip's configuration
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'Error: %s\n' "$*" >&2; exit 1; }
@@ -51,6 +52,14 @@ install_python() {
     fi
 }
 
+# Most of the modules are never imported, and compiling them all takes longer than the rest of the install.
+pip_install() { "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@" >&2; }
+
+uv_install() {
+    pip_install --upgrade --target "$VENV/uv" uv==0.13.15 &&
+        "$VENV/uv/bin/uv" pip install --quiet --python "$VENV/bin/python" -c constraints.txt "$@" >&2
+}
+
 # setup_environment TARGET: installs `.` or `.[dev]`, editable and pinned, unless nothing changed since the last time.
 setup_environment() {
     local python stamp=$VENV/installed-${1//[^a-z]/}.stamp wanted
@@ -64,9 +73,7 @@ setup_environment() {
     wanted="$ROOT $(cat pyproject.toml constraints.txt | cksum)"
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         say "Installing Python packages"
-        # Most of the modules are never imported, and compiling them all takes longer than the rest of the install.
-        "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-            -c constraints.txt -e "$1" >&2
+        { [ -n "${USE_UV:-}" ] && uv_install -e "$1"; } || pip_install -c constraints.txt -e "$1"
         echo "$wanted" >"$stamp"
     fi
     export PATH=$VENV/bin:$PATH

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 from contextlib import closing
 
 import pytest
@@ -27,6 +28,14 @@ def _no_inherited_configuration():
         for variable in filter(configures_agentkit, list(os.environ)):
             patch.delenv(variable)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_inherited_ignored_signals():
+    """`nohup` and `&` leave signals ignored that tests send. A child inherits that, but not a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

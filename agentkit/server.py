@@ -64,7 +64,7 @@ class DurableAgentServer(Litestar):
         if self.settings.has_console:
             routers.append(console.router())
         if self.settings.responses:
-            from agentkit.responses import routes
+            from agentkit.protocols.responses import routes
 
             routers += routes.routers()
         super().__init__([*routers, *(route_handlers or ())], **options)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from agentkit.chat.models import Endpoint, find_endpoint
 from agentkit.errors import SetupError
-from agentkit.models import Endpoint, find_endpoint
 from tests.support.workspace import Workspace
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from agentkit.adapting import REJECTED, bad_answer, is_approval
+from agentkit.chat.adapting import REJECTED, bad_answer, is_approval
 
 
 def question_of(request: Any, history: Sequence[BaseMessage]) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
-from agentkit.adapting import well_encoded
-from agentkit.chat import Message, invalid_input
+from agentkit.chat.adapting import well_encoded
+from agentkit.chat.convention import Message, invalid_input
 
 
 def stable_id(*parts: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from agentkit.models import find_endpoint
+from agentkit.chat.models import find_endpoint
 
 
 def chat_model(name: str | None = None) -> ChatOpenAI:

@@ -9,8 +9,8 @@ from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
-from agentkit.chat import Message
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.convention import Message
 from agentkit.errors import SetupError
 from agentkit.langgraph.approvals import call_id_of
 from agentkit.langgraph.messages import messages_in, replies_in, stable_id, unanswered_calls

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from agentkit.adapting import messages_shown
-from agentkit.chat import Message, Reply
+from agentkit.chat.adapting import messages_shown
+from agentkit.chat.convention import Message, Reply
 from agentkit.context import InvocationContext
 from agentkit.langgraph.messages import messages_in, replies_in
 from agentkit.memory.conversation import Conversation

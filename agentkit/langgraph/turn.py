@@ -11,8 +11,8 @@ from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, StateSnapshot
 from pydantic import ValidationError
 
-from agentkit.adapting import bad_answer, require_paired
-from agentkit.chat import ChatInput, Message, Resume
+from agentkit.chat.adapting import bad_answer, require_paired
+from agentkit.chat.convention import ChatInput, Message, Resume
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.langgraph.approvals import answer_to, question_of

@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from agentkit.chat import Reply
+from agentkit.chat.convention import Reply
+from agentkit.chat.items import Item, assistant_message, by_call_id, tool_message
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
-from agentkit.items import Item, assistant_message, by_call_id, tool_message
 from agentkit.memory.conversation import Conversation, session_required
 
 

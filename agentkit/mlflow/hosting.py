@@ -10,10 +10,10 @@ import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
 
-from agentkit.adapting import is_approval
-from agentkit.chat import ChatInput
+from agentkit.chat.adapting import is_approval
+from agentkit.chat.convention import ChatInput
+from agentkit.chat.items import Item, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
-from agentkit.items import Item, items_of_input, latest_exchange
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, stale_interrupt
 from agentkit.mlflow.answer import Answer

@@ -5,8 +5,8 @@ from typing import Any
 
 from agents import Agent, RunResultStreaming, RunState, ToolApprovalItem
 
-from agentkit.adapting import REJECTED, is_approval
-from agentkit.chat import Resume
+from agentkit.chat.adapting import REJECTED, is_approval
+from agentkit.chat.convention import Resume
 from agentkit.memory.conversation import session_required, stale_interrupt
 from agentkit.openai.journal import Journal
 

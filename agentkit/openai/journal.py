@@ -7,10 +7,9 @@ from typing import Any
 
 from agents import SessionSettings
 
-from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
-from agentkit.chat import Message, text_of
-from agentkit.context import InvocationContext
-from agentkit.items import (
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.convention import Message, text_of
+from agentkit.chat.items import (
     CALL,
     OUTPUT,
     Item,
@@ -21,6 +20,7 @@ from agentkit.items import (
     output_item,
     tool_message,
 )
+from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai.narrator import Narrator
 

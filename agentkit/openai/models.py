@@ -3,7 +3,7 @@
 from agents import OpenAIChatCompletionsModel
 from openai import AsyncOpenAI
 
-from agentkit.models import find_endpoint
+from agentkit.chat.models import find_endpoint
 
 
 def chat_model(name: str | None = None) -> OpenAIChatCompletionsModel:

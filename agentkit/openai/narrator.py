@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from agents import StreamEvent
 
-from agentkit.chat import Message, Reply
+from agentkit.chat.convention import Message, Reply
 from agentkit.context import InvocationContext
 
 

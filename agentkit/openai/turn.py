@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreaming, RunState, StreamEvent
 
-from agentkit.adapting import messages_shown
-from agentkit.chat import ChatInput
+from agentkit.chat.adapting import messages_shown
+from agentkit.chat.convention import ChatInput
+from agentkit.chat.items import Item, items_of, items_of_input, items_of_transcript
 from agentkit.context import InvocationContext
-from agentkit.items import Item, items_of, items_of_input, items_of_transcript
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai import approvals

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
 from tests.frameworks.turns import Turns, turns_that_survive
 from tests.support.calls import events, get

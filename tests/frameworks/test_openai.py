@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, Project, resume, roles, said
 from tests.frameworks.turns import Turns, turns_that_survive
 from tests.support.calls import get

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from agentkit.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, fold, resume, roles, said
 from tests.support.calls import call, events, follow, get
 from tests.support.postgres import connect

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from openai.lib.streaming.responses import ResponseStreamState
 from openai.types import responses as types
 
-from agentkit.responses.translation import Translation
+from agentkit.protocols.responses.translation import Translation
 from agentkit.store.records import Event, Invocation
 from tests.support.calls import new_id
 

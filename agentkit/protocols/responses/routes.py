@@ -17,11 +17,11 @@ from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
-from agentkit.responses import names
-from agentkit.responses.errors import BadParameter, FinalError, handle_error
-from agentkit.responses.parameters import Parameters, read_parameters
-from agentkit.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
-from agentkit.responses.turns import read_turn
+from agentkit.protocols.responses import names
+from agentkit.protocols.responses.errors import BadParameter, FinalError, handle_error
+from agentkit.protocols.responses.parameters import Parameters, read_parameters
+from agentkit.protocols.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
+from agentkit.protocols.responses.turns import read_turn
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.records import Invocation, Request
 

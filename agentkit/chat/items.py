@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentkit.adapting import calls_in, require_paired, well_encoded
-from agentkit.chat import Message, invalid_input, text_of
+from agentkit.chat.adapting import calls_in, require_paired, well_encoded
+from agentkit.chat.convention import Message, invalid_input, text_of
 from agentkit.errors import AgentError
 
 Item = Any

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from agentkit.api.schemas import SessionId, TagName, TagValue
-from agentkit.responses.errors import BadParameter
+from agentkit.protocols.responses.errors import BadParameter
 
 OWN_TAGS = "responses."
 """Starts the invocation's tags that hold what a response repeats of its request."""

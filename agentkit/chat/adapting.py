@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from agentkit.chat import Message, invalid_input
+from agentkit.chat.convention import Message, invalid_input
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from agentkit.chat import Message
-from agentkit.responses.errors import BadParameter
-from agentkit.responses.names import split_approval_id
-from agentkit.responses.parameters import Parameters
+from agentkit.chat.convention import Message
+from agentkit.protocols.responses.errors import BadParameter
+from agentkit.protocols.responses.names import split_approval_id
+from agentkit.protocols.responses.parameters import Parameters
 
 _ANSWER = "mcp_approval_response"
 _QUESTION = "mcp_approval_request"

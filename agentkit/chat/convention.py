@@ -8,8 +8,6 @@ from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.values import is_storable_text
 
-__all__ = ["ChatInput", "Message", "Reply", "text_of"]
-
 Message = dict[str, Any]
 """As in OpenAI's Chat Completions: `role` and `content`, then `tool_calls` or `tool_call_id`. It may have an `id`."""
 

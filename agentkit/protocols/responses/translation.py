@@ -4,10 +4,10 @@ import json
 from typing import Any
 from uuid import UUID
 
-from agentkit.responses.chat import Chat
-from agentkit.responses.names import response_id
-from agentkit.responses.output import Item, Notice
-from agentkit.responses.parameters import OWN_TAGS
+from agentkit.protocols.responses.chat import Chat
+from agentkit.protocols.responses.names import response_id
+from agentkit.protocols.responses.output import Item, Notice
+from agentkit.protocols.responses.parameters import OWN_TAGS
 from agentkit.store.records import Event, Invocation
 
 BACKGROUND_TAG = f"{OWN_TAGS}background"

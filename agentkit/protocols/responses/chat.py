@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from agentkit.chat import Message, text_of
-from agentkit.responses.names import approval_id
-from agentkit.responses.output import Draft, Entry, Item, Output, text_item
+from agentkit.chat.convention import Message, text_of
+from agentkit.protocols.responses.names import approval_id
+from agentkit.protocols.responses.output import Draft, Entry, Item, Output, text_item
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import AgentError
 from agentkit.memory.client import AgentKitClient
 from agentkit.server import DurableAgentServer
-from agentkit.tracing import configure_tracing, start_trace
+from agentkit.telemetry.tracing import configure_tracing, start_trace
 
 __all__ = [
     "AgentError",

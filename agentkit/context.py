@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from agentkit import values
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.attempt import Attempt
+from agentkit.store import values
 
 _MAX_STEP_NAME = 512
 

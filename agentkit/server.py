@@ -11,12 +11,12 @@ from litestar import Litestar, handlers
 from litestar.types import ControllerRouterHandler
 from litestar.utils import is_async_callable
 
-from agentkit import logs
 from agentkit.api import console, invocations, metrics, probes
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
 from agentkit.api.shutdown import shutdown_middleware
+from agentkit.config.project import find_project
 from agentkit.context import InvocationContext
 from agentkit.databricks.request_auth import developer_is_the_user, prepare_user_clients
 from agentkit.engine.attempt import Attempt
@@ -24,10 +24,10 @@ from agentkit.engine.exits import contain_exits
 from agentkit.engine.signals import drain_on_signal
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
-from agentkit.metrics import Metrics
-from agentkit.project import find_project
 from agentkit.settings import NAMES, Settings
-from agentkit.tracing import flush_traces
+from agentkit.telemetry import logs
+from agentkit.telemetry.metrics import Metrics
+from agentkit.telemetry.tracing import flush_traces
 
 log = logging.getLogger("agentkit")
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, NoDecode, SettingsConfigDict
 
-from agentkit.conninfo import read_conninfo
+from agentkit.config.conninfo import read_conninfo
+from agentkit.config.project import find_project
 from agentkit.errors import SetupError
-from agentkit.project import find_project
 
 MIB = 1024 * 1024
 LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1"))

@@ -5,8 +5,8 @@ from ipaddress import ip_network
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+from agentkit.config.project import find_project
 from agentkit.errors import SetupError
-from agentkit.project import find_project
 from agentkit.settings import LOOPBACK, NAMES, Settings
 
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, computed_field, field_serializer
 
-from agentkit.values import InvalidValue, encode
+from agentkit.store.values import InvalidValue, encode
 
 NAN = float("nan")
 ID = "0198f6a2-7c1e-7000-8000-00000000000a"

@@ -9,8 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentkit.api.calls import worker_of
 from agentkit.api.parsing import AnyRequest
-from agentkit.metrics import Metrics
 from agentkit.store.records import Backlog
+from agentkit.telemetry.metrics import Metrics
 
 _TEXT_FORMAT = "text/plain; version=0.0.4"
 

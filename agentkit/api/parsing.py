@@ -8,8 +8,8 @@ from uuid import UUID
 from litestar import Request
 from pydantic import BaseModel, ValidationError
 
-from agentkit import values
 from agentkit.errors import AgentError
+from agentkit.store import values
 
 AnyRequest: TypeAlias = Request[Any, Any, Any]
 Model = TypeVar("Model", bound=BaseModel)

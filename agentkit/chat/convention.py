@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
-from agentkit.values import is_storable_text
+from agentkit.store.values import is_storable_text
 
 Message = dict[str, Any]
 """As in OpenAI's Chat Completions: `role` and `content`, then `tool_calls` or `tool_call_id`. It may have an `id`."""

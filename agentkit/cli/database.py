@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from psycopg.conninfo import make_conninfo
 
-from agentkit.project import find_project
+from agentkit.config.project import find_project
 from agentkit.settings import Settings
 
 if TYPE_CHECKING:

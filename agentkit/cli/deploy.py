@@ -3,9 +3,9 @@
 import click
 
 from agentkit.cli import parameters, terminal
+from agentkit.config.project import find_project
 from agentkit.databricks.workspace import workspace_client
 from agentkit.deploy.names import checked_name, default_name
-from agentkit.project import find_project
 
 
 @click.command()

@@ -12,8 +12,8 @@ import click
 from agentkit.cli.database import DEV_FOLDER
 from agentkit.cli.parameters import profile_option
 from agentkit.cli.serve import load_app, require_free, resolve_app
+from agentkit.config.project import find_project
 from agentkit.errors import SetupError
-from agentkit.project import find_project
 from agentkit.settings import Settings
 from agentkit.store.schema import register_agent
 

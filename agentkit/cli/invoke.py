@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentkit import values
 from agentkit.cli import parameters, terminal
 from agentkit.cli.transcript import Transcript
 from agentkit.databricks.workspace import workspace_client
 from agentkit.settings import Settings
+from agentkit.store import values
 
 if TYPE_CHECKING:
     from agentkit.client import Client, Stream

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import click
 
-from agentkit.values import is_storable_text
+from agentkit.store.values import is_storable_text
 
 _DAY = 24 * 3600
 _UNITS = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from uvicorn.importer import import_from_string
 
-from agentkit import logs
+from agentkit.telemetry import logs
 
 APP_VARIABLE = "_AGENTKIT_APP"
 _FACTORY = f"{__name__}:application"
@@ -33,7 +33,7 @@ class _SharingFactory(str):
     """The import string, which uvicorn pickles for each worker. Nothing else can hand a worker an open file."""
 
     def __init__(self, _: str) -> None:
-        from agentkit.metrics import sharing  # Windows has no fcntl
+        from agentkit.telemetry.metrics import sharing  # Windows has no fcntl
 
         self._memory = sharing.create_memory()
 
@@ -42,7 +42,7 @@ class _SharingFactory(str):
 
 
 def _share_metrics(descriptor: Any) -> str:
-    from agentkit.metrics import sharing
+    from agentkit.telemetry.metrics import sharing
 
     sharing.use_memory(descriptor.detach())
     return _FACTORY

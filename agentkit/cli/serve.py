@@ -16,8 +16,8 @@ from uvicorn.importer import ImportFromStringError, import_from_string
 from agentkit.cli import process
 from agentkit.cli.database import DEV_FOLDER
 from agentkit.cli.parameters import profile_option
+from agentkit.config.project import find_project, is_app_path
 from agentkit.errors import SetupError
-from agentkit.project import find_project, is_app_path
 from agentkit.settings import Settings
 from agentkit.store.schema import register_agent
 

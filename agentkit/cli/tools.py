@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from tomlkit.items import Array, Table
 
 from agentkit.cli import parameters, terminal
+from agentkit.config.project import FILE_NAME, Tool, ToolKind, describe, find_project, parse_project, read_text
 from agentkit.databricks.tools import scopes_of
 from agentkit.errors import SetupError
-from agentkit.project import FILE_NAME, Tool, ToolKind, describe, find_project, parse_project, read_text
 
 _NOT_RECOVERABLE = (
     "User authorization is on. A user's token stays in the memory of the process that accepted the request, so an "

@@ -7,8 +7,8 @@ from uuid import UUID, uuid4
 
 import httpx
 
-from agentkit import values
 from agentkit.errors import CallError
+from agentkit.store import values
 from agentkit.store.records import OnBusy
 
 DEFAULT_URL = "http://127.0.0.1:8000"

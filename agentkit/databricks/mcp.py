@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import httpx2
 
+from agentkit.config.project import Tool, find_project
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.databricks.tools import path_of
 from agentkit.errors import AgentError
-from agentkit.project import Tool, find_project
 
 if TYPE_CHECKING:
     from databricks.sdk.config import Config

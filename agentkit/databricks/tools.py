@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from agentkit.project import Project, Tool
+from agentkit.config.project import Project, Tool
 
 
 @dataclass(frozen=True)

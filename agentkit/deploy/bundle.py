@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from agentkit.config.project import FILE_NAME, Project, read_text
 from agentkit.deploy.requirements import DISTRIBUTION, read_requirements
 from agentkit.deploy.sources import read_sources
 from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
-from agentkit.project import FILE_NAME, Project, read_text
 
 _ON_THIS_MACHINE = re.compile(r"(-e\s+)?(\S+\s*@\s*)?(git\+)?(file:|/|~|\.\.|[a-z]:\\)", re.IGNORECASE)
 # The app would ignore the first. The others would lead it away from the database that `deploy` prepares.

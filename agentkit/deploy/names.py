@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
+from agentkit.config.project import Project
 from agentkit.errors import SetupError
-from agentkit.project import Project
 
 _VALID = re.compile(r"[a-z0-9][a-z0-9-]{0,28}[a-z0-9]")
 _RULE = "2 to 30 lower-case letters, digits and inner hyphens"

@@ -7,8 +7,8 @@ from pathlib import Path
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from agentkit.config.project import read_text
 from agentkit.errors import SetupError
-from agentkit.project import read_text
 
 DISTRIBUTION = "durable-agentkit"
 

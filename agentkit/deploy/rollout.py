@@ -6,6 +6,7 @@ from functools import cached_property
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.service.apps import App, ComputeState
 
+from agentkit.config.project import Project
 from agentkit.databricks.tools import user_scopes
 from agentkit.deploy import apps, databases, folders
 from agentkit.deploy.bundle import build_bundle, has_health_check
@@ -14,7 +15,6 @@ from agentkit.deploy.names import project_of, schema_of
 from agentkit.deploy.schemas import Schemas, app_variables
 from agentkit.deploy.steps import Step
 from agentkit.errors import SetupError
-from agentkit.project import Project
 
 
 def files_for(project: Project, name: str, *, with_database: bool = False) -> dict[str, bytes]:

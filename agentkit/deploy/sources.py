@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from agentkit.config.project import read_text
 from agentkit.errors import SetupError
-from agentkit.project import read_text
 
 _LARGEST_FILE = 10 * 1024 * 1024
 # Secrets and local state. No `!` in a .gitignore brings these back.

@@ -14,12 +14,12 @@ from agentkit.engine.journal import Journal
 from agentkit.engine.outbox import Outbox
 from agentkit.engine.pins import Pins
 from agentkit.errors import AttemptEnded
-from agentkit.logs import current_claim, current_secret, logging_for
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Event, Fence, Json, Outcome, Step
 from agentkit.store.transactions import Transactions, Work
+from agentkit.telemetry.logs import current_claim, current_secret, logging_for
 
 log = logging.getLogger("agentkit")
 

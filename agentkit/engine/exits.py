@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agentkit.logs import current_claim
+from agentkit.telemetry.logs import current_claim
 
 
 @contextmanager

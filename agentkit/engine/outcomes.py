@@ -5,11 +5,11 @@ import traceback
 from contextlib import suppress
 from typing import Any
 
-from agentkit import values
 from agentkit.errors import AgentError, is_for_client
-from agentkit.logs import logging_for, redact
 from agentkit.settings import Settings
+from agentkit.store import values
 from agentkit.store.records import Claim, Outcome
+from agentkit.telemetry.logs import logging_for, redact
 
 log = logging.getLogger("agentkit")
 

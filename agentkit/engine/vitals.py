@@ -4,10 +4,10 @@ import asyncio
 import time
 from contextlib import suppress
 
-from agentkit.metrics import Metrics
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
 from agentkit.store.records import Backlog
+from agentkit.telemetry.metrics import Metrics
 
 _TICK_SECONDS = 0.1
 _PATIENCE_SECONDS = 2.0

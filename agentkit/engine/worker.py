@@ -17,13 +17,13 @@ from agentkit.engine.pins import Pins
 from agentkit.engine.runner import Handler, Runner
 from agentkit.engine.slots import Slots
 from agentkit.engine.vitals import Vitals
-from agentkit.metrics import Metrics
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import StoreError
 from agentkit.store.listener import Hint, Listener
 from agentkit.store.schema import FORMAT, register_agent
 from agentkit.store.store import Store
+from agentkit.telemetry.metrics import Metrics
 
 log = logging.getLogger("agentkit")
 

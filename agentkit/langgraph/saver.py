@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.types import ERROR, RESUME
 from psycopg.rows import DictRow
 from psycopg.sql import SQL, Identifier
 
-from agentkit import values
 from agentkit.engine.attempt import Attempt
+from agentkit.store import values
 from agentkit.store.transactions import Cursor
 
 TURN = "agentkit_turn"

@@ -4,9 +4,9 @@ import asyncio
 import time
 from typing import Protocol, TypeVar
 
-from agentkit import values
 from agentkit.errors import AgentError
 from agentkit.settings import Settings
+from agentkit.store import values
 from agentkit.store.database import Database
 from agentkit.store.errors import Contended, Unavailable
 from agentkit.store.pool import Pool

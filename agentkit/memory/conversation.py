@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentkit import values
 from agentkit.context import InvocationContext
 from agentkit.engine.attempt import Attempt
 from agentkit.errors import AgentError
 from agentkit.memory.sessions import encode_items, insert_items, lock_session
+from agentkit.store import values
 from agentkit.store.transactions import Cursor
 
 

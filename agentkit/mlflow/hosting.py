@@ -18,7 +18,7 @@ from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, stale_interrupt
 from agentkit.mlflow.answer import Answer
 from agentkit.server import DurableAgentServer
-from agentkit.tracing import configure_tracing, start_trace
+from agentkit.telemetry.tracing import configure_tracing, start_trace
 
 
 def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Generic, TypeVar
 
-from agentkit.metrics import CommitMetrics
 from agentkit.store.errors import Contended, Rejected, Unavailable
 from agentkit.store.functions import Functions
+from agentkit.telemetry.metrics import CommitMetrics
 
 log = logging.getLogger("agentkit")
 

@@ -11,11 +11,11 @@ import psycopg
 from psycopg import AsyncConnection, sql
 
 from agentkit.databricks.lakebase import describe_pooler, is_pooler_host
-from agentkit.metrics.instruments import Number
 from agentkit.store.database import Database, fetch
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
 from agentkit.store.records import Progress
+from agentkit.telemetry.metrics.instruments import Number
 
 log = logging.getLogger("agentkit")
 

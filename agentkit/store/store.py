@@ -1,12 +1,12 @@
 """A server's connections, by job."""
 
-from agentkit.metrics import Metrics
 from agentkit.settings import Settings
 from agentkit.store.database import Database
 from agentkit.store.functions import Functions
 from agentkit.store.link import Link
 from agentkit.store.pool import Pool
 from agentkit.store.transactions import Transactions
+from agentkit.telemetry.metrics import Metrics
 
 
 class Store:

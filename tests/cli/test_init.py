@@ -13,11 +13,11 @@ from packaging.requirements import Requirement
 
 from agentkit.cli import main
 from agentkit.cli.init import requirement_for
+from agentkit.config.project import read_project
 from agentkit.deploy.names import checked_name
 from agentkit.deploy.rollout import files_for
 from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
-from agentkit.project import read_project
 from tests.cli.commands import Commands
 from tests.frameworks.chats import Chat, Project, roles, said
 from tests.support.calls import events

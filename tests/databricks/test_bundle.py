@@ -5,10 +5,10 @@ import subprocess
 import pytest
 import yaml
 
+from agentkit.config.project import read_project
 from agentkit.deploy.bundle import build_bundle
 from agentkit.deploy.sources import read_sources
 from agentkit.errors import SetupError
-from agentkit.project import read_project
 
 SCHEMA = {"name": "AGENTKIT_SCHEMA", "value": "support"}
 

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from agentkit.cli import main
+from agentkit.config.project import find_project
 from agentkit.databricks.tools import path_of, user_scopes
 from agentkit.errors import SetupError
-from agentkit.project import find_project
 
 COMMENTED = """\
 # The support agent

@@ -7,8 +7,8 @@ from litestar.testing import TestClient
 from psycopg.conninfo import conninfo_to_dict
 
 from agentkit import DurableAgentServer
+from agentkit.config.project import find_project
 from agentkit.databricks.tools import user_scopes
-from agentkit.project import find_project
 from tests.docs.pages import example
 from tests.docs.running import call, output_of, run
 from tests.support.workspace import Workspace

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentkit.metrics.instruments import Histogram, Instruments
+from agentkit.telemetry.metrics.instruments import Histogram, Instruments
 
 _BRIEF = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _LONG = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)

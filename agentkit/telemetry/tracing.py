@@ -10,8 +10,8 @@ from importlib.util import find_spec
 
 from agentkit.context import InvocationContext
 from agentkit.errors import SetupError
-from agentkit.logs import redact
 from agentkit.settings import read_variable
+from agentkit.telemetry.logs import redact
 
 # The frameworks whose model and tool calls become spans, and MLflow's integration for each.
 _INTEGRATIONS = {"langchain_core": "mlflow.langchain", "agents": "mlflow.openai"}

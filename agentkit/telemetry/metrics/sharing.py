@@ -12,8 +12,8 @@ from itertools import count
 from typing import IO
 
 from agentkit.errors import SetupError
-from agentkit.metrics import cells
-from agentkit.metrics.cells import WIDTH, Reading, Row
+from agentkit.telemetry.metrics import cells
+from agentkit.telemetry.metrics.cells import WIDTH, Reading, Row
 
 _ROWS = 256
 _TABLE_BYTES = _ROWS * WIDTH * 8

@@ -9,8 +9,8 @@ from typing import TypeVar
 from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
 
-from agentkit.metrics import cells
-from agentkit.metrics.cells import Row
+from agentkit.telemetry.metrics import cells
+from agentkit.telemetry.metrics.cells import Row
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Readers of what people write by hand: agent.toml and connection strings."""

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from agentkit.databricks.request_auth import RequestAuth
-from agentkit.engine.attempt import Attempt
+from agentkit.engine.running.attempt import Attempt
 from agentkit.store import values
 
 _MAX_STEP_NAME = 512

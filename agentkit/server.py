@@ -19,9 +19,9 @@ from agentkit.api.shutdown import shutdown_middleware
 from agentkit.config.project import find_project
 from agentkit.context import InvocationContext
 from agentkit.databricks.request_auth import developer_is_the_user, prepare_user_clients
-from agentkit.engine.attempt import Attempt
-from agentkit.engine.exits import contain_exits
-from agentkit.engine.signals import drain_on_signal
+from agentkit.engine.drain import drain_on_signal
+from agentkit.engine.running.attempt import Attempt
+from agentkit.engine.running.exits import contain_exits
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
 from agentkit.settings import NAMES, Settings

@@ -10,7 +10,7 @@ from agentkit.api.access import owner_of, user_token_of
 from agentkit.api.parsing import AnyRequest, not_found
 from agentkit.api.watch import DisconnectWatch
 from agentkit.engine.intake import Admission
-from agentkit.engine.subscription import Subscription
+from agentkit.engine.streams.subscription import Subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.store.errors import Unavailable

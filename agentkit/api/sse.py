@@ -6,8 +6,8 @@ from collections.abc import Callable
 from litestar.types import Receive, Scope, Send
 
 from agentkit.api.watch import DisconnectWatch
-from agentkit.engine.feed import Feed
-from agentkit.engine.subscription import Subscription
+from agentkit.engine.streams.feed import Feed
+from agentkit.engine.streams.subscription import Subscription
 from agentkit.store.records import Event
 
 KEEP_ALIVE_SECONDS = 15

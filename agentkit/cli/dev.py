@@ -15,7 +15,7 @@ from agentkit.cli.serve import load_app, require_free, resolve_app
 from agentkit.config.project import find_project
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.schema import register_agent
+from agentkit.store.migrations.schema import register_agent
 
 HOST = "127.0.0.1"
 
@@ -32,7 +32,7 @@ def dev(app: str | None, port: int) -> None:
     from agentkit.cli.dev_database import local_database
     from agentkit.cli.dev_packages import install_missing
     from agentkit.cli.dev_server import exit_on_signals, supervise
-    from agentkit.store.migrate import migrate
+    from agentkit.store.migrations.migrate import migrate
 
     path, project = resolve_app(app), find_project()
     if install_missing(project.root):

@@ -4,7 +4,7 @@ import click
 
 from agentkit.cli.database import database_settings
 from agentkit.cli.parameters import profile_option
-from agentkit.store.schema import check_schema
+from agentkit.store.migrations.schema import check_schema
 
 
 @click.command()
@@ -16,7 +16,7 @@ def migrate(check: bool, sql: bool) -> None:
     if check and sql:
         raise click.UsageError("Give --check or --sql, not both.")
     # Alembic and SQLAlchemy are slow to load, and no other command should pay for them.
-    from agentkit.store import migrate as migrations
+    from agentkit.store.migrations import migrate as migrations
 
     settings = database_settings()
     if sql:

@@ -19,7 +19,7 @@ from agentkit.cli.parameters import profile_option
 from agentkit.config.project import find_project, is_app_path
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.schema import register_agent
+from agentkit.store.migrations.schema import register_agent
 
 _OPEN_FILES = 1024 * 1024
 _PORT_ERRORS = (errno.EADDRINUSE, errno.EACCES)
@@ -74,7 +74,7 @@ def prepare_app(path: str, *, migrate: bool) -> Settings:
         app._check()
     if migrate:
         # Alembic is slow to load, and large to keep in a server that does not need it.
-        from agentkit.store import migrate as migrations
+        from agentkit.store.migrations import migrate as migrations
 
         migrations.migrate(settings)
     if durable:

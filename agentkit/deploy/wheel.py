@@ -10,7 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from agentkit.deploy.requirements import DISTRIBUTION
-from agentkit.store.migrate import MIGRATIONS
+from agentkit.store.migrations.migrate import MIGRATIONS
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TAGS = "Wheel-Version: 1.0\nGenerator: agentkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass
 
 from agentkit.databricks.request_auth import UserToken
-from agentkit.engine.feed import Feed
-from agentkit.engine.pins import Pins
-from agentkit.engine.runner import Runner
-from agentkit.engine.slots import Slots
-from agentkit.engine.subscription import Subscription
+from agentkit.engine.running.pins import Pins
+from agentkit.engine.running.runner import Runner
+from agentkit.engine.running.slots import Slots
+from agentkit.engine.streams.feed import Feed
+from agentkit.engine.streams.subscription import Subscription
 from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions

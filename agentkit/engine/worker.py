@@ -8,20 +8,20 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentkit.engine.chores import Chores
-from agentkit.engine.claimer import Claimer
-from agentkit.engine.feed import Feed
-from agentkit.engine.heartbeat import Heartbeat
 from agentkit.engine.intake import Intake
-from agentkit.engine.pins import Pins
-from agentkit.engine.runner import Handler, Runner
-from agentkit.engine.slots import Slots
-from agentkit.engine.vitals import Vitals
+from agentkit.engine.running.claimer import Claimer
+from agentkit.engine.running.pins import Pins
+from agentkit.engine.running.runner import Handler, Runner
+from agentkit.engine.running.slots import Slots
+from agentkit.engine.streams.feed import Feed
+from agentkit.engine.upkeep.chores import Chores
+from agentkit.engine.upkeep.heartbeat import Heartbeat
+from agentkit.engine.upkeep.vitals import Vitals
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
+from agentkit.store.connections.listener import Hint, Listener
 from agentkit.store.errors import StoreError
-from agentkit.store.listener import Hint, Listener
-from agentkit.store.schema import FORMAT, register_agent
+from agentkit.store.migrations.schema import FORMAT, register_agent
 from agentkit.store.store import Store
 from agentkit.telemetry.metrics import Metrics
 

@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.types import ERROR, RESUME
 from psycopg.rows import DictRow
 from psycopg.sql import SQL, Identifier
 
-from agentkit.engine.attempt import Attempt
+from agentkit.engine.running.attempt import Attempt
 from agentkit.store import values
 from agentkit.store.transactions import Cursor
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentkit.context import InvocationContext
-from agentkit.engine.attempt import Attempt
+from agentkit.engine.running.attempt import Attempt
 from agentkit.errors import AgentError
 from agentkit.memory.sessions import encode_items, insert_items, lock_session
 from agentkit.store import values

@@ -9,7 +9,8 @@ from typing import Any
 from psycopg.sql import SQL, Identifier
 
 from agentkit.memory.access import Access, checked_limit, checked_text
-from agentkit.store import checkpoints, values
+from agentkit.store import values
+from agentkit.store.migrations import checkpoints
 from agentkit.store.transactions import Cursor
 
 

@@ -16,8 +16,8 @@ from psycopg.rows import RowFactory, class_row, scalar_row
 
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, classify
+from agentkit.store.migrations.schema import Schema, connect, explain_permissions, require_usable
 from agentkit.store.records import Event, Json, Status
-from agentkit.store.schema import Schema, connect, explain_permissions, require_usable
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 from psycopg import sql
 
-from agentkit.store.database import Channel
+from agentkit.store.connections.database import Channel
 from agentkit.store.records import (
     Accepted,
     Append,

@@ -1,10 +1,10 @@
 """A server's connections, by job."""
 
 from agentkit.settings import Settings
-from agentkit.store.database import Database
+from agentkit.store.connections.database import Database
+from agentkit.store.connections.link import Link
+from agentkit.store.connections.pool import Pool
 from agentkit.store.functions import Functions
-from agentkit.store.link import Link
-from agentkit.store.pool import Pool
 from agentkit.store.transactions import Transactions
 from agentkit.telemetry.metrics import Metrics
 

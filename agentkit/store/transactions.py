@@ -16,9 +16,9 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from agentkit.errors import AttemptEnded, SetupError
 from agentkit.settings import Settings
-from agentkit.store.database import DEADLINE, sever
+from agentkit.store.connections.database import DEADLINE, sever
+from agentkit.store.connections.pool import POOL_SIZE, Pool
 from agentkit.store.errors import Contended, Rejected, Unavailable
-from agentkit.store.pool import POOL_SIZE, Pool
 from agentkit.store.records import Fence
 
 log = logging.getLogger("agentkit")

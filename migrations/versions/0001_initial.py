@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agentkit.store.migrate import run_folder
+from agentkit.store.migrations.migrate import run_folder
 
 revision = "0001"
 down_revision = None

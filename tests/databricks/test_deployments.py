@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from agentkit.store.migrate import migrate
+from agentkit.store.migrations.migrate import migrate
 from tests.support.deploying import BROUGHT, DELETE, FOLDER, OWNER, SCHEMAS, database_of
 
 REMEMBER = "create table {memory}.notes as select 'likes tea' as note"

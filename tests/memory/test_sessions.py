@@ -8,7 +8,7 @@ import pytest
 from agentkit import AgentKitClient
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrate import migrate
+from agentkit.store.migrations.migrate import migrate
 from tests.support.postgres import connect
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

@@ -9,7 +9,7 @@ import pytest
 from psycopg import errors
 
 from agentkit.settings import Settings
-from agentkit.store import migrate, schema
+from agentkit.store.migrations import migrate, schema
 from tests.docs.pages import PAGES, example, quoted
 from tests.sql.engine import WORKER, Engine, appending, ending
 from tests.support.postgres import connect

@@ -10,8 +10,8 @@ from psycopg.sql import SQL, Identifier
 from psycopg.types.json import Json, Jsonb
 
 from agentkit.settings import Settings
-from agentkit.store.migrate import migrate
-from agentkit.store.schema import register_agent
+from agentkit.store.migrations.migrate import migrate
+from agentkit.store.migrations.schema import register_agent
 from tests.sql.engine import appending, ending, keys, request
 from tests.support.calls import new_id
 from tests.support.waiting import wait_until

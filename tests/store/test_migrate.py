@@ -9,8 +9,8 @@ from psycopg.sql import SQL, Identifier
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrate import migrate, migration_sql
-from agentkit.store.schema import FORMAT, check_schema, register_agent
+from agentkit.store.migrations.migrate import migrate, migration_sql
+from agentkit.store.migrations.schema import FORMAT, check_schema, register_agent
 from tests.support.ports import free_port
 from tests.support.postgres import ROLE, connect
 from tests.support.servers import ROOT, environment

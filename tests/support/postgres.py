@@ -31,7 +31,7 @@ def connect(url: str, *, autocommit: bool = True) -> psycopg.Connection[DictRow]
 
 def migrate(url: str) -> None:
     from agentkit.settings import Settings
-    from agentkit.store import migrate
+    from agentkit.store.migrations import migrate
 
     migrate.migrate(Settings(database_url=url))
 

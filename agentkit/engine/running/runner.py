@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from agentkit.engine import outcomes
-from agentkit.engine.attempt import Attempt, Services
-from agentkit.engine.feed import Feed
-from agentkit.engine.journal import Journal
-from agentkit.engine.pins import Pins
-from agentkit.engine.slots import Slots
+from agentkit.engine.running import outcomes
+from agentkit.engine.running.attempt import Attempt, Services
+from agentkit.engine.running.pins import Pins
+from agentkit.engine.running.slots import Slots
+from agentkit.engine.running.writer import Journal
+from agentkit.engine.streams.feed import Feed
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
 from agentkit.store.errors import Rejected

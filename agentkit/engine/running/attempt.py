@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agentkit.engine import outcomes
-from agentkit.engine.feed import PAGE_BYTES
-from agentkit.engine.journal import Journal
-from agentkit.engine.outbox import Outbox
-from agentkit.engine.pins import Pins
+from agentkit.engine.running import outcomes
+from agentkit.engine.running.outbox import Outbox
+from agentkit.engine.running.pins import Pins
+from agentkit.engine.running.writer import Journal
+from agentkit.engine.streams.feed import PAGE_BYTES
 from agentkit.errors import AttemptEnded
 from agentkit.settings import Settings
 from agentkit.store.errors import Contended, Unavailable

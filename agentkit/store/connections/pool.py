@@ -8,7 +8,7 @@ import psycopg
 from psycopg import AsyncConnection
 from psycopg_pool import AsyncConnectionPool
 
-from agentkit.store.database import DEADLINE, Arguments, Database, fetch, sever
+from agentkit.store.connections.database import DEADLINE, Arguments, Database, fetch, sever
 from agentkit.store.errors import StoreError, Unavailable, classify
 
 POOL_SIZE = 3

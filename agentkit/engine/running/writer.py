@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentkit.engine.feed import Feed
-from agentkit.engine.outbox import Outbox, PendingEvent
+from agentkit.engine.running.outbox import Outbox, PendingEvent
+from agentkit.engine.streams.feed import Feed
 from agentkit.errors import AttemptEnded
 from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.functions import Functions

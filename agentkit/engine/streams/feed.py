@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
 from agentkit.engine.loops import Loop
-from agentkit.engine.subscription import Subscription
+from agentkit.engine.streams.subscription import Subscription
 from agentkit.store.functions import Functions
 from agentkit.store.records import Event, Invocation, Progress
 

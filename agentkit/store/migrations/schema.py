@@ -12,8 +12,8 @@ from psycopg.rows import class_row
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store import checkpoints
-from agentkit.store.target import Target
+from agentkit.store.connections.target import Target
+from agentkit.store.migrations import checkpoints
 
 FORMAT = 1
 """The schema format that this code needs. Every revision raises it, here and in `_agent.format`."""

@@ -13,8 +13,8 @@ from psycopg import AsyncConnection, AsyncRawCursor
 from agentkit.databricks.lakebase import Token
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
+from agentkit.store.connections.target import Target
 from agentkit.store.errors import StoreError
-from agentkit.store.target import Target
 
 log = logging.getLogger("agentkit")
 

@@ -12,10 +12,10 @@ from psycopg import sql
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store import checkpoints
-from agentkit.store.schema import Schema, connect, explain_permissions, read_installed
+from agentkit.store.migrations import checkpoints
+from agentkit.store.migrations.schema import Schema, connect, explain_permissions, read_installed
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the folder inside the package; an editable install reads the checkout.
 MIGRATIONS = _PACKAGE / "_migrations" if (_PACKAGE / "_migrations").is_dir() else _PACKAGE.parent / "migrations"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from agentkit.engine.loops import Loop
-from agentkit.engine.runner import Runner
-from agentkit.engine.slots import Slots
+from agentkit.engine.running.runner import Runner
+from agentkit.engine.running.slots import Slots
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.functions import Functions
 

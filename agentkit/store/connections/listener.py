@@ -11,7 +11,7 @@ import psycopg
 from psycopg import AsyncConnection, sql
 
 from agentkit.databricks.lakebase import describe_pooler, is_pooler_host
-from agentkit.store.database import Database, fetch
+from agentkit.store.connections.database import Database, fetch
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
 from agentkit.store.records import Progress

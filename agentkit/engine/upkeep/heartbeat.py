@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentkit.engine.failures import FailureLog
-from agentkit.engine.runner import Runner
-from agentkit.engine.slots import Slots
+from agentkit.engine.running.runner import Runner
+from agentkit.engine.running.slots import Slots
 from agentkit.settings import Settings
-from agentkit.store.database import Database
+from agentkit.store.connections.database import Database
+from agentkit.store.connections.link import Link
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
-from agentkit.store.link import Link
 from agentkit.store.records import Fence, WorkerState
 
 log = logging.getLogger("agentkit")

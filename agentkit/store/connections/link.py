@@ -10,7 +10,7 @@ from psycopg.errors import error_from_result
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
-from agentkit.store.database import DEADLINE, Arguments, Database
+from agentkit.store.connections.database import DEADLINE, Arguments, Database
 from agentkit.store.errors import Unavailable, classify
 
 _SLOWEST_BYTES_PER_SECOND = 500_000

@@ -1,0 +1,1 @@
+"""Starting attempts, running their handlers and storing what they write."""

@@ -1,0 +1,1 @@
+"""Feeding committed events to the clients that wait for them."""

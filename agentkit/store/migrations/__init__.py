@@ -1,0 +1,1 @@
+"""Checking a schema, and bringing it up to date."""

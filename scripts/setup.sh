@@ -80,7 +80,7 @@ setup_environment() {
 }
 
 has_postgres() {
-    python -c 'import sys; from agentkit.cli.postgres import installed; sys.exit(installed() is None)'
+    python -c 'import sys; from agentkit.cli.dev.postgres import installed; sys.exit(installed() is None)'
 }
 
 install_postgres() {

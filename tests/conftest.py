@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from pytest_postgresql import factories
 
-from agentkit.cli.cluster import HOST, SUPERUSER
+from agentkit.cli.dev.cluster import HOST, SUPERUSER
 from tests.support import waiting
 from tests.support.ports import free_port
 from tests.support.postgres import ROLE, connect, migrate, running_postgres

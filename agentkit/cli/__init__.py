@@ -5,7 +5,8 @@ from typing import Any
 import click
 import psycopg
 
-from agentkit.cli import deploy, deployments, dev, init, invocations, invoke, migrate, psql, purge, serve, tools
+from agentkit.cli import deploy, deployments, init, invocations, invoke, migrate, psql, purge, serve, tools
+from agentkit.cli.dev import command as dev
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
 

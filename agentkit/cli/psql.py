@@ -34,7 +34,7 @@ def psql(arguments: tuple[str, ...]) -> None:
 def _find_psql() -> str:
     found = shutil.which("psql")
     if not found and sys.platform != "win32":
-        from agentkit.cli.postgres import installed
+        from agentkit.cli.dev.postgres import installed
 
         binaries = installed()
         found = shutil.which("psql", path=binaries.directory) if binaries else None

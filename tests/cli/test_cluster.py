@@ -5,7 +5,7 @@ import socket
 import psycopg
 import pytest
 
-from agentkit.cli.cluster import Cluster
+from agentkit.cli.dev.cluster import Cluster
 from agentkit.errors import SetupError
 from tests.support.ports import free_port
 from tests.support.postgres import connect, running_postgres

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import httpx
 import pytest
 
-from agentkit.cli.cluster import Cluster
+from agentkit.cli.dev.cluster import Cluster
 from tests.cli.commands import Commands
 from tests.support.ports import free_port
 from tests.support.postgres import connect, server_binaries

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agentkit.cli.dev_packages import install_missing
+from agentkit.cli.dev.packages import install_missing
 from agentkit.errors import SetupError
 from tests.support.ports import free_port
 from tests.support.servers import environment

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from agentkit.cli import postgres
-from agentkit.cli.postgres import Binaries, installed, obtain
+from agentkit.cli.dev import postgres
+from agentkit.cli.dev.postgres import Binaries, installed, obtain
 from agentkit.errors import SetupError
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from agentkit.cli.postgres import unprivileged
+from agentkit.cli.dev.postgres import unprivileged
 from tests.support.calls import API, QUICK_TAKEOVER, call, events, script, submit, wait_for
 from tests.support.ports import free_port
 

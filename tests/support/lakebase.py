@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
-from agentkit.cli.cluster import HOST, SUPERUSER
+from agentkit.cli.dev.cluster import HOST, SUPERUSER
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, connect, server_binaries
 from tests.support.workspace import Refusal, page

@@ -10,8 +10,8 @@ import psycopg
 from psycopg.rows import DictRow, dict_row
 from psycopg.sql import SQL, Identifier
 
-from agentkit.cli.cluster import Cluster
-from agentkit.cli.postgres import Binaries, binaries_in, obtain
+from agentkit.cli.dev.cluster import Cluster
+from agentkit.cli.dev.postgres import Binaries, binaries_in, obtain
 
 ROLE = "agent"
 

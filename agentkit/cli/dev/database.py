@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentkit.cli.cluster import HOST, SUPERUSER, Cluster, data_major, write_private
 from agentkit.cli.database import SERVICE_FILE
-from agentkit.cli.postgres import Binaries, obtain
+from agentkit.cli.dev.cluster import HOST, SUPERUSER, Cluster, data_major, write_private
+from agentkit.cli.dev.postgres import Binaries, obtain
 from agentkit.errors import SetupError
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agentkit.cli.postgres import Binaries, unprivileged
+from agentkit.cli.dev.postgres import Binaries, unprivileged
 from agentkit.errors import SetupError
 
 HOST = "127.0.0.1"

@@ -29,9 +29,9 @@ def dev(app: str | None, port: int) -> None:
     if sys.platform == "win32":
         raise SetupError("`agentkit dev` needs Linux, macOS or WSL. Here, set DATABASE_URL and run `agentkit serve`.")
     # These need POSIX or are slow to load, and the other commands must not depend on them.
-    from agentkit.cli.dev_database import local_database
-    from agentkit.cli.dev_packages import install_missing
-    from agentkit.cli.dev_server import exit_on_signals, supervise
+    from agentkit.cli.dev.database import local_database
+    from agentkit.cli.dev.packages import install_missing
+    from agentkit.cli.dev.server import exit_on_signals, supervise
     from agentkit.store.migrations.migrate import migrate
 
     path, project = resolve_app(app), find_project()

@@ -1,0 +1,1 @@
+"""`agentkit dev`, with its private Postgres and its reloading server."""

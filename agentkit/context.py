@@ -47,7 +47,7 @@ class InvocationContext:
         """Its `client_for("user")` and `client_for("app")` give clients for the Databricks workspace."""
         attempt = self._attempt
         return RequestAuth(
-            attempt.user_token, attempt.settings, lambda: attempt.handler_is_running and not attempt.abandoned
+            attempt.credential, attempt.settings, lambda: attempt.handler_is_running and not attempt.abandoned
         )
 
     async def emit(self, event: Any, *, wait: bool = True) -> int:

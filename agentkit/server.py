@@ -51,10 +51,10 @@ class DurableAgentServer(Litestar):
         self._worker: Worker | None = None
         self._metrics = Metrics()
         self._acts_as_user = find_project().acts_as_user
-        self._needs_user_token = self._acts_as_user and not developer_is_the_user(self.settings)
+        self._needs_credential = self._acts_as_user and not developer_is_the_user(self.settings)
         logs.install()
 
-        access = access_middleware(self.settings, authenticate, needs_user_token=self._needs_user_token)
+        access = access_middleware(self.settings, authenticate, needs_credential=self._needs_credential)
         options["middleware"] = [shutdown_middleware, access, *(options.get("middleware") or ())]
         options["exception_handlers"] = {**EXCEPTION_HANDLERS, **(options.get("exception_handlers") or {})}
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
@@ -116,7 +116,7 @@ class DurableAgentServer(Litestar):
         self._check()
         self._warn_of_limits()
         async with super().lifespan():
-            if self._needs_user_token:
+            if self._needs_credential:
                 await asyncio.to_thread(prepare_user_clients)
             worker = Worker(
                 self.settings, self._run_handler, can_recover="recover" in self._handlers, metrics=self._metrics
@@ -134,12 +134,12 @@ class DurableAgentServer(Litestar):
     def _check(self) -> None:
         if "invoke" not in self._handlers:
             raise SetupError("The server has no invoke handler. Decorate an async function with @app.invoke.")
-        if self._needs_user_token and not (self.settings.trust_proxy or self.settings.on_databricks_apps):
+        if self._needs_credential and not (self.settings.trust_proxy or self.settings.on_databricks_apps):
             raise SetupError(
                 "agent.toml asks for user authorization, and a user's token is taken only from a trusted proxy. "
                 "Run on Databricks Apps, set trust_proxy (AGENTKIT_TRUST_PROXY), or use `agentkit dev`."
             )
-        if self._needs_user_token and self.settings.concurrency == 0:
+        if self._needs_credential and self.settings.concurrency == 0:
             raise SetupError(
                 "agent.toml asks for user authorization, so an invocation can run only in the process that accepted "
                 "it. Set concurrency (AGENTKIT_CONCURRENCY) above 0."

@@ -14,7 +14,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from litestar.utils import is_async_callable
 from pydantic import SecretStr
 
-from agentkit.databricks.request_auth import UserToken
+from agentkit.databricks.request_auth import UserCredential
 from agentkit.errors import AgentError, SetupError
 from agentkit.settings import Settings
 
@@ -27,7 +27,7 @@ OPEN = "agentkit_open"
 MAX_OWNER_BYTES = 512
 
 _OWNER = "agentkit.owner"
-_USER_TOKEN = "agentkit.user_token"
+_CREDENTIAL = "agentkit.credential"
 _HEADERS = frozenset({b"host", b"origin", b"authorization", b"x-forwarded-for"})
 _LOOPBACK_HOST = r"(?:(?:[a-z0-9-]+\.)*localhost\.?|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?"
 _LITESTAR_TEST_CLIENT = "testclient"
@@ -40,10 +40,10 @@ _Headers = dict[bytes, bytes]
 
 
 def access_middleware(
-    settings: Settings, authenticate: Authenticate | None, *, needs_user_token: bool
+    settings: Settings, authenticate: Authenticate | None, *, needs_credential: bool
 ) -> Callable[..., ASGIApp]:
     """The middleware that refuses a caller by raising `AgentError`, or records its owner for `owner_of`."""
-    rules = _Rules(settings, authenticate, needs_user_token)
+    rules = _Rules(settings, authenticate, needs_credential)
     if authenticate is not None and not is_async_callable(authenticate):
         raise SetupError("authenticate= must be an async function of the request.")
     return partial(_guard, rules=rules)
@@ -54,10 +54,10 @@ def owner_of(scope: Scope) -> str:
     return cast("dict[str, str]", scope)[_OWNER]
 
 
-def user_token_of(scope: Scope) -> UserToken | None:
+def credential_of(scope: Scope) -> UserCredential | None:
     """The caller's access token, for one invocation, if user authorization is on."""
-    secret = cast("dict[str, SecretStr]", scope).get(_USER_TOKEN)
-    return None if secret is None else UserToken(secret.get_secret_value())
+    secret = cast("dict[str, SecretStr]", scope).get(_CREDENTIAL)
+    return None if secret is None else UserCredential(secret.get_secret_value())
 
 
 def cors_config(settings: Settings, authenticate: Authenticate | None = None) -> CORSConfig | None:
@@ -76,18 +76,18 @@ def _guard(app: ASGIApp, rules: "_Rules") -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if not scope["route_handler"].opt.get(OPEN):
             cast("dict[str, str]", scope)[_OWNER] = await rules.admit(scope, receive, send)
-            if rules.needs_user_token:
-                cast("dict[str, SecretStr]", scope)[_USER_TOKEN] = rules.user_token(scope, receive)
+            if rules.needs_credential:
+                cast("dict[str, SecretStr]", scope)[_CREDENTIAL] = rules.credential(scope, receive)
         await app(scope, receive, send)
 
     return guarded
 
 
 class _Rules:
-    def __init__(self, settings: Settings, authenticate: Authenticate | None, needs_user_token: bool) -> None:
-        self.needs_user_token = needs_user_token
+    def __init__(self, settings: Settings, authenticate: Authenticate | None, needs_credential: bool) -> None:
+        self.needs_credential = needs_credential
         self._authenticate = authenticate
-        self._token = settings.api_token.get_secret_value().encode() if settings.api_token else None
+        self._api_secret = settings.api_token.get_secret_value().encode() if settings.api_token else None
         self._on_apps = settings.on_databricks_apps
         self._proxies = settings.trust_proxy
         self._local_only = _is_local_only(settings, authenticate)
@@ -99,29 +99,29 @@ class _Rules:
         if self._local_only:
             self._require_local(scope, _peer(scope, receive, headers), headers)
             return ""
-        if self._token is not None:
-            _require_token(headers, self._token)
+        if self._api_secret is not None:
+            _require_secret(headers, self._api_secret)
         if self._authenticate is not None:
             return await _authenticated_owner(self._authenticate, scope, receive, send)
         if self._on_apps or (self._proxies and self._is_proxy(scope, receive, headers)):
             return _forwarded_user(scope)
-        if self._proxies and self._token is None:
+        if self._proxies and self._api_secret is None:
             raise _forbidden("This server answers only through the proxies listed in trust_proxy.")
         return ""
 
-    def user_token(self, scope: Scope, receive: Receive) -> SecretStr:
+    def credential(self, scope: Scope, receive: Receive) -> SecretStr:
         """Return the access token that a trusted proxy has forwarded, or raise."""
         if not (self._on_apps or self._is_proxy(scope, receive, _read_headers(scope))):
             raise _unauthenticated(
                 "This agent acts as its user, and takes X-Forwarded-Access-Token only from the proxies in trust_proxy."
             )
-        token = _only_header(scope, b"x-forwarded-access-token")
-        if not re.fullmatch(rb"[!-~]+", token):
+        given = _only_header(scope, b"x-forwarded-access-token")
+        if not re.fullmatch(rb"[!-~]+", given):
             raise _unauthenticated(
                 "This agent acts as its user, so the proxy must send exactly one X-Forwarded-Access-Token, with the "
                 "token alone. On Databricks Apps, turn on user authorization for the app."
             )
-        return SecretStr(token.decode())
+        return SecretStr(given.decode())
 
     def _require_local(self, scope: Scope, peer: str, headers: _Headers) -> None:
         # A web page reaches loopback too: from its own origin, or by pointing its own host name at 127.0.0.1.
@@ -152,9 +152,9 @@ def _read_headers(scope: Scope) -> _Headers:
     return headers
 
 
-def _require_token(headers: _Headers, token: bytes) -> None:
+def _require_secret(headers: _Headers, secret: bytes) -> None:
     scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), token):
+    if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), secret):
         raise _unauthenticated("Send this server's api_token in the header Authorization: Bearer <token>.")
 
 

@@ -6,10 +6,10 @@ from uuid import UUID
 
 from litestar.types import Scope
 
-from agentkit.api.access import owner_of, user_token_of
+from agentkit.api.access import credential_of, owner_of
 from agentkit.api.parsing import AnyRequest, not_found
 from agentkit.api.watch import DisconnectWatch
-from agentkit.engine.intake import Admission
+from agentkit.engine.intake import PendingRequest
 from agentkit.engine.streams.subscription import Subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
@@ -36,22 +36,22 @@ def worker_of(request: AnyRequest) -> Worker:
     return worker
 
 
-async def accept(worker: Worker, scope: Scope, request: Request, subscription: Subscription | None) -> Admission:
+async def accept(worker: Worker, scope: Scope, request: Request, subscription: Subscription | None) -> PendingRequest:
     """Stores the request, or raises and detaches the subscription. Only here does a user's token reach the engine."""
     try:
         if worker.intake.closed:
             raise draining()
-        token = user_token_of(scope)
-        if token and not worker.can_pin:
+        credential = credential_of(scope)
+        if credential and not worker.can_pin:
             raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
-        admission = await worker.intake.accept(request, subscription, token)
-        if admission.verdict in _REFUSALS:
-            raise AgentError(*_REFUSALS[admission.verdict])
+        accepted = await worker.intake.accept(request, subscription, credential)
+        if accepted.verdict in _REFUSALS:
+            raise AgentError(*_REFUSALS[accepted.verdict])
     except BaseException:
         if subscription:
             worker.feed.detach(subscription)
         raise
-    return admission
+    return accepted
 
 
 async def wait_for_end(worker: Worker, request: AnyRequest, subscription: Subscription) -> Invocation:

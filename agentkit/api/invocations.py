@@ -66,10 +66,10 @@ async def invoke(request: AnyRequest) -> ASGIApp:
 
 
 async def _run_in_background(worker: Worker, scope: Scope, asked: Request) -> JsonReply:
-    admission = await calls.accept(worker, scope, asked, None)
-    status = "active" if admission.started else "queued"
-    if admission.verdict == "existing":
-        status = (await calls.read(worker, admission.key)).status
+    accepted = await calls.accept(worker, scope, asked, None)
+    status = "active" if accepted.started else "queued"
+    if accepted.verdict == "existing":
+        status = (await calls.read(worker, accepted.key)).status
     url = f"{scope.get('root_path', '')}{scope['path_template']}/{asked.id}"
     document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
     return JsonReply(document, 202, {"Location": url})

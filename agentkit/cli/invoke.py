@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentkit.cli import parameters, terminal
-from agentkit.cli.transcript import Transcript
+from agentkit.cli.printer import Printer
 from agentkit.databricks.workspace import workspace_client
 from agentkit.settings import Settings
 from agentkit.store import values
@@ -76,7 +76,7 @@ def _client(url: str, profile: str | None) -> "Client":
 
 
 def _show(stream: "Stream", as_json: bool) -> None:
-    transcript = Transcript()
+    printer = Printer()
     try:
         for event in stream:
             if as_json:
@@ -84,9 +84,9 @@ def _show(stream: "Stream", as_json: bool) -> None:
                 continue
             if event.id == 1 and sys.stderr.isatty():
                 terminal.write(f"Invocation {stream.invocation_id}", err=True)
-            transcript.show(event.type, event.data)
+            printer.show(event.type, event.data)
     finally:
-        transcript.end_line()
+        printer.end_line()
     if event.type == "run.cancelled":
         raise click.ClickException(f"The invocation {stream.invocation_id} was cancelled.")
     if event.type == "run.failed":

@@ -22,7 +22,7 @@ _USUAL_LIFETIME = 3600.0
 
 
 @dataclass(frozen=True)
-class Token:
+class Password:
     value: str = field(repr=False)
     lifetime: float
 
@@ -87,7 +87,7 @@ def find_endpoint(client: "WorkspaceClient", host: str) -> str:
     )
 
 
-def mint_token(client: "WorkspaceClient", endpoint: str) -> Token:
+def mint_password(client: "WorkspaceClient", endpoint: str) -> Password:
     """A password for the client's identity. `endpoint` is what `find_endpoint` returns."""
     if "/" in endpoint:
         credential = client.postgres.generate_database_credential(endpoint=endpoint)
@@ -98,8 +98,8 @@ def mint_token(client: "WorkspaceClient", endpoint: str) -> Token:
     if not value:
         raise SetupError(f"Databricks returned no token for {endpoint}. Try again, or give the role a password.")
     left = TypeAdapter(datetime).validate_python(expiry).timestamp() - time.time() if expiry else 0
-    # A token that seems to be born expired says only that this machine's clock is wrong.
-    return Token(value, left if left > 0 else _USUAL_LIFETIME)
+    # A password that seems to be born expired says only that this machine's clock is wrong.
+    return Password(value, left if left > 0 else _USUAL_LIFETIME)
 
 
 def _canonical(host: str) -> str:

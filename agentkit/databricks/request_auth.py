@@ -22,7 +22,7 @@ _SHORTEST_SECRET = 8
 _ENDED = "this attempt has ended, and its right to act as the user or the app with it"
 
 
-class UserToken:
+class UserCredential:
     """A caller's access token, for one invocation. It has no printable form."""
 
     __slots__ = ("_configs", "_lock", "_text")
@@ -59,8 +59,8 @@ class UserToken:
 class RequestAuth:
     """Gives one attempt its clients for the Databricks workspace."""
 
-    def __init__(self, token: UserToken | None, settings: Settings, is_running: Callable[[], bool]) -> None:
-        self._token = token
+    def __init__(self, credential: UserCredential | None, settings: Settings, is_running: Callable[[], bool]) -> None:
+        self._credential = credential
         self._settings = settings
         self._is_running = is_running
         self._user_client: WorkspaceClient | None = None
@@ -76,14 +76,14 @@ class RequestAuth:
             raise AttemptEnded(_ENDED)
         if identity == "app" or developer_is_the_user(self._settings):
             return _own_client()
-        if self._token is None:
+        if self._credential is None:
             raise RuntimeError(
                 'client_for("user") needs the caller\'s access token, and this invocation has none. Either it was '
                 "submitted through SQL, or user authorization is off: set required = true under [auth.user] in "
                 "agent.toml."
             )
         if self._user_client is None:
-            self._user_client = _client_with(self._token)
+            self._user_client = _client_with(self._credential)
         return self._user_client
 
 
@@ -105,12 +105,12 @@ def _own_client() -> "WorkspaceClient":
     return workspace_client()
 
 
-def _client_with(token: UserToken) -> "WorkspaceClient":
+def _client_with(credential: UserCredential) -> "WorkspaceClient":
     from databricks.sdk import WorkspaceClient
 
     config = copy.deepcopy(_blank_config())  # a new Config would call the host again
     config.init_auth()  # type: ignore[no-untyped-call]
-    token.lend_to(config)
+    credential.lend_to(config)
     return WorkspaceClient(config=config)
 
 
@@ -134,8 +134,8 @@ def _bearer(config: "Config") -> Callable[[], dict[str, str]]:
     """Reads the token anew for each call, where the SDK's own strategy would keep a copy."""
 
     def headers() -> dict[str, str]:
-        if not (token := config.token):
+        if not (credential := config.token):
             raise AttemptEnded(_ENDED)
-        return {"Authorization": f"Bearer {token}"}
+        return {"Authorization": f"Bearer {credential}"}
 
     return headers

@@ -13,7 +13,7 @@ from databricks.sdk import WorkspaceClient
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 
-from agentkit.databricks.lakebase import mint_token
+from agentkit.databricks.lakebase import mint_password
 from agentkit.deploy.databases import Database
 from agentkit.deploy.names import schema_of
 from agentkit.deploy.steps import wait_for
@@ -113,9 +113,13 @@ class Schemas:
     def _connect(self) -> psycopg.Connection:
         database = self._database
         # Without a password of its own, the connection would send a PGPASSWORD that is meant for another database.
-        token = mint_token(self._client, database.endpoint)
+        password = mint_password(self._client, database.endpoint)
         address = make_conninfo(
-            host=database.host, dbname=database.postgres_name, user=self._user, password=token.value, sslmode="require"
+            host=database.host,
+            dbname=database.postgres_name,
+            user=self._user,
+            password=password.value,
+            sslmode="require",
         )
         try:
             return connect(Settings(database_url=address))

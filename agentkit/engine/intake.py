@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from agentkit.databricks.request_auth import UserToken
+from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
@@ -17,7 +17,7 @@ from agentkit.store.store import Store
 
 
 @dataclass(slots=True)
-class Admission(Awaited):
+class PendingRequest(Awaited):
     """A request and, once it is done, what became of it."""
 
     request: Request
@@ -28,7 +28,7 @@ class Admission(Awaited):
 
 
 @dataclass(kw_only=True)
-class PinnedAdmission(Admission):
+class PendingPinnedRequest(PendingRequest):
     """Reports to `pins` itself, because a request is written even if its caller has stopped waiting."""
 
     pins: Pins
@@ -44,14 +44,14 @@ class PinnedAdmission(Admission):
 
 
 @dataclass(slots=True)
-class Cancellation(Awaited):
+class PendingCancellation(Awaited):
     key: int
 
 
 class Intake:
     def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, max_queued: int) -> None:
         commits = store.metrics.commits
-        self.admissions = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
+        self.requests = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
         self.closed = False
         self._feed = feed
@@ -63,24 +63,26 @@ class Intake:
         """The last count, plus what was queued here since. Never too low by this worker's doing."""
         self._counted = False
 
-    async def accept(self, request: Request, subscription: Subscription | None, token: UserToken | None) -> Admission:
+    async def accept(
+        self, request: Request, subscription: Subscription | None, credential: UserCredential | None
+    ) -> PendingRequest:
         """Stores a request. If its invocation then exists, `subscription` follows it from the start.
 
-        With a `token`, an invocation that this request creates is pinned to this worker.
+        With a `credential`, an invocation that this request creates is pinned to this worker.
         """
         lane = (request.owner, request.session_id or request.id)
         size, done = len(request.input), self._future()
-        if token is None:
-            admission = Admission(lane, size, done, request, subscription)
+        if credential is None:
+            accepted = PendingRequest(lane, size, done, request, subscription)
         else:
-            pinned = self._pins.pin(request, token)
-            admission = PinnedAdmission(lane, size, done, pinned, subscription, pins=self._pins, pin=pinned.pin)
-        self.admissions.put(admission)
-        await admission.done
-        return admission
+            pinned = self._pins.pin(request, credential)
+            accepted = PendingPinnedRequest(lane, size, done, pinned, subscription, pins=self._pins, pin=pinned.pin)
+        self.requests.put(accepted)
+        await accepted.done
+        return accepted
 
     async def cancel(self, key: int) -> None:
-        cancellation = Cancellation(key, 0, self._future(), key)
+        cancellation = PendingCancellation(key, 0, self._future(), key)
         self.cancellations.put(cancellation)
         await cancellation.done
 
@@ -98,19 +100,19 @@ class Intake:
             await self.recount(functions)  # nobody is refused on an estimate
         return self._queued >= self._max_queued
 
-    async def _accept(self, functions: Functions, batch: list[Admission]) -> None:
+    async def _accept(self, functions: Functions, batch: list[PendingRequest]) -> None:
         full = await self._is_full(functions)
         with self._slots.offer(min(len(batch), self._slots.free)) as offer:
             reply = await functions.accept_invocations([item.request for item in batch], offer, full)
             claims = {claim.key: claim for claim in reply.claims}
-            for item, receipt in zip(batch, reply.receipts, strict=True):
-                item.verdict, item.key = receipt.verdict, receipt.key or 0
+            for item, judgement in zip(batch, reply.receipts, strict=True):
+                item.verdict, item.key = judgement.verdict, judgement.key or 0
                 if item.verdict in ("created", "existing"):
                     self._follow(item, claims.get(item.key))
                 item.succeed()
             self._runner.start(reply.claims)
 
-    def _follow(self, item: Admission, claim: Claim | None) -> None:
+    def _follow(self, item: PendingRequest, claim: Claim | None) -> None:
         if claim:
             item.started = True
             claim.input = claim.input or item.request.input
@@ -122,7 +124,7 @@ class Intake:
             if item.verdict == "existing":
                 self._feed.check(item.key)
 
-    async def _cancel(self, functions: Functions, batch: list[Cancellation]) -> None:
+    async def _cancel(self, functions: Functions, batch: list[PendingCancellation]) -> None:
         await functions.cancel_invocations([item.key for item in batch])
         for item in batch:
             self._runner.abandon_invocation(item.key)

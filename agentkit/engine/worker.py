@@ -64,10 +64,10 @@ class Worker:
         services = (
             self.listener,
             self.vitals,
-            self.intake.admissions,
+            self.intake.requests,
             self.intake.cancellations,
-            self.runner.journal.events,
-            self.runner.journal.steps,
+            self.runner.writer.events,
+            self.runner.writer.steps,
             self.runner.endings,
             self.feed.poll,
             self.feed.checks,

@@ -104,8 +104,8 @@ class Saver(AsyncPostgresSaver):
 
     def _redacted(self, error: BaseException) -> str:
         """The serializer, too, stores an exception as its `repr`."""
-        token = self._attempt.user_token
-        return token.redact(repr(error)) if token else repr(error)
+        credential = self._attempt.credential
+        return credential.redact(repr(error)) if credential else repr(error)
 
     def _dump_blobs(self, thread_id: str, checkpoint_ns: str, values: dict[str, Any], versions: ChannelVersions) -> Any:
         unboxed = {name: value.value if isinstance(value, _Boxed) else value for name, value in values.items()}

@@ -26,7 +26,7 @@ from agentkit.openai.narrator import Narrator
 
 
 @dataclass
-class Progress:
+class TurnState:
     """A session's state. It is stored in the same transaction as the items that go with it."""
 
     turn: str = ""
@@ -53,7 +53,7 @@ class Journal:
     session_settings: SessionSettings | None = None
 
     def __init__(
-        self, context: InvocationContext, conversation: Conversation | None, items: list[Item], progress: Progress
+        self, context: InvocationContext, conversation: Conversation | None, items: list[Item], progress: TurnState
     ) -> None:
         self.session_id = context.session_id or context.invocation_id
         self.conversation = conversation

@@ -15,7 +15,7 @@ from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai import approvals
 from agentkit.openai.hooks import Hooks
-from agentkit.openai.journal import Journal, Progress
+from agentkit.openai.journal import Journal, TurnState
 from agentkit.openai.narrator import Narrator
 
 
@@ -55,16 +55,16 @@ async def _open_journal(context: InvocationContext, given: list[Item]) -> Journa
     if context.session_id is not None:
         conversation = await Conversation.open(context, context.session_id)
         items = items_of_transcript(await AgentKitClient(context).sessions.list(context.session_id))
-        return Journal(context, conversation, items, Progress(**conversation.state_of("openai")))
+        return Journal(context, conversation, items, TurnState(**conversation.state_of("openai")))
     # With no session, all that an earlier attempt has left is what it told the client.
     shown = await messages_shown(context) if context.is_recovery else {}
     # The handler may emit messages of its own.
     told = [message for id, message in shown.items() if id.startswith(context.invocation_id)]
     if not told:
-        return Journal(context, None, [], Progress())
+        return Journal(context, None, [], TurnState())
     finished = told[-1]["role"] == "assistant" and "tool_calls" not in told[-1]
     items = [*given, *(item for message in told for item in items_of(message))]
-    return Journal(context, None, items, Progress(turn_of(context), finished, messages=told))
+    return Journal(context, None, items, TurnState(turn_of(context), finished, messages=told))
 
 
 async def _starting_point(

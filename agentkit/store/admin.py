@@ -65,7 +65,7 @@ class Summary:
 
 
 @dataclass(slots=True)
-class Attempt:
+class AttemptDetails:
     attempt: int
     worker: str
     started_at: datetime
@@ -85,7 +85,7 @@ class StoredStep:
 class Details(Summary):
     input: Json
     output: Json | None
-    attempts: list[Attempt]
+    attempts: list[AttemptDetails]
     steps: list[StoredStep]
 
 

@@ -10,14 +10,14 @@ from psycopg import sql
 
 from agentkit.store.connections.database import Channel
 from agentkit.store.records import (
-    Accepted,
+    AcceptReply,
     Append,
     Backlog,
     Claim,
     Ending,
     Event,
     Fence,
-    Finished,
+    FinishReply,
     Invocation,
     Json,
     Offer,
@@ -33,14 +33,14 @@ T = TypeVar("T")
 Chore = Literal["fail_overdue", "free_stopped", "fail_interrupted", "admit_submitted", "apply_cancel_requests"]
 Part = Literal["input", "output", "attempts"]
 
-_ACCEPTED = msgspec.json.Decoder(Accepted)
+_ACCEPT_REPLY = msgspec.json.Decoder(AcceptReply)
 _BACKLOG = msgspec.json.Decoder(Backlog)
 _BOOLEAN = msgspec.json.Decoder(bool)
 _CLAIMS = msgspec.json.Decoder(list[Claim])
 _COUNT = msgspec.json.Decoder(int)
 _EVENTS = msgspec.json.Decoder(list[Event])
 _FENCES = msgspec.json.Decoder(set[Fence])
-_FINISHED = msgspec.json.Decoder(Finished)
+_FINISH_REPLY = msgspec.json.Decoder(FinishReply)
 _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invocation | None)
 _PAGE = msgspec.json.Decoder(Page)
 _PINS = msgspec.json.Decoder(list[int])
@@ -56,8 +56,8 @@ class Functions:
         self._channel = channel
         self._schema = schema
 
-    async def accept_invocations(self, requests: Sequence[Request], offer: Offer, full: bool) -> Accepted:
-        return await self._call("accept_invocations", _ACCEPTED, _json(requests), *offer, full)
+    async def accept_invocations(self, requests: Sequence[Request], offer: Offer, full: bool) -> AcceptReply:
+        return await self._call("accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full)
 
     async def claim_invocations(self, offer: Offer, can_recover: bool) -> list[Claim]:
         return await self._call("claim_invocations", _CLAIMS, *offer, can_recover)
@@ -71,8 +71,8 @@ class Functions:
     async def save_steps(self, steps: Sequence[Step]) -> set[Fence]:
         return await self._call("save_steps", _FENCES, _json(steps))
 
-    async def finish_attempts(self, endings: Sequence[Ending], offer: Offer) -> Finished:
-        return await self._call("finish_attempts", _FINISHED, _json(endings), *offer)
+    async def finish_attempts(self, endings: Sequence[Ending], offer: Offer) -> FinishReply:
+        return await self._call("finish_attempts", _FINISH_REPLY, _json(endings), *offer)
 
     async def cancel_invocations(self, keys: Sequence[int]) -> int:
         return await self._call("cancel_invocations", _COUNT, _array(keys))

@@ -63,14 +63,14 @@ class Claim:
 
 
 @dataclass(slots=True)
-class Receipt:
+class Judgement:
     key: int | None
     verdict: Verdict
 
 
 @dataclass(slots=True)
-class Accepted:
-    receipts: list[Receipt]
+class AcceptReply:
+    receipts: list[Judgement]
     claims: list[Claim]
 
 
@@ -125,7 +125,7 @@ class Ending:
 
 
 @dataclass(slots=True)
-class Result:
+class StoredResult:
     key: int
     attempt: int
     event_id: int
@@ -134,8 +134,8 @@ class Result:
 
 
 @dataclass(slots=True)
-class Finished:
-    finished: list[Result]
+class FinishReply:
+    finished: list[StoredResult]
     claims: list[Claim]
 
 

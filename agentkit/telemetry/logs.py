@@ -59,11 +59,11 @@ def print_by_default() -> None:
 @contextmanager
 def logging_for(claim: Subject) -> Iterator[None]:
     """Labels what is logged about an attempt from outside its task."""
-    token = current_claim.set(claim)
+    previous = current_claim.set(claim)
     try:
         yield
     finally:
-        current_claim.reset(token)
+        current_claim.reset(previous)
 
 
 def redact(text: str) -> str:

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from agentkit.databricks import tokens
+from agentkit.databricks import passwords
 from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
@@ -36,7 +36,7 @@ def signed_in(workspace, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(tokens, "_SECONDS_BETWEEN_MINTS", 0.05)
+    monkeypatch.setattr(passwords, "_SECONDS_BETWEEN_MINTS", 0.05)
     monkeypatch.setattr(target, "_SECONDS_TO_START", 0.2)
 
 

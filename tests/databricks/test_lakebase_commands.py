@@ -19,10 +19,10 @@ from tests.support.servers import Servers
 APP = "6f1c1b0e-0000-4000-8000-000000000001"
 JOBS = {"accept", "append", "finish", "control", "reads", "listener", "heartbeat"}
 RENEWS_EARLY = """
-from agentkit.databricks import tokens
+from agentkit.databricks import passwords
 from tests.support.agent import app
 
-tokens._RENEW_AFTER = 0
+passwords._RENEW_AFTER = 0
 """
 
 

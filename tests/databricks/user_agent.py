@@ -2,10 +2,10 @@
 
 import gc
 
-from agentkit.databricks.request_auth import UserToken
+from agentkit.databricks.request_auth import UserCredential
 from tests.support.agent import app
 
 
 @app.get("/tokens")
 async def tokens() -> dict:
-    return {"held": sum(type(item) is UserToken and bool(item._text) for item in gc.get_objects())}
+    return {"held": sum(type(item) is UserCredential and bool(item._text) for item in gc.get_objects())}

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.outbox import Outbox
 from agentkit.engine.running.pins import Pins
-from agentkit.engine.running.writer import Journal
+from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import PAGE_BYTES
 from agentkit.errors import AttemptEnded
 from agentkit.settings import Settings
@@ -32,7 +32,7 @@ class Services:
 
     settings: Settings
     handler: "Callable[[Any, Attempt], Awaitable[Any]]"
-    journal: Journal
+    writer: Writer
     reads: Functions
     memory: Transactions
     pins: Pins
@@ -44,12 +44,12 @@ class Attempt:
     def __init__(self, claim: Claim, services: Services) -> None:
         self.claim = claim
         self.fence = Fence(claim.key, claim.attempt)
-        self.outbox = Outbox(self.fence, claim.event_id, services.journal.events.put)
+        self.outbox = Outbox(self.fence, claim.event_id, services.writer.events.put)
         self.settings = services.settings
         self.started_at = time.monotonic()
         self.abandoned = False
         self.handler_is_running = False
-        self.user_token = None if claim.pin is None else services.pins.take(claim.pin)
+        self.credential = None if claim.pin is None else services.pins.take(claim.pin)
         self._services = services
         self.task = asyncio.create_task(self._run(), name=f"invocation {claim.id}")
 
@@ -57,8 +57,8 @@ class Attempt:
         """Stops an attempt that is no longer the active one. It writes no result."""
         if not self.abandoned:
             self.abandoned = True
-            if self.user_token:
-                self.user_token.withdraw()
+            if self.credential:
+                self.credential.withdraw()
             if self.handler_is_running:
                 self.task.cancel()
                 with logging_for(self.claim):
@@ -75,7 +75,7 @@ class Attempt:
         # A later attempt will skip this step, so what it emitted must not be lost while its result survives.
         await self.outbox.flush()
         self.outbox.require_open()
-        await self._services.journal.save_step(Step(self.claim.key, self.claim.attempt, name, result))
+        await self._services.writer.save_step(Step(self.claim.key, self.claim.attempt, name, result))
 
     async def use_memory(self, work: Work[T], *, writes: bool) -> T:
         """Runs one transaction on the memory schema. A write commits only while this attempt is the active one."""
@@ -84,10 +84,10 @@ class Attempt:
 
     async def _run(self) -> None:
         current_claim.set(self.claim)
-        if self.user_token:
-            current_secret.set(self.user_token)
+        if self.credential:
+            current_secret.set(self.credential)
         elif self.claim.pin is not None:
-            self._end(outcomes.of_lost_token())
+            self._end(outcomes.of_lost_credential())
             return
         if self.claim.recovery_reason:
             log.info("Recovering after a %s.", self.claim.recovery_reason)
@@ -101,8 +101,8 @@ class Attempt:
             if not self.abandoned:
                 outcome = outcomes.of_exception(error, self.settings)
         self.handler_is_running = False
-        if self.user_token:
-            self.user_token.erase()
+        if self.credential:
+            self.credential.erase()
         self.outbox.close(lambda: self._end(outcome))
 
     def _end(self, outcome: Outcome | None) -> None:

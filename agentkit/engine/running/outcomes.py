@@ -47,7 +47,7 @@ def of_refusal(claim: Claim, message: str) -> Outcome:
     return failure("INVALID_OUTPUT", message, 500)
 
 
-def of_lost_token() -> Outcome:
+def of_lost_credential() -> Outcome:
     """For a request that Postgres committed only after this worker had given it up for lost."""
     message = "The server no longer has the user's access token. Send the request again with a new id."
     return failure("MCP_USER_AUTH_RECOVERY_UNSUPPORTED", message, 500)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
 
-from agentkit.databricks.request_auth import UserToken
+from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.loops import Loop
 from agentkit.store.functions import Functions
 from agentkit.store.records import PinnedRequest, Request
@@ -24,38 +24,38 @@ class Pins:
         self._worker = worker
         self._reads = reads
         self._last_pin = 0
-        self._tokens: dict[int, UserToken] = {}
+        self._credentials: dict[int, UserCredential] = {}
         self._watched: OrderedDict[int, None] = OrderedDict()
         """The pins whose requests have been dealt with, in the order in which they will be checked."""
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self._credentials)
 
     @property
     def ever_used(self) -> bool:
         return self._last_pin > 0
 
-    def pin(self, request: Request, token: UserToken) -> PinnedRequest:
+    def pin(self, request: Request, credential: UserCredential) -> PinnedRequest:
         pin = self._last_pin = self._last_pin + 1
-        self._tokens[pin] = token
+        self._credentials[pin] = credential
         fields = {name: getattr(request, name) for name in Request.__dataclass_fields__}
         return PinnedRequest(**fields, holder=self._worker, pin=pin)
 
     def watch(self, pin: int, *, in_doubt: bool) -> None:
         """To be called once the request has been dealt with. Any sooner, its pin would look spent."""
-        if pin in self._tokens:
+        if pin in self._credentials:
             self._watched[pin] = None
             if in_doubt:
                 self._watched.move_to_end(pin, last=False)
                 self.loop.wake()
 
-    def take(self, pin: int) -> UserToken | None:
+    def take(self, pin: int) -> UserCredential | None:
         self._watched.pop(pin, None)
-        return self._tokens.pop(pin, None)
+        return self._credentials.pop(pin, None)
 
     def clear(self) -> None:
         self._watched.clear()
-        self._tokens.clear()
+        self._credentials.clear()
 
     async def _forget_spent(self) -> None:
         if not (pins := list(islice(self._watched, _CHECKED_AT_ONCE))):

@@ -10,13 +10,13 @@ from agentkit.engine.running import outcomes
 from agentkit.engine.running.attempt import Attempt, Services
 from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.slots import Slots
-from agentkit.engine.running.writer import Journal
+from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import Feed
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
 from agentkit.store.errors import Rejected
 from agentkit.store.functions import Functions
-from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, Result
+from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, StoredResult
 from agentkit.store.store import Store
 
 Handler = Callable[[Any, Attempt], Awaitable[Any]]
@@ -46,9 +46,9 @@ class Runner:
     ) -> None:
         self.attempts: dict[Fence, Attempt] = {}
         """Every attempt that holds a slot: from its start until its end is stored."""
-        self.journal = Journal(store, feed, worker, self.abandon)
+        self.writer = Writer(store, feed, worker, self.abandon)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
-        self._services = Services(settings, handler, self.journal, store.reads, store.memory, pins, self._end)
+        self._services = Services(settings, handler, self.writer, store.reads, store.memory, pins, self._end)
         self._metrics = store.metrics
         self._feed = feed
         self._slots = slots
@@ -126,7 +126,7 @@ class Runner:
             self._slots.vacate()
 
 
-def _as_finished(claim: Claim, outcome: Outcome, result: Result) -> Invocation:
+def _as_finished(claim: Claim, outcome: Outcome, result: StoredResult) -> Invocation:
     """The invocation as the database now has it, which saves reading it back."""
     return Invocation(
         key=claim.key,

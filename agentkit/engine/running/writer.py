@@ -18,7 +18,7 @@ class PendingStep(Awaited):
     step: Step
 
 
-class Journal:
+class Writer:
     def __init__(self, store: Store, feed: Feed, worker: str, on_refused: Callable[[Fence], None]) -> None:
         commits = store.metrics.commits
         self.events = Batcher(self._append, store.appends, store.spare, commits["append"], patient=True)

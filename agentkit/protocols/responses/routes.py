@@ -36,7 +36,7 @@ async def create(request: AnyRequest) -> ASGIApp:
     key = request.headers.get("idempotency-key")
     asked = await _invocation_for(request, parameters, names.new_invocation_id(key))
     try:
-        admission = await calls.accept(worker, request.scope, asked, None)
+        accepted = await calls.accept(worker, request.scope, asked, None)
     except AgentError as error:
         if error.code == "ID_CONFLICT":
             raise FinalError(error.code, "That Idempotency-Key was already used for another request.", 409) from None
@@ -47,7 +47,7 @@ async def create(request: AnyRequest) -> ASGIApp:
         message = f"The database is unavailable, and {names.response_id(asked.id)} may or may not have been stored."
         raise FinalError("UNAVAILABLE", f"{message} Retrieve it by that id to find out.", 503) from None
     try:
-        invocation = await calls.read(worker, admission.key, ["input"])
+        invocation = await calls.read(worker, accepted.key, ["input"])
         if parameters.stream:
             return _stream(worker, invocation)
         if parameters.background:

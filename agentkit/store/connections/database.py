@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import psycopg
 from psycopg import AsyncConnection, AsyncRawCursor
 
-from agentkit.databricks.lakebase import Token
+from agentkit.databricks.lakebase import Password
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.connections.target import Target
@@ -19,7 +19,7 @@ from agentkit.store.errors import StoreError
 log = logging.getLogger("agentkit")
 
 DEADLINE = 15.0
-_SECONDS_FOR_A_TOKEN = 10.0
+_SECONDS_FOR_A_PASSWORD = 10.0
 
 Arguments = Sequence[bytes | None]
 """UTF-8 text without a type, which takes that of the function's parameter."""
@@ -46,14 +46,14 @@ class Database:
         self._down = False
 
     async def open(self, job: str) -> AsyncConnection:
-        """A connection as the server hands it over. A token that is refused gets one successor."""
+        """A connection as the server hands it over. A password that is refused gets one successor."""
         second_try = False
         while True:
-            token = await self._token()
+            password = await self._password()
             try:
-                return await AsyncConnection.connect(**self._parameters(job, token))
+                return await AsyncConnection.connect(**self._parameters(job, password))
             except psycopg.Error as error:
-                if not self.target.discard_if_refused(token, error) or second_try:
+                if not self.target.discard_if_refused(password, error) or second_try:
                     raise
                 second_try = True
 
@@ -77,22 +77,22 @@ class Database:
             self._down = False
             log.info("The database is available again.")
 
-    def _parameters(self, job: str, token: Token | None) -> dict[str, Any]:
+    def _parameters(self, job: str, password: Password | None) -> dict[str, Any]:
         return {
             **_DEFAULTS,
             "fallback_application_name": f"agentkit {job}",
-            **self.target.parameters(token),
+            **self.target.parameters(password),
             "client_encoding": "utf8",
             "autocommit": True,
             "prepare_threshold": None,  # a pooler may not keep them; the functions cache their own plans
         }
 
-    async def _token(self) -> Token | None:
-        if self.target.tokens is None:
+    async def _password(self) -> Password | None:
+        if self.target.passwords is None:
             return None
-        # To a running server, having no token is an outage like any other.
+        # To a running server, having no password is an outage like any other.
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self.target.tokens.get()), _SECONDS_FOR_A_TOKEN)
+            return await asyncio.wait_for(asyncio.wrap_future(self.target.passwords.get()), _SECONDS_FOR_A_PASSWORD)
         except asyncio.TimeoutError:
             raise psycopg.OperationalError("Databricks did not give a token in time") from None
         except SetupError as error:

@@ -22,7 +22,7 @@ class Pool:
 
     def __init__(self, database: Database) -> None:
         class Connector(AsyncConnection):
-            """The pool's only way to let `database` see a failure to connect, and so replace a refused token."""
+            """The pool's only way to let `database` see a failure to connect, and so replace a refused password."""
 
             @classmethod
             async def connect(cls, *_: Any, **__: Any) -> Any:

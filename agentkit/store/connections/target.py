@@ -7,8 +7,8 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from agentkit.databricks.lakebase import Token, is_lakebase_host, require_direct_host, require_writable_host
-from agentkit.databricks.tokens import shared_tokens
+from agentkit.databricks.lakebase import Password, is_lakebase_host, require_direct_host, require_writable_host
+from agentkit.databricks.passwords import shared_passwords
 from agentkit.settings import Settings
 
 # A failure to connect has no SQLSTATE, so its words are all there is to go by.
@@ -20,7 +20,7 @@ _SECONDS_TO_WAKE = 30.0
 
 
 class Target:
-    """`tokens` is None unless the password is Databricks's to give."""
+    """`passwords` is None unless the password is Databricks's to give."""
 
     def __init__(self, settings: Settings) -> None:
         self._given: dict[str, Any] = conninfo_to_dict(settings.conninfo)
@@ -34,40 +34,40 @@ class Target:
             (require_writable_host if has_password else require_direct_host)(self.host)
 
         mints = not has_password and (self.is_lakebase or settings.lakebase_endpoint)
-        self.tokens = shared_tokens(self.host, settings.lakebase_endpoint, known.get("user")) if mints else None
+        self.passwords = shared_passwords(self.host, settings.lakebase_endpoint, known.get("user")) if mints else None
         # libpq's default falls back to plain text. With the system's certificates its default is stricter than ours.
         by_default = "sslmode" not in self._given and known.get("sslmode", "prefer") == "prefer"
         if (mints or any(map(is_lakebase_host, hosts))) and by_default and known.get("sslrootcert") != "system":
             self._given["sslmode"] = "require"
 
-    def parameters(self, token: Token | None) -> dict[str, Any]:
-        return {**self._given, "password": token.value} if token else self._given
+    def parameters(self, password: Password | None) -> dict[str, Any]:
+        return {**self._given, "password": password.value} if password else self._given
 
-    def discard_if_refused(self, token: Token | None, error: psycopg.Error) -> bool:
-        """Returns whether another token might get in."""
-        if self.tokens and token and _REFUSED_LOGIN.search(str(error)):
-            self.tokens.discard(token)
+    def discard_if_refused(self, password: Password | None, error: psycopg.Error) -> bool:
+        """Returns whether another password might get in."""
+        if self.passwords and password and _REFUSED_LOGIN.search(str(error)):
+            self.passwords.discard(password)
             return True
         return False
 
     def patience(self, error: psycopg.Error) -> float:
         """For how many seconds a failure to connect may go on before it is more than a database starting."""
         text = str(error)
-        if not (self.is_lakebase or self.tokens):
+        if not (self.is_lakebase or self.passwords):
             return _SECONDS_TO_START if _STARTING.search(text) else 0
         # What Lakebase says while it wakes is not documented, so only the failures known to last are ruled out.
         return 0 if _REFUSED_LOGIN.search(text) or _LASTING.search(text) else _SECONDS_TO_WAKE
 
     def cure(self, error: psycopg.Error) -> str:
         refused = _REFUSED_LOGIN.search(str(error))
-        if refused and self.tokens:
+        if refused and self.passwords:
             return (
                 "The user in DATABASE_URL (or PGUSER) must be the e-mail address or client id that you are signed in "
                 "to Databricks with, and must have a role in the database. --profile signs in as somebody else."
             )
         if refused and self.is_lakebase:
             return "An OAuth token lasts an hour. Leave the password out, and AgentKit mints tokens as it needs them."
-        if self.tokens and not self.is_lakebase:
+        if self.passwords and not self.is_lakebase:
             return "Check DATABASE_URL. If it is not a Lakebase database, give its password or unset LAKEBASE_ENDPOINT."
         return "Check DATABASE_URL, and that Postgres is running."
 

@@ -57,16 +57,16 @@ def connect(settings: Settings) -> psycopg.Connection:
     target = Target(settings)
     timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or 10}
     started = None
-    replaced_token = False
+    replaced_password = False
     while True:
-        token = target.tokens.get().result() if target.tokens else None
+        password = target.passwords.get().result() if target.passwords else None
         started = started or time.monotonic()
-        parameters = {**timeout, **target.parameters(token), "client_encoding": "utf8"}
+        parameters = {**timeout, **target.parameters(password), "client_encoding": "utf8"}
         try:
             return psycopg.connect(**parameters, prepare_threshold=None)
         except psycopg.Error as error:
-            if target.discard_if_refused(token, error) and not replaced_token:
-                replaced_token = True
+            if target.discard_if_refused(password, error) and not replaced_password:
+                replaced_password = True
             elif time.monotonic() - started >= target.patience(error):
                 reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
                 raise SetupError(f"Cannot connect to the database: {reason}. {target.cure(error)}") from None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from agentkit.databricks.lakebase import Token, find_endpoint, mint_token
+from agentkit.databricks.lakebase import Password, find_endpoint, mint_password
 from agentkit.databricks.workspace import HOW_TO_SIGN_IN, sign_in
 from agentkit.errors import SetupError
 
@@ -23,42 +23,42 @@ _SECONDS_BETWEEN_MINTS = 1.0
 _REQUEST_SECONDS = 10
 # Some of the SDK's ways to sign in heed no time limit, so a mint can hang for ever.
 _SECONDS_UNTIL_LOST = 60.0
-# Shares of a token's lifetime.
+# Shares of a password's lifetime.
 _RENEW_AFTER = 0.5
 _RETRY_AFTER = 0.01
 _USABLE_FOR = 0.98
 
 
-class Tokens:
-    """Mints in a thread of its own, one token at a time, and again halfway through each token's life."""
+class Passwords:
+    """Mints in a thread of its own, one password at a time, and again halfway through each password's life."""
 
     def __init__(self, host: str, endpoint: str | None) -> None:
         self._host = host
         self._endpoint = endpoint
         self._client: WorkspaceClient | None = None
         self._lock = threading.Lock()
-        self._token: Token | None = None
+        self._password: Password | None = None
         self._usable_until = -math.inf
-        self._minting: Future[Token] | None = None
+        self._minting: Future[Password] | None = None
         self._minting_from = -math.inf
         self._renewal: threading.Timer | None = None
 
-    def get(self) -> Future[Token]:
-        """Never blocks. The future is done already if a valid token is cached, and fails with a `SetupError`."""
+    def get(self) -> Future[Password]:
+        """Never blocks. The future is done already if a valid password is cached, and fails with a `SetupError`."""
         with self._lock:
-            if self._token is None or time.monotonic() >= self._usable_until:
+            if self._password is None or time.monotonic() >= self._usable_until:
                 return self._start_minting()
-            cached: Future[Token] = Future()
-            cached.set_result(self._token)
+            cached: Future[Password] = Future()
+            cached.set_result(self._password)
             return cached
 
-    def discard(self, token: Token) -> None:
-        """For a token that Postgres refused. Those who bring the same news later leave its successor alone."""
+    def discard(self, password: Password) -> None:
+        """For a password that Postgres refused. Those who bring the same news later leave its successor alone."""
         with self._lock:
-            if self._token is token:
-                self._token = None
+            if self._password is password:
+                self._password = None
 
-    def _start_minting(self) -> Future[Token]:
+    def _start_minting(self) -> Future[Password]:
         now = time.monotonic()
         if self._minting is None or now > self._minting_from + _SECONDS_UNTIL_LOST:
             self._minting_from = max(now, self._minting_from + _SECONDS_BETWEEN_MINTS)
@@ -67,25 +67,25 @@ class Tokens:
             _later(self._minting_from - now, functools.partial(self._deliver, self._minting))
         return self._minting
 
-    def _deliver(self, minting: Future[Token]) -> None:
+    def _deliver(self, minting: Future[Password]) -> None:
         try:
-            token = self._mint()
+            password = self._mint()
         except SetupError as error:
             with self._lock:
                 self._minting = self._client = None  # the next try reads the credentials anew
-                if self._token and time.monotonic() < self._usable_until:
+                if self._password and time.monotonic() < self._usable_until:
                     log.warning("The Lakebase token was not renewed, and the current one stays in use. %s", error)
-                    self._renew_in(self._token.lifetime * _RETRY_AFTER)
+                    self._renew_in(self._password.lifetime * _RETRY_AFTER)
             minting.set_exception(error)
         else:
             with self._lock:
-                self._minting, self._token = None, token
-                self._usable_until = time.monotonic() + token.lifetime * _USABLE_FOR
-                self._renew_in(token.lifetime * _RENEW_AFTER)
-            minting.set_result(token)
+                self._minting, self._password = None, password
+                self._usable_until = time.monotonic() + password.lifetime * _USABLE_FOR
+                self._renew_in(password.lifetime * _RENEW_AFTER)
+            minting.set_result(password)
 
     def _renew_in(self, seconds: float) -> None:
-        """Connections outlive tokens. Renewing only on demand would make every failover wait for the workspace."""
+        """Connections outlive passwords. Renewing only on demand would make every failover wait for the workspace."""
 
         def renew() -> None:
             with self._lock:
@@ -95,11 +95,11 @@ class Tokens:
             self._renewal.cancel()
         self._renewal = _later(seconds, renew)
 
-    def _mint(self) -> Token:
+    def _mint(self) -> Password:
         try:
             client = self._client = self._client or sign_in(http_timeout_seconds=_REQUEST_SECONDS)
             self._endpoint = self._endpoint or find_endpoint(client, self._host)
-            return mint_token(client, self._endpoint)
+            return mint_password(client, self._endpoint)
         except SetupError as error:
             raise SetupError(f"The database has no password, so it needs a token from Databricks. {error}") from None
         except Exception as error:  # the SDK's failures have no common class
@@ -122,13 +122,13 @@ class Tokens:
 
 
 @functools.cache
-def shared_tokens(host: str, endpoint: str | None, role: str | None) -> Tokens:
+def shared_passwords(host: str, endpoint: str | None, role: str | None) -> Passwords:
     """The one source for a database and a role, so that a process searches and signs in only once."""
-    return Tokens(host, endpoint)
+    return Passwords(host, endpoint)
 
 
 def _later(seconds: float, action: Callable[[], None]) -> threading.Timer:
     timer = threading.Timer(seconds, action)
-    timer.name, timer.daemon = "agentkit tokens", True  # a silent workspace must not keep the process from ending
+    timer.name, timer.daemon = "agentkit passwords", True  # a silent workspace must not keep the process from ending
     timer.start()
     return timer

@@ -1,6 +1,6 @@
 import pytest
 
-from agentkit.cli.transcript import Transcript
+from agentkit.cli.printer import Printer
 
 RECOVERY = {"type": "run.started", "attempt": 2}
 QUESTION = {"id": "i", "value": "Sure?"}
@@ -59,10 +59,10 @@ STREAMS = {
 
 @pytest.mark.parametrize(("events", "expected"), STREAMS.values(), ids=STREAMS)
 def test_everything_said_is_printed_once(capsys, events, expected):
-    transcript = Transcript()
+    printer = Printer()
 
     for event in events:
-        transcript.show(event["type"], event)
-    transcript.end_line()
+        printer.show(event["type"], event)
+    printer.end_line()
 
     assert capsys.readouterr().out == expected

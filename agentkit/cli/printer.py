@@ -13,7 +13,7 @@ class _Reply:
     heard: int = 0  # how much of `shown` its present telling has repeated
 
 
-class Transcript:
+class Printer:
     """Printed text cannot be taken back. So text that comes again is skipped, and text that differs starts a line."""
 
     def __init__(self) -> None:

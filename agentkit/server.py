@@ -24,6 +24,7 @@ from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.exits import contain_exits
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
+from agentkit.service.process import Process
 from agentkit.settings import NAMES, Settings
 from agentkit.telemetry import logs
 from agentkit.telemetry.metrics import Metrics
@@ -48,7 +49,7 @@ class DurableAgentServer(Litestar):
     ) -> None:
         self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
         self._handlers: dict[str, Handler] = {}
-        self._worker: Worker | None = None
+        self._process: Process | None = None
         self._metrics = Metrics()
         self._acts_as_user = find_project().acts_as_user
         self._needs_credential = self._acts_as_user and not developer_is_the_user(self.settings)
@@ -122,13 +123,13 @@ class DurableAgentServer(Litestar):
                 self.settings, self._run_handler, can_recover="recover" in self._handlers, metrics=self._metrics
             )
             await worker.start()
-            self._worker = worker
+            self._process = Process(worker)
             with drain_on_signal(worker), contain_exits():
                 try:
                     yield
                 finally:
                     await worker.stop()
-                    self._worker = None
+                    self._process = None
                     await flush_traces()
 
     def _check(self) -> None:

@@ -5,13 +5,14 @@ from litestar.params import FromPath
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Scope
 
-from agentkit.api import calls, parsing, schemas
-from agentkit.api.access import owner_of
+from agentkit.api import parsing, schemas
+from agentkit.api.binding import invocations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply, describe, final_reply
 from agentkit.api.sse import EventStream
-from agentkit.engine.worker import Worker
+from agentkit.api.watch import DisconnectWatch
+from agentkit.service.invocations import Invocations
 from agentkit.store.functions import Part
 from agentkit.store.records import Request, Selection
 
@@ -19,7 +20,6 @@ PATH = "/api/invocations"
 
 _PARTS: tuple[Part, ...] = ("input", "output", "attempts")
 _LISTED_PARTS: tuple[Part, ...] = ("input", "output")
-_PAGE_BYTES = 4 * 1024 * 1024
 _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
 
 
@@ -43,12 +43,12 @@ _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
     summary="Run the agent",
 )
 async def invoke(request: AnyRequest) -> ASGIApp:
-    worker = calls.worker_of(request)
-    settings = worker.settings
+    invocations = invocations_of(request)
+    settings = invocations.settings
     body = parsing.validate(schemas.InvocationRequest, await parsing.read_json(request, settings.max_payload_bytes))
     asked = Request(
         id=body.id,
-        owner=owner_of(request.scope),
+        owner=invocations.owner,
         session_id=body.session_id,
         input=parsing.encode_input(body.input),
         metadata=body.metadata or {},
@@ -57,19 +57,20 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         on_busy=body.on_busy if body.session_id else "enqueue",
     )
     if body.background:
-        return await _run_in_background(worker, request.scope, asked)
-    subscription = worker.feed.subscription(after=0 if body.stream else None)
-    await calls.accept(worker, request.scope, asked, subscription)
+        return await _run_in_background(invocations, request.scope, asked)
+    subscription = invocations.subscribe(after=0 if body.stream else None)
+    await invocations.accept(asked, subscription)
     if body.stream:
-        return EventStream(worker.feed, subscription)
-    return final_reply(await calls.wait_for_end(worker, request, subscription))
+        return EventStream(invocations, subscription)
+    with DisconnectWatch(request.receive, subscription):
+        return final_reply(await invocations.wait_for_end(subscription))
 
 
-async def _run_in_background(worker: Worker, scope: Scope, asked: Request) -> JsonReply:
-    accepted = await calls.accept(worker, scope, asked, None)
+async def _run_in_background(invocations: Invocations, scope: Scope, asked: Request) -> JsonReply:
+    accepted = await invocations.accept(asked)
     status = "active" if accepted.started else "queued"
     if accepted.verdict == "existing":
-        status = (await calls.read(worker, accepted.key)).status
+        status = (await invocations.read(accepted.key)).status
     url = f"{scope.get('root_path', '')}{scope['path_template']}/{asked.id}"
     document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
     return JsonReply(document, 202, {"Location": url})
@@ -89,9 +90,8 @@ async def _run_in_background(worker: Worker, scope: Scope, asked: Request) -> Js
 async def list_invocations(request: AnyRequest) -> ASGIApp:
     query = parsing.read_query(request, schemas.ListQuery)
     include = parsing.read_choices(request, "include", _LISTED_PARTS)
-    selection = Selection(owner_of(request.scope), query.session_id, query.status, query.metadata)
-    reads = calls.worker_of(request).store.reads
-    page = await reads.list_invocations(selection, include, query.from_key, query.limit, _PAGE_BYTES)
+    selection = Selection(query.session_id, query.status, query.metadata)
+    page = await invocations_of(request).list(selection, include, query.from_key, query.limit)
     invocations = [describe(invocation) for invocation in page.invocations]
     return JsonReply({"invocations": invocations, "next_cursor": schemas.cursor_at(page.next_key)})
 
@@ -107,7 +107,7 @@ async def list_invocations(request: AnyRequest) -> ASGIApp:
 )
 async def get_invocation(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     include = parsing.read_choices(request, "include", _PARTS)
-    return JsonReply(describe(await calls.find(request, parsing.read_id(id), [*include, "output"])))
+    return JsonReply(describe(await invocations_of(request).find(parsing.read_id(id), [*include, "output"])))
 
 
 @get(
@@ -126,11 +126,11 @@ async def get_invocation(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
 async def stream_events(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     reconnected_at = parsing.read_cursor(request.headers.get("last-event-id"), "Last-Event-ID")
     after = max(parsing.read_cursor(request.query_params.get("after"), "after"), reconnected_at)
-    invocation = await calls.find(request, parsing.read_id(id))
+    invocations = invocations_of(request)
+    invocation = await invocations.find(parsing.read_id(id))
     if invocation.finished_at and reconnected_at >= invocation.last_event_id:
         return ASGIResponse(status_code=204)  # or a browser's EventSource would reconnect for ever
-    worker = calls.worker_of(request)
-    return EventStream(worker.feed, calls.follow(worker, invocation, after))
+    return EventStream(invocations, invocations.follow(invocation, after))
 
 
 @post(
@@ -140,11 +140,9 @@ async def stream_events(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     summary="Cancel an invocation",
 )
 async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
-    worker = calls.worker_of(request)
-    invocation = await calls.find(request, parsing.read_id(id))
-    if not invocation.finished_at:
-        await worker.intake.cancel(invocation.key)
-    return JsonReply(describe(await calls.read(worker, invocation.key, ["output"])))
+    invocations = invocations_of(request)
+    invocation = await invocations.find(parsing.read_id(id))
+    return JsonReply(describe(await invocations.cancel(invocation, ["output"])))
 
 
 router = Router(

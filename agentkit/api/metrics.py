@@ -7,7 +7,7 @@ from litestar import Response, Router, get
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from agentkit.api.calls import worker_of
+from agentkit.api.binding import process_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.store.records import Backlog
 from agentkit.telemetry.metrics import Metrics
@@ -31,9 +31,9 @@ class _Scrape:
 
 @get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")
 async def scrape(request: AnyRequest) -> Response[str]:
-    worker = worker_of(request)
-    backlog = await worker.vitals.read_backlog()
-    return Response(generate_latest(_Scrape(worker.metrics, backlog)).decode(), media_type=_TEXT_FORMAT)
+    process = process_of(request)
+    backlog = await process.read_backlog()
+    return Response(generate_latest(_Scrape(process.metrics, backlog)).decode(), media_type=_TEXT_FORMAT)
 
 
 router = Router("/", route_handlers=[scrape], tags=["Metrics"])

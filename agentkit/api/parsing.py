@@ -23,10 +23,6 @@ def invalid(message: str) -> AgentError:
     return AgentError("INVALID_REQUEST", message, 422)
 
 
-def not_found() -> AgentError:
-    return AgentError("NOT_FOUND", "There is no invocation with that id.", 404)
-
-
 async def read_json(request: AnyRequest, max_bytes: int) -> dict[str, Any]:
     body = await _read_body(request, max_bytes)
     try:

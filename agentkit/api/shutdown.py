@@ -5,7 +5,8 @@ import asyncio
 from litestar.types import ASGIApp, Receive, Scope, Send
 from litestar.utils.scope.state import ScopeState
 
-from agentkit.api.calls import draining, running_worker
+from agentkit.api.binding import running_process
+from agentkit.service.invocations import draining
 
 
 def shutdown_middleware(app: ASGIApp) -> ASGIApp:
@@ -15,8 +16,8 @@ def shutdown_middleware(app: ASGIApp) -> ASGIApp:
         try:
             await app(scope, receive, send)
         except asyncio.CancelledError:
-            worker = running_worker(scope)
-            if ScopeState.from_scope(scope).response_started or (worker and not worker.draining):
+            process = running_process(scope)
+            if ScopeState.from_scope(scope).response_started or (process and not process.draining):
                 raise
             raise draining() from None
 

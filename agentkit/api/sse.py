@@ -6,8 +6,7 @@ from collections.abc import Callable
 from litestar.types import Receive, Scope, Send
 
 from agentkit.api.watch import DisconnectWatch
-from agentkit.engine.streams.feed import Feed
-from agentkit.engine.streams.subscription import Subscription
+from agentkit.service.invocations import Invocations, Subscription
 from agentkit.store.records import Event
 
 KEEP_ALIVE_SECONDS = 15
@@ -30,17 +29,17 @@ def frames(events: list[Event]) -> bytes:
 
 
 class EventStream:
-    """An ASGI response that takes over a subscription, and detaches it however the response ends."""
+    """An ASGI response that takes over a subscription, and gives it up however the response ends."""
 
     def __init__(
         self,
-        feed: Feed,
+        invocations: Invocations,
         subscription: Subscription,
         render: Callable[[list[Event]], bytes] = frames,
         opening: bytes = b"",
     ) -> None:
         self._opening = opening
-        self._feed = feed
+        self._invocations = invocations
         self._subscription = subscription
         self._render = render
 
@@ -55,7 +54,7 @@ class EventStream:
             await send({"type": "http.response.body", "body": last, "more_body": False})
         finally:
             self._timer.cancel()
-            self._feed.detach(self._subscription)
+            self._invocations.unsubscribe(self._subscription)
 
     async def _send_all_but_last(self, send: Send) -> bytes:
         while (events := await self._subscription.read()) is not None:

@@ -4,7 +4,7 @@ import asyncio
 
 from litestar.types import Receive
 
-from agentkit.engine.streams.subscription import Subscription
+from agentkit.service.invocations import Subscription
 
 # Most calls are over sooner, and never pay for the task.
 _GRACE_SECONDS = 0.5

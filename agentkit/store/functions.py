@@ -114,9 +114,15 @@ class Functions:
         return await self._call("read_invocation", _INVOCATION, key, _array(include))
 
     async def list_invocations(
-        self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int, max_bytes: int
+        self,
+        owner: str,
+        selection: Selection,
+        include: Sequence[Part],
+        from_key: int | None,
+        limit: int,
+        max_bytes: int,
     ) -> Page:
-        filters = (selection.owner, selection.session_id, selection.status, _json(selection.tags))
+        filters = (owner, selection.session_id, selection.status, _json(selection.tags))
         return await self._call("list_invocations", _PAGE, *filters, _array(include), from_key, limit, max_bytes)
 
     async def read_events(self, key: int, after: int, max_bytes: int) -> list[Event]:

@@ -168,9 +168,8 @@ class Invocation:
 
 @dataclass(slots=True)
 class Selection:
-    """Which of an owner's invocations to list. Each tag is spelled `name:value`."""
+    """Which invocations to list. Each tag is spelled `name:value`."""
 
-    owner: str
     session_id: str | None = None
     status: Status | None = None
     tags: Sequence[str] = ()

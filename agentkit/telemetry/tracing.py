@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from agentkit.context import InvocationContext
 from agentkit.errors import SetupError
 from agentkit.settings import read_variable
 from agentkit.telemetry.logs import redact
+
+if TYPE_CHECKING:
+    from agentkit.context import InvocationContext
 
 # The frameworks whose model and tool calls become spans, and MLflow's integration for each.
 _INTEGRATIONS = {"langchain_core": "mlflow.langchain", "agents": "mlflow.openai"}
@@ -52,7 +55,7 @@ def configure_tracing() -> bool:
 
 
 @contextmanager
-def start_trace(context: InvocationContext) -> Iterator[None]:
+def start_trace(context: "InvocationContext") -> Iterator[None]:
     """Makes what runs inside one trace, tagged with the invocation, its attempt, its session and its owner."""
     if not _configured:
         yield

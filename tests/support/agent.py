@@ -110,7 +110,7 @@ async def run(input, context: InvocationContext):
 @app.get("/inside")
 async def inside() -> dict:
     """What a leak would show up in."""
-    worker = app._worker
+    worker = app._process._worker
     return {
         "subscriptions": len(worker.feed),
         "attempts": len(worker.runner.attempts),

@@ -8,20 +8,20 @@ from litestar import Router, get, post
 from litestar.params import FromPath
 from litestar.types import ASGIApp
 
-from agentkit.api import calls, parsing
-from agentkit.api.access import owner_of
+from agentkit.api import parsing
+from agentkit.api.binding import invocations_of
 from agentkit.api.openapi import Documented, operation
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply, as_agent_error
 from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
-from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import names
 from agentkit.protocols.responses.errors import BadParameter, FinalError, handle_error
 from agentkit.protocols.responses.parameters import Parameters, read_parameters
 from agentkit.protocols.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
 from agentkit.protocols.responses.turns import read_turn
+from agentkit.service.invocations import Invocations, not_found
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.records import Invocation, Request
 
@@ -31,12 +31,12 @@ _QUERY = {"stream": "true for the events.", "starting_after": "The sequence numb
 
 @post(operation_class=operation(_RESPONSE, body=Parameters), operation_id="createResponse", summary="Run the agent")
 async def create(request: AnyRequest) -> ASGIApp:
-    worker = calls.worker_of(request)
-    parameters = read_parameters(await parsing.read_json(request, worker.settings.max_payload_bytes))
+    invocations = invocations_of(request)
+    parameters = read_parameters(await parsing.read_json(request, invocations.settings.max_payload_bytes))
     key = request.headers.get("idempotency-key")
-    asked = await _invocation_for(request, parameters, names.new_invocation_id(key))
+    asked = await _invocation_for(invocations, parameters, names.new_invocation_id(key))
     try:
-        accepted = await calls.accept(worker, request.scope, asked, None)
+        accepted = await invocations.accept(asked)
     except AgentError as error:
         if error.code == "ID_CONFLICT":
             raise FinalError(error.code, "That Idempotency-Key was already used for another request.", 409) from None
@@ -47,9 +47,9 @@ async def create(request: AnyRequest) -> ASGIApp:
         message = f"The database is unavailable, and {names.response_id(asked.id)} may or may not have been stored."
         raise FinalError("UNAVAILABLE", f"{message} Retrieve it by that id to find out.", 503) from None
     try:
-        invocation = await calls.read(worker, accepted.key, ["input"])
+        invocation = await invocations.read(accepted.key, ["input"])
         if parameters.stream:
-            return _stream(worker, invocation)
+            return _stream(invocations, invocation)
         if parameters.background:
             return await _as_it_stands(request, invocation)
         return await _when_finished(request, invocation)
@@ -75,7 +75,7 @@ async def retrieve(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
         return await _as_it_stands(request, invocation)
     after = request.query_params.get("starting_after", "").strip()
     starting_after = -1 if after in ("", "-1") else parsing.read_cursor(after, "starting_after")
-    return _stream(calls.worker_of(request), invocation, starting_after)
+    return _stream(invocations_of(request), invocation, starting_after)
 
 
 @post(
@@ -85,10 +85,8 @@ async def retrieve(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     summary="Cancel a response",
 )
 async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
-    worker, invocation = calls.worker_of(request), await _find(request, id)
-    if not invocation.finished_at:
-        await worker.intake.cancel(invocation.key)
-    return await _as_it_stands(request, await calls.read(worker, invocation.key, ["input"]))
+    cancelled = await invocations_of(request).cancel(await _find(request, id), ["input"])
+    return await _as_it_stands(request, cancelled)
 
 
 def routers() -> list[Router]:
@@ -105,34 +103,34 @@ def routers() -> list[Router]:
     ]
 
 
-async def _invocation_for(request: AnyRequest, parameters: Parameters, id: UUID) -> Request:
+async def _invocation_for(invocations: Invocations, parameters: Parameters, id: UUID) -> Request:
     turn, tags = read_turn(parameters), dict(parameters.metadata)
     session_id = parameters.conversation or parameters.context.conversation_id
     if parameters.previous_response_id is not None:
         if session_id:
             raise BadParameter("previous_response_id", "cannot be given together with a conversation.")
         previous = names.invocation_id_in(parameters.previous_response_id)
-        session_id = await _session_of(request, previous, "previous_response_id")
+        session_id = await _session_of(invocations, previous, "previous_response_id")
         tags[PREVIOUS_TAG] = names.response_id(previous) if previous else ""
     elif turn.asked_by and not session_id:
-        session_id = await _session_of(request, turn.asked_by, "input")
+        session_id = await _session_of(invocations, turn.asked_by, "input")
     if parameters.background:
         tags[BACKGROUND_TAG] = "true"
     return Request(
         id=id,
-        owner=owner_of(request.scope),
+        owner=invocations.owner,
         # Whether a later request will continue from this one is not known yet.
         session_id=session_id or (f"conv_{id.hex}" if parameters.store else None),
         input=parsing.encode_input(turn.input),
         metadata=tags,
         priority=0,
-        timeout=calls.worker_of(request).settings.timeout,
+        timeout=invocations.settings.timeout,
         on_busy="enqueue",
     )
 
 
-async def _session_of(request: AnyRequest, id: UUID | None, parameter: str) -> str:
-    earlier = id and await calls.worker_of(request).store.reads.find_invocation(id, owner_of(request.scope), ())
+async def _session_of(invocations: Invocations, id: UUID | None, parameter: str) -> str:
+    earlier = id and await invocations.look_up(id)
     if not (earlier and earlier.session_id):
         problem = "it names no earlier response that can be continued."
         raise BadParameter(parameter, problem, "PREVIOUS_RESPONSE_NOT_FOUND")
@@ -141,14 +139,14 @@ async def _session_of(request: AnyRequest, id: UUID | None, parameter: str) -> s
 
 async def _find(request: AnyRequest, response_id: str) -> Invocation:
     if (id := names.invocation_id_in(response_id)) is None:
-        raise parsing.not_found()
-    return await calls.find(request, id, ["input"])
+        raise not_found()
+    return await invocations_of(request).find(id, ["input"])
 
 
-def _stream(worker: Worker, invocation: Invocation, starting_after: int = -1) -> EventStream:
+def _stream(invocations: Invocations, invocation: Invocation, starting_after: int = -1) -> EventStream:
     translation = Translation(invocation, starting_after)
-    subscription = calls.follow(worker, invocation, after=0)
-    return EventStream(worker.feed, subscription, translation.frames, opening=translation.frames([]))
+    subscription = invocations.follow(invocation, after=0)
+    return EventStream(invocations, subscription, translation.frames, opening=translation.frames([]))
 
 
 async def _as_it_stands(request: AnyRequest, invocation: Invocation) -> JsonReply:
@@ -160,15 +158,15 @@ async def _as_it_stands(request: AnyRequest, invocation: Invocation) -> JsonRepl
 async def _when_finished(request: AnyRequest, invocation: Invocation) -> JsonReply:
     response = (await _translate(request, invocation)).response
     if error := response["error"]:
-        failed = await calls.read(calls.worker_of(request), invocation.key)
+        failed = await invocations_of(request).read(invocation.key)
         raise FinalError(error["type"], error["message"], failed.http_status or 500)
     return _reply(response)
 
 
 async def _translate(request: AnyRequest, invocation: Invocation) -> Translation:
     """Follows the events to their end."""
-    worker, translation = calls.worker_of(request), Translation(invocation)
-    subscription = calls.follow(worker, invocation, after=0)
+    invocations, translation = invocations_of(request), Translation(invocation)
+    subscription = invocations.follow(invocation, after=0)
     try:
         with DisconnectWatch(request.receive, subscription):
             while events := await subscription.read():
@@ -176,8 +174,8 @@ async def _translate(request: AnyRequest, invocation: Invocation) -> Translation
                 if events[-1].is_final:
                     return translation
     finally:
-        worker.feed.detach(subscription)
-    raise calls.draining() if worker.draining else parsing.not_found()
+        invocations.unsubscribe(subscription)
+    raise invocations.why_cut_short()
 
 
 def _reply(response: object) -> JsonReply:

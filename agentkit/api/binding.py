@@ -1,0 +1,28 @@
+"""How a request reaches the service."""
+
+from typing import Any, cast
+
+from litestar.types import Scope
+
+from agentkit.api.access import credential_of, owner_of
+from agentkit.api.parsing import AnyRequest
+from agentkit.errors import AgentError
+from agentkit.service.invocations import Invocations
+from agentkit.service.process import Process
+
+
+def running_process(scope: Scope) -> Process | None:
+    process: Process | None = cast(Any, scope["litestar_app"])._process
+    return process
+
+
+def process_of(request: AnyRequest) -> Process:
+    process = running_process(request.scope)
+    if process is None:
+        raise AgentError("UNAVAILABLE", "The server has not started: its ASGI lifespan has to run.", 503)
+    return process
+
+
+def invocations_of(request: AnyRequest) -> Invocations:
+    """Those of the request's caller."""
+    return process_of(request).invocations(owner_of(request.scope), credential_of(request.scope))

@@ -1,0 +1,1 @@
+"""What any transport may ask of the engine. It knows no HTTP framework, and refuses with `AgentError`."""

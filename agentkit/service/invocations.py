@@ -1,0 +1,112 @@
+"""One owner's invocations: starting, finding, following and cancelling them."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+from uuid import UUID
+
+from agentkit.databricks.request_auth import UserCredential
+from agentkit.engine.intake import PendingRequest
+from agentkit.engine.streams import subscription
+from agentkit.engine.worker import Worker
+from agentkit.errors import AgentError
+from agentkit.store.errors import Unavailable
+from agentkit.store.functions import Part
+from agentkit.store.records import Invocation, Page, Request, Selection
+
+Subscription: TypeAlias = subscription.Subscription
+
+_PAGE_BYTES = 4 * 1024 * 1024
+_REFUSALS = {
+    "conflict": ("ID_CONFLICT", "That id was already used with another input or session_id.", 409),
+    "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
+    "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
+}
+
+
+class Invocations:
+    """Made for each request. Whoever gets a subscription from it must `unsubscribe`."""
+
+    __slots__ = ("_credential", "_worker", "owner", "settings")
+
+    def __init__(self, worker: Worker, owner: str, credential: UserCredential | None) -> None:
+        self.owner = owner
+        self.settings = worker.settings
+        self._worker = worker
+        self._credential = credential
+
+    async def accept(self, request: Request, subscription: Subscription | None = None) -> PendingRequest:
+        """Stores the request, or raises and ends the subscription. Only here does a credential reach the engine."""
+        worker = self._worker
+        try:
+            if worker.intake.closed:
+                raise draining()
+            if self._credential and not worker.can_pin:
+                raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
+            accepted = await worker.intake.accept(request, subscription, self._credential)
+            if accepted.verdict in _REFUSALS:
+                raise AgentError(*_REFUSALS[accepted.verdict])
+        except BaseException:
+            if subscription:
+                self.unsubscribe(subscription)
+            raise
+        return accepted
+
+    async def look_up(self, id: UUID, include: Sequence[Part] = ()) -> Invocation | None:
+        return await self._worker.store.reads.find_invocation(id, self.owner, include)
+
+    async def find(self, id: UUID, include: Sequence[Part] = ()) -> Invocation:
+        return _required(await self.look_up(id, include))
+
+    async def read(self, key: int, include: Sequence[Part] = ()) -> Invocation:
+        """`key` is one that another method has given, and so is this owner's."""
+        return _required(await self._worker.store.reads.read_invocation(key, include))
+
+    async def list(self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int) -> Page:
+        reads = self._worker.store.reads
+        return await reads.list_invocations(self.owner, selection, include, from_key, limit, _PAGE_BYTES)
+
+    async def cancel(self, invocation: Invocation, include: Sequence[Part]) -> Invocation:
+        """Returns it as it has ended, whether by this call or before."""
+        if not invocation.finished_at:
+            await self._worker.intake.cancel(invocation.key)
+        return await self.read(invocation.key, include)
+
+    def subscribe(self, after: int | None) -> Subscription:
+        """For `accept`. It follows the events after that id or, with None, only waits for the end."""
+        return self._worker.feed.subscription(after)
+
+    def follow(self, invocation: Invocation, after: int) -> Subscription:
+        subscription = self.subscribe(after)
+        self._worker.feed.attach(subscription, invocation.key)
+        subscription.advance(invocation.last_event_id, ended=invocation.finished_at is not None)
+        return subscription
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        self._worker.feed.detach(subscription)
+
+    async def wait_for_end(self, subscription: Subscription) -> Invocation:
+        """Returns the finished invocation, and ends the subscription."""
+        try:
+            if not await subscription.wait_for_end():
+                raise draining()
+        finally:
+            self.unsubscribe(subscription)
+        return subscription.invocation or await self.read(subscription.key, ["output"])
+
+    def why_cut_short(self) -> AgentError:
+        """For events that stopped before the final one: the server is leaving, or the invocation was purged."""
+        return draining() if self._worker.draining else not_found()
+
+
+def draining() -> AgentError:
+    return AgentError("DRAINING", "This server is shutting down. Send the same request again.", 503)
+
+
+def not_found() -> AgentError:
+    return AgentError("NOT_FOUND", "There is no invocation with that id.", 404)
+
+
+def _required(invocation: Invocation | None) -> Invocation:
+    if invocation is None:
+        raise not_found()
+    return invocation

@@ -6,13 +6,15 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.running.attempt import Attempt
 from agentkit.store import values
+
+_RecoveryReason = Literal["crash", "drain"] | None
 
 _MAX_STEP_NAME = 512
 
@@ -33,7 +35,7 @@ class InvocationContext:
         self.session_id: str | None = claim.session_id
         self.attempt: int = claim.attempt
         self.is_recovery: bool = claim.attempt > 1
-        self.recovery_reason: Literal["crash", "drain"] | None = claim.recovery_reason
+        self.recovery_reason = cast(_RecoveryReason, claim.recovery_reason)
         self.owner: str = claim.owner
         self.metadata: dict[str, str] = dict(claim.metadata)
         self._attempt = attempt

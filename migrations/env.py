@@ -1,12 +1,7 @@
-"""Alembic's entry point. `agentkit migrate` runs it, handing over an open transaction or asking for a script."""
+"""Alembic's entry point. It only ever writes SQL, which `agentkit migrate` then runs or prints."""
 
 from alembic import context
 
 # Unqualified like every other name: the preamble's search path puts it in the schema that is being migrated.
-VERSION_TABLE = "_alembic_version"
-
-if context.is_offline_mode():
-    context.configure(dialect_name="postgresql", version_table=VERSION_TABLE)
-else:
-    context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.configure(dialect_name="postgresql", version_table="_alembic_version", transactional_ddl=False)
 context.run_migrations()

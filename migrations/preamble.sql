@@ -1,14 +1,18 @@
--- Opens every migration: checks the server, waits for other migrations of the schema, creates the schema if it
--- is missing, and makes it the place where unqualified names go. All of this ends with the transaction.
+-- Opens each transaction of a migration: checks the server, creates the schema if it is missing, and makes it
+-- the place where unqualified names go. All of this ends with the transaction.
 
 -- Whoever waited for the lock must see what its holder committed.
 set transaction isolation level read committed;
 set local client_encoding = 'UTF8';
+set local standard_conforming_strings = on;
+set local client_min_messages = warning;
+set local statement_timeout = 0;
 set local agentkit.schema = :'schema';
 
 do $$
 declare
     target text := current_setting('agentkit.schema');
+    owner text;
 begin
     if current_setting('server_version_num')::int < 150000 then
         raise 'AgentKit needs Postgres 15 or later, and this server is %.', current_setting('server_version');
@@ -40,4 +44,13 @@ begin
         raise insufficient_privilege using message = format('the role %I may not use the schema %I', current_user, target);
     end if;
     execute format('set local search_path = %I, pg_temp', target);
+
+    -- What is new must belong to the role that owns the rest, or that role's servers could not use it.
+    select pg_get_userbyid(relowner) into owner from pg_class where oid = to_regclass('_alembic_version');
+    if owner <> current_user then
+        execute format('set local role %I', owner);
+    end if;
 end $$;
+
+-- Everybody else queues behind a statement that waits for a table. So it gives up sooner than the engine's calls do.
+set local lock_timeout = '50ms';

@@ -64,7 +64,7 @@ def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_exa
 ):
     (tmp_path / "main.py").write_text(EXAMPLE.code)
     env = {**environment(), "PYTHONPATH": "", "DATABASE_URL": empty_database_url}
-    where = "from agentkit.store.migrations.migrate import MIGRATIONS; print(MIGRATIONS)"
+    where = "from agentkit.store.migrations.schema import MIGRATIONS; print(MIGRATIONS)"
     assert Path(run(installed / "python", "-c", where, env=env, cwd=tmp_path).strip()).is_relative_to(installed.parent)
 
     run(installed / "agentkit", "init", "new", env=env, cwd=tmp_path)

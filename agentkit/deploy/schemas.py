@@ -19,7 +19,7 @@ from agentkit.deploy.names import schema_of
 from agentkit.deploy.steps import wait_for
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrations.schema import connect
+from agentkit.store.connections.blocking import connect
 
 # Lakebase's own schemas start with two underscores. Another deployment counts before it has any table.
 _ANYTHING_ELSE = """

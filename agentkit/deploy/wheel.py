@@ -10,7 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from agentkit.deploy.requirements import DISTRIBUTION
-from agentkit.store.migrations.migrate import MIGRATIONS
+from agentkit.store.migrations.schema import MIGRATIONS, SQL
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TAGS = "Wheel-Version: 1.0\nGenerator: agentkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -23,7 +23,7 @@ class Wheel:
 
 
 def pack_self() -> Wheel:
-    files = {**_read(_PACKAGE, "agentkit"), **_read(MIGRATIONS, "agentkit/_migrations")}
+    files = {**_read(_PACKAGE, "agentkit"), **_read(MIGRATIONS, "agentkit/_migrations"), **_read(SQL, "agentkit/_sql")}
     installed = distribution(DISTRIBUTION)
     # pip keeps an installed package of the same version, so other code must have another version.
     version = f"{installed.version.partition('+')[0]}+g{hashlib.sha256(_zip(files)).hexdigest()[:12]}"

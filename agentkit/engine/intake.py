@@ -12,7 +12,7 @@ from agentkit.engine.streams.subscription import Subscription
 from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
-from agentkit.store.records import Claim, Request, Verdict
+from agentkit.store.records import Claim, Request
 from agentkit.store.store import Store
 
 
@@ -22,7 +22,7 @@ class PendingRequest(Awaited):
 
     request: Request
     subscription: Subscription | None
-    verdict: Verdict = "full"
+    verdict: str = "full"
     key: int = 0
     started: bool = False
 
@@ -54,13 +54,14 @@ class Intake:
         self.requests = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
         self.closed = False
+        self._metrics = store.metrics
         self._feed = feed
         self._slots = slots
         self._runner = runner
         self._pins = pins
         self._max_queued = max(max_queued, 1)
         self._queued = 0
-        """The last count, plus what was queued here since. Never too low by this worker's doing."""
+        """The last count, plus what was queued here since. It misses what other workers have queued meanwhile."""
         self._counted = False
 
     async def accept(
@@ -111,6 +112,7 @@ class Intake:
                     self._follow(item, claims.get(item.key))
                 item.succeed()
             self._runner.start(reply.claims)
+        self._metrics.count_finished("cancelled", reply.cancelled)
 
     def _follow(self, item: PendingRequest, claim: Claim | None) -> None:
         if claim:
@@ -125,7 +127,7 @@ class Intake:
                 self._feed.check(item.key)
 
     async def _cancel(self, functions: Functions, batch: list[PendingCancellation]) -> None:
-        await functions.cancel_invocations([item.key for item in batch])
+        self._metrics.count_finished("cancelled", await functions.cancel_invocations([item.key for item in batch]))
         for item in batch:
             self._runner.abandon_invocation(item.key)
             self._feed.check(item.key)

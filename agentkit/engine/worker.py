@@ -51,7 +51,7 @@ class Worker:
             store.database, settings.schema_name, self.id, store.control, self._on_hint, metrics.listeners
         )
         self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
-        self._chores: Chores = Chores(self.id, settings, store.control, self.intake, can_recover, lambda: _POLL_SECONDS)
+        self._chores: Chores = Chores(self.id, settings, store, self.intake, can_recover, lambda: _POLL_SECONDS)
         self._heartbeat = Heartbeat(self.id, settings, store.database, self.slots, self.runner)
         self._tasks: list[asyncio.Task[None]] = []
         self._drain: asyncio.Task[None] | None = None
@@ -150,8 +150,8 @@ class Worker:
     async def _fail_own_pinned(self) -> None:
         """There may be no other worker to do it, and those who wait here should hear of it before the feed closes."""
         if self.pins.ever_used:
-            while await self.store.finishes.fail_stranded(self.id, MAX_ROWS) == MAX_ROWS:
-                pass
+            while failed := await self.store.finishes.fail_stranded(self.id, MAX_ROWS):
+                self.metrics.count_finished("failed", failed)
             await self.feed.catch_up()
 
     def _poll_seconds(self) -> float:

@@ -7,10 +7,11 @@ from typing import Protocol, TypeVar
 from agentkit.errors import AgentError
 from agentkit.settings import Settings
 from agentkit.store import values
+from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.connections.database import Database
 from agentkit.store.connections.pool import Pool
 from agentkit.store.errors import Contended, Unavailable
-from agentkit.store.migrations.schema import Schema, connect, explain_permissions, require_usable
+from agentkit.store.migrations.schema import Schema, require_usable
 from agentkit.store.transactions import Transactions, Work
 
 T = TypeVar("T")

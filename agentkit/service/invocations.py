@@ -21,6 +21,7 @@ _REFUSALS = {
     "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
 }
+_UNKNOWN_REFUSAL = ("UNAVAILABLE", "A newer release's schema has refused the request. Send it again later.", 503)
 
 
 class Invocations:
@@ -43,8 +44,8 @@ class Invocations:
             if self._credential and not worker.can_pin:
                 raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
             accepted = await worker.intake.accept(request, subscription, self._credential)
-            if accepted.verdict in _REFUSALS:
-                raise AgentError(*_REFUSALS[accepted.verdict])
+            if accepted.verdict not in ("created", "existing"):
+                raise AgentError(*_REFUSALS.get(accepted.verdict, _UNKNOWN_REFUSAL))
         except BaseException:
             if subscription:
                 self.unsubscribe(subscription)

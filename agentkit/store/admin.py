@@ -15,8 +15,9 @@ from psycopg import sql
 from psycopg.rows import RowFactory, class_row, scalar_row
 
 from agentkit.settings import Settings
+from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.errors import Contended, classify
-from agentkit.store.migrations.schema import Schema, connect, explain_permissions, require_usable
+from agentkit.store.migrations.schema import Schema, require_usable
 from agentkit.store.records import Event, Json, Status
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Summary:
     id: UUID
     owner: str
     session_id: str | None
-    status: Status
+    status: str
     attempt: int
     metadata: dict[str, str]
     priority: int

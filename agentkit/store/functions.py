@@ -30,7 +30,7 @@ from agentkit.store.records import (
 )
 
 T = TypeVar("T")
-Chore = Literal["fail_overdue", "free_stopped", "fail_interrupted", "admit_submitted", "apply_cancel_requests"]
+Chore = Literal["fail_overdue", "free_stopped", "fail_unrecoverable", "admit_submitted", "apply_cancel_requests"]
 Part = Literal["input", "output", "attempts"]
 
 _ACCEPT_REPLY = msgspec.json.Decoder(AcceptReply)

@@ -1,4 +1,7 @@
-"""What goes to the SQL functions and what comes back. A field of type `Json` holds JSON text, already encoded."""
+"""What goes to the SQL functions and what comes back. A field of type `Json` holds JSON text, already encoded.
+
+A newer schema may send words that this code does not know, so no field that comes back is a `Literal`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +12,6 @@ from uuid import UUID
 Json: TypeAlias = str
 Status = Literal["queued", "active", "completed", "failed", "cancelled"]
 OnBusy = Literal["enqueue", "reject", "interrupt"]
-Verdict = Literal["created", "existing", "conflict", "busy", "full"]
-RecoveryReason = Literal["crash", "drain"]
 
 FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
 
@@ -52,7 +53,7 @@ class Claim:
     owner: str
     session_id: str | None
     attempt: int
-    recovery_reason: RecoveryReason | None
+    recovery_reason: str | None  # crash or drain
     event_id: int
     input: Json | None  # left out when large
     metadata: dict[str, str]
@@ -65,13 +66,14 @@ class Claim:
 @dataclass(slots=True)
 class Judgement:
     key: int | None
-    verdict: Verdict
+    verdict: str  # created, existing, conflict, busy or full
 
 
 @dataclass(slots=True)
 class AcceptReply:
     receipts: list[Judgement]
     claims: list[Claim]
+    cancelled: int
 
 
 @dataclass(slots=True, frozen=True)
@@ -129,7 +131,7 @@ class StoredResult:
     key: int
     attempt: int
     event_id: int
-    status: Status
+    status: str
     finished_at: datetime
 
 
@@ -152,7 +154,7 @@ class AttemptSummary:
 class Invocation:
     key: int
     id: str
-    status: Status
+    status: str
     session_id: str | None
     attempt: int
     metadata: dict[str, str]
@@ -195,6 +197,7 @@ class WorkerState:
     stale_after: float
     concurrency: int
     draining: bool
+    format: int
 
 
 @dataclass(slots=True)

@@ -39,9 +39,5 @@ class Store:
             link.close()
 
     def _link(self, job: str) -> Functions:
-        self._links.append(Link(self.database, job, on_outcome=self._count_outcome))
+        self._links.append(Link(self.database, job))
         return Functions(self._links[-1], self._schema)
-
-    def _count_outcome(self, status: str) -> None:
-        if counter := self.metrics.finished.get(status):  # a newer schema may know more
-            counter.add()

@@ -1,12 +1,10 @@
-"""The first memory schema: transcripts, memories and open questions. Format 1."""
+"""The tables of format 1: transcripts, memories and open questions."""
 
-from pathlib import Path
-
-from agentkit.store.migrations.migrate import run_sql
+from agentkit.store.migrations.revisions import run_script_beside
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    run_sql(Path(__file__).with_suffix(".sql").read_text(encoding="utf-8"))
+    run_script_beside(__file__)

@@ -85,8 +85,9 @@ class Engine:
     def cancel(self, *keys):
         return self.call("cancel_invocations", _array(keys))
 
-    def beat(self, *attempts, worker=WORKER, tokens=(), stale_after=STALE_AFTER):
+    def beat(self, *attempts, worker=WORKER, tokens=(), stale_after=STALE_AFTER, **more):
         state = {"id": worker, "heartbeat_interval": 1, "stale_after": stale_after, "concurrency": 9, "draining": False}
+        state |= more
         return self.call("record_heartbeat", json.dumps(state), json.dumps(list(map(fence, attempts))), _array(tokens))
 
     def chore(self, name, limit=100):

@@ -24,7 +24,7 @@ def test_a_large_input_is_stored_but_left_out_of_the_claim(engine):
 
 def test_a_repeat_finds_the_invocation_and_starts_nothing_even_once_it_has_finished(engine):
     claim = engine.start()
-    found = {"receipts": [{"key": claim["key"], "verdict": "existing"}], "claims": []}
+    found = {"receipts": [{"key": claim["key"], "verdict": "existing"}], "claims": [], "cancelled": 0}
     assert engine.accept(request(id=claim["id"]), slots=1) == found
     engine.finish(ending(claim))
     assert engine.accept(request(id=claim["id"]), slots=1) == found

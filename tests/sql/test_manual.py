@@ -1,7 +1,6 @@
 """Runs the SQL of docs/sql.md as it is written there."""
 
 import re
-import shutil
 import uuid
 from datetime import timedelta
 
@@ -9,9 +8,10 @@ import pytest
 from psycopg import errors
 
 from agentkit.settings import Settings
-from agentkit.store.migrations import migrate, schema
+from agentkit.store.migrations import migrate
 from tests.docs.pages import PAGES, example, quoted
 from tests.sql.engine import WORKER, Engine, appending, ending
+from tests.store.releases import NextRelease
 from tests.support.postgres import connect
 
 SUBMIT = example("sql.md", "Where is my order?")
@@ -73,14 +73,8 @@ def assume(postgres, db):
 
 @pytest.fixture
 def upgrade(database_url, tmp_path, monkeypatch):
-    """Migrates to a next revision that replaces every function and view."""
-    folder = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations") / "versions"
-    shutil.copytree(folder / "0001", folder / "0002")
-    (folder / "0002/tables.sql").write_text("update _agent set format = 2")
-    revision = (folder / "0001_initial.py").read_text().replace('"0001"', '"0002"').replace("= None", '= "0001"')
-    (folder / "0002_next.py").write_text(revision)
-    monkeypatch.setattr(migrate, "MIGRATIONS", folder.parent)
-    monkeypatch.setattr(schema, "FORMAT", 2)
+    """Migrates to a next release, which replaces every function and view."""
+    NextRelease(tmp_path, monkeypatch)
     return lambda: migrate.migrate(Settings(database_url=database_url))
 
 

@@ -76,7 +76,7 @@ def test_a_released_attempt_is_never_followed_by_another(engine):
     follower = engine.enqueue("s")
     engine.crash(claim)
     assert engine.claim() == engine.claim(worker=OTHER) == []
-    assert engine.chore("fail_interrupted") == 0
+    assert engine.chore("fail_unrecoverable") == 0
     assert engine.fail_stranded() == 1
     assert (code(engine, claim["key"]), engine.outcomes(claim["key"])) == (UNSUPPORTED, ["crashed"])
     assert keys(engine.claim(worker=OTHER)) == [follower]

@@ -16,7 +16,7 @@ MAX_LISTED = {"rows": 100, "blocks": 400}
 MAX_LISTED_BY_TAG = {"rows": 1000, "blocks": 4000}
 
 TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
-CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_interrupted"]
+CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_unrecoverable"]
 
 TOUCHED = """
     select sum(pg_stat_get_xact_tuples_returned(oid)) as rows, sum(pg_stat_get_xact_blocks_fetched(oid)) as blocks
@@ -124,7 +124,7 @@ def exercise(engine, head):
     engine.rewind(overdue["key"], "deadline", 5)
     assert engine.chore("free_stopped") == 1
     engine.crash(*engine.claim())
-    assert engine.chore("fail_interrupted") == 1
+    assert engine.chore("fail_unrecoverable") == 1
     engine.finish(ending(engine.start()))
     exercise_pins(engine)
     for chore in CHORES:

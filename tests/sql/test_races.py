@@ -36,7 +36,7 @@ def race(engine, rival):
 def test_one_id_from_two_workers_is_stored_once(engine, rival, race, input, verdict):
     asked = request()
     won, lost = race(lambda: engine.accept(asked, slots=1), lambda: rival.accept(asked | {"input": input}, slots=1))
-    assert lost == {"receipts": [{"key": won["claims"][0]["key"], "verdict": verdict}], "claims": []}
+    assert lost == {"receipts": [{"key": won["claims"][0]["key"], "verdict": verdict}], "claims": [], "cancelled": 0}
 
 
 def test_an_interrupt_that_loses_its_id_to_another_request_cancels_nothing(engine, rival, race):
@@ -125,7 +125,7 @@ def test_asking_about_a_token_waits_for_the_call_that_bears_it(engine, rival, ra
 
 def test_a_worker_that_cannot_recover_spares_what_another_was_claiming(engine, rival, race):
     engine.crash(engine.start())
-    (claim,), failed = race(engine.claim, lambda: rival.chore("fail_interrupted"))
+    (claim,), failed = race(engine.claim, lambda: rival.chore("fail_unrecoverable"))
     assert (failed, engine.status(claim["key"])) == (0, "active")
 
 

@@ -99,6 +99,6 @@ def test_a_timeout_past_the_end_of_the_calendar_stops_nothing_from_starting(engi
 def test_without_a_recover_handler_an_interrupted_invocation_fails_and_its_session_moves_on(engine):
     head, follower = engine.start("s"), engine.enqueue("s")
     engine.crash(head)
-    assert [engine.chore("fail_interrupted") for _ in range(2)] == [1, 0]
+    assert [engine.chore("fail_unrecoverable") for _ in range(2)] == [1, 0]
     assert error_of(engine, head["key"]) == ("failed", 500, "INTERRUPTED")
     assert keys(engine.claim(can_recover=False)) == [follower]

@@ -144,7 +144,8 @@ def test_an_open_transaction_holds_up_no_call_of_the_engine(engine, rival):
         assert engine.verdicts(request("s", on_busy="interrupt")) == ["created"]
         assert engine.chore("admit_submitted") == engine.chore("apply_cancel_requests") == 0
         assert engine.call("purge_finished", "0", 100) == 1
-    assert engine.chore("admit_submitted") == engine.chore("apply_cancel_requests") == 1
+    assert engine.chore("admit_submitted") == engine.value("select count(*) from _cancel_requests") == 1
+    assert engine.chore("apply_cancel_requests") == engine.value("select count(*) from _cancel_requests") == 0
 
 
 @pytest.mark.parametrize("level", ["repeatable read", "serializable"])

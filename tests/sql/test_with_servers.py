@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import errors
 
+from agentkit.store.migrations.schema import FORMAT
 from tests.sql.engine import Engine, ending, request
 from tests.support.calls import API, call, events, follow, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
@@ -125,5 +126,6 @@ def test_a_takeover_does_not_wait_for_a_sweep_to_end(serve, engine):
     """)
     server = serve(retention_days=1, heartbeat_interval=0.25, stale_after=1)
     wait_until(lambda: engine.value("select count(*) from _attempts") == 0)
+    engine.beat(worker="dead", format=FORMAT, stale_after=1)
     orphan = engine.start(worker="dead")
     assert wait_for(server, orphan["id"])["attempt"] == 2

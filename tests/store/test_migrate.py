@@ -1,4 +1,4 @@
-import shutil
+import re
 import subprocess
 import sys
 import uuid
@@ -25,6 +25,29 @@ DEFINITIONS = """
     from pg_class where relnamespace = 'agentkit'::regnamespace and relkind = 'v'
 """
 
+TABLES = """
+    with ours as (
+        select * from pg_class
+        where relnamespace = current_schema()::regnamespace and relkind <> 'v' and relname !~ '^(_alembic|checkpoint)'
+    )
+    select concat_ws(' ', relname, relkind, reloptions, pg_get_indexdef(oid)) as text from ours
+    union all
+    select concat_ws(
+        ' ', relname, rank() over (partition by relname order by attnum), attname, format_type(atttypid, atttypmod),
+        attnotnull, attidentity, attcompression, attstorage, attcollation::regcollation, pg_get_expr(adbin, adrelid)
+    )
+    from ours join pg_attribute on attrelid = ours.oid left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
+    where relkind = 'r' and attnum > 0 and not attisdropped
+    union all
+    select conname || ' ' || pg_get_constraintdef(c.oid) from ours join pg_constraint c on conrelid = ours.oid
+    union all
+    select pg_get_triggerdef(t.oid) from ours join pg_trigger t on tgrelid = ours.oid and not tgisinternal
+    union all
+    select typname || ' ' || string_agg(enumlabel, ' ' order by enumsortorder)
+    from pg_type t join pg_enum on enumtypid = t.oid
+    where typnamespace = current_schema()::regnamespace group by typname
+"""
+
 
 @pytest.fixture
 def command(tmp_path):
@@ -38,6 +61,10 @@ def command(tmp_path):
 def query(url, statement):
     with connect(url) as connection:
         return [next(iter(row.values())) for row in connection.execute(statement)]
+
+
+def tables(db):
+    return sorted(row["text"] for row in db.execute(TABLES))
 
 
 def psql(postgres, url, script):
@@ -68,7 +95,8 @@ def test_of_many_processes_at_once_one_migrates_and_all_succeed(empty_database_u
         finally:
             holder.rollback()
     results = [run.result() for run in runs]
-    assert [(result.returncode, result.stderr) for result in results] == [(0, "")] * 4
+    assert [result.returncode for result in results] == [0] * 4
+    assert all("waiting for" in line.lower() for result in results for line in result.stderr.splitlines())
     assert sum("Migrated" in result.stdout for result in results) == 1
 
 
@@ -116,39 +144,22 @@ def test_no_function_is_executable_by_public(database_url):
     assert set(query(database_url, f"select has_function_privilege('public', oid, 'execute') {ours}")) == {False}
 
 
-def test_a_migrated_database_equals_the_sql_folder(db):
-    migrated = {row["text"] for row in db.execute(DEFINITIONS)}
-    with db.transaction():
-        db.execute("drop schema agentkit cascade; create schema agentkit; set local search_path = agentkit, pg_temp")
-        for path in [*sorted(ROOT.glob("migrations/versions/*/tables.sql")), *sorted(ROOT.glob("sql/*.sql"))]:
-            db.execute(path.read_text(encoding="utf-8"))
-    assert migrated
-    assert migrated == {row["text"] for row in db.execute(DEFINITIONS)}, "run scripts/freeze-sql"
+@pytest.mark.parametrize(("name", "folder"), [("agentkit", "runtime"), ("agentkit_memory", "memory")])
+def test_the_file_of_todays_tables_describes_a_migrated_database(db, name, folder):
+    db.execute(f"set search_path = {name}")
+    migrated = tables(db)
+    with db.transaction(force_rollback=True):
+        db.execute(f"drop schema {name} cascade; create schema {name}")
+        db.execute((ROOT / "sql" / folder / "tables.sql").read_text(encoding="utf-8"))
+        assert len(migrated) > 30
+        assert migrated == tables(db)
 
 
-def test_freezing_copies_what_changed_into_the_newest_revision_only(tmp_path):
-    files = {
-        "sql/10_same.sql": "same",
-        "sql/20_changed.sql": "new",
-        "migrations/versions/0001_first.py": "",
-        "migrations/versions/0001/10_same.sql": "same",
-        "migrations/versions/0001/20_changed.sql": "old",
-        "migrations/versions/0002_second.py": "",
-        "migrations/versions/0002/tables.sql": "tables",
-        "migrations/versions/0002/30_removed.sql": "removed",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    (tmp_path / "scripts").mkdir()
-    subprocess.run([sys.executable, shutil.copy(ROOT / "scripts/freeze-sql", tmp_path / "scripts")], check=True)
-    versions = tmp_path / "migrations/versions"
-    assert {path.relative_to(versions).as_posix(): path.read_text() for path in versions.glob("*/*.sql")} == {
-        "0001/10_same.sql": "same",
-        "0001/20_changed.sql": "old",
-        "0002/20_changed.sql": "new",
-        "0002/tables.sql": "tables",
-    }
+def test_each_function_and_view_stands_once_in_the_repository():
+    source = "\n".join(path.read_text() for name in ("sql", "migrations") for path in ROOT.glob(f"{name}/**/*.sql"))
+    names = re.findall(r"(?m)^create (?:or replace )?(?:function|view) (\w+)", source)
+    assert "submit" in names
+    assert len(names) == len(set(names))
 
 
 def test_a_newer_compatible_schema_is_used_as_it_is(db, database_url):

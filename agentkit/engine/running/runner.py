@@ -69,9 +69,9 @@ class Runner:
                 # A little late, so that the database's clock agrees.
                 timer = asyncio.get_running_loop().call_later(claim.seconds_left + 0.005, self._on_deadline)
                 self._timers[attempt.fence] = timer
-            if claim.recovery_reason:
+            if claim.recovery_reason in self._metrics.takeovers:
                 self._metrics.takeovers[claim.recovery_reason].add()
-            else:
+            elif claim.attempt == 1:
                 self._metrics.waits.observe((claim.started_at - claim.created_at).total_seconds())
             started = f'{{"type": "run.started", "attempt": {claim.attempt}}}'
             self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", started)])
@@ -103,8 +103,8 @@ class Runner:
         with self._slots.offer(sum(item.attempt.claim.session_id is not None for item in batch)) as offer:
             reply = await functions.finish_attempts(endings, offer)
             self.start(reply.claims)
-        # The store counts the other statuses, which any of its calls may decide.
-        self._metrics.finished["completed"].add([result.status for result in reply.finished].count("completed"))
+        for stored in reply.finished:
+            self._metrics.count_finished(stored.status)
         results = {(result.key, result.attempt): result for result in reply.finished}
         for item in batch:
             claim = item.attempt.claim

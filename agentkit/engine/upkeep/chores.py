@@ -11,9 +11,11 @@ from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import Contended
 from agentkit.store.functions import Chore, Functions
+from agentkit.store.store import Store
 
 log = logging.getLogger("agentkit")
 
+_ENDS_AS = {"apply_cancel_requests": "cancelled", "fail_overdue": "failed", "fail_unrecoverable": "failed"}
 _SWEEP_PAUSE_SECONDS = 1.0
 _MAX_RETENTION_DAYS = 365_000  # much more would reach back past the first date that Postgres knows
 
@@ -23,18 +25,19 @@ class Chores:
         self,
         worker: str,
         settings: Settings,
-        functions: Functions,
+        store: Store,
         intake: Intake,
         can_recover: bool,
         interval: Callable[[], float],
     ) -> None:
         self.loop = Loop(self._do_all, interval)
         self._worker = worker
-        self._functions = functions
+        self._functions = functions = store.control
+        self._metrics = store.metrics
         self._intake = intake
         self._chores: list[Chore] = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped"]
         if not can_recover and settings.concurrency > 0:
-            self._chores.append("fail_interrupted")
+            self._chores.append("fail_unrecoverable")
         self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
 
     async def _do_all(self) -> None:
@@ -43,9 +46,12 @@ class Chores:
         done = [released]
         with suppress(Contended):
             done.append(await self._functions.fail_stranded(self._worker, MAX_ROWS))
+            self._metrics.count_finished("failed", done[-1])
         for chore in self._chores:
             with suppress(Contended):
                 done.append(await self._functions.do_chore(chore, MAX_ROWS))
+                if chore in _ENDS_AS:
+                    self._metrics.count_finished(_ENDS_AS[chore], done[-1])
         if MAX_ROWS in done:
             self.loop.wake()
         else:

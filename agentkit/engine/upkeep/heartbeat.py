@@ -15,6 +15,7 @@ from agentkit.store.connections.database import Database
 from agentkit.store.connections.link import Link
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
+from agentkit.store.migrations.schema import FORMAT
 from agentkit.store.records import Fence, WorkerState
 
 log = logging.getLogger("agentkit")
@@ -76,7 +77,12 @@ class Heartbeat:
         running = list(self._runner.attempts.copy())
         settings = self._settings
         state = WorkerState(
-            self._worker, settings.heartbeat_interval, settings.stale_after, settings.concurrency, self._slots.closed
+            self._worker,
+            settings.heartbeat_interval,
+            settings.stale_after,
+            settings.concurrency,
+            self._slots.closed,
+            FORMAT,
         )
         if lost := await functions.record_heartbeat(state, running, tokens):
             self._tell_loop(lambda: self._abandon(lost))

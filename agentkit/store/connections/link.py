@@ -2,38 +2,27 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.errors import error_from_result
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from agentkit.store.connections.database import DEADLINE, Arguments, Database
 from agentkit.store.errors import Unavailable, classify
 
 _SLOWEST_BYTES_PER_SECOND = 500_000
-_OUTCOME = b"AKEND"
 
 
 class Link:
-    """One connection, opened when needed and replaced when it fails. Callers take turns.
+    """One connection, opened when needed and replaced when it fails. Callers take turns."""
 
-    `on_outcome` hears the status of each invocation that a statement has failed or cancelled, once that is committed.
-    """
-
-    def __init__(
-        self,
-        database: Database,
-        job: str,
-        deadline: float = DEADLINE,
-        on_outcome: Callable[[str], None] = lambda _: None,
-    ) -> None:
+    def __init__(self, database: Database, job: str, deadline: float = DEADLINE) -> None:
         self._database = database
         self._job = job
         self._deadline = deadline
-        self._on_outcome = on_outcome
         self._wire: _Wire | None = None
         self._turn = asyncio.Lock()
 
@@ -50,8 +39,6 @@ class Link:
                     self._database.note_failure(error)
                     self.close()
                 raise error from None
-            for status in self._wire.outcomes:
-                self._on_outcome(status)
         self._database.note_success()
         return value
 
@@ -68,12 +55,9 @@ class _Wire:
 
     def __init__(self, connection: AsyncConnection) -> None:
         self.closed = False
-        self.outcomes: list[str] = []
-        """What the latest statement reported."""
         self._connection = connection
         self._libpq = connection.pgconn
         self._libpq.notify_handler = None
-        self._libpq.notice_handler = self._note
         try:
             self._socket = socket.dup(connection.fileno())  # libpq closes its own on a failure, while it is watched
         except OSError as error:  # out of descriptors, which passes like any other outage
@@ -85,7 +69,6 @@ class _Wire:
         self._loop.add_reader(self._socket, self._read)
 
     async def fetch(self, query: bytes, arguments: Arguments, deadline: float) -> bytes:
-        self.outcomes.clear()
         self._libpq.send_query_params(query, arguments)
         if self._libpq.flush():
             self._loop.add_writer(self._socket, self._write)
@@ -109,15 +92,9 @@ class _Wire:
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
             self._libpq.finish()
-            self._libpq.notice_handler = None
             socket.close(self._socket)
             if self._reply and not self._reply.done():
                 self._reply.set_exception(reason or psycopg.OperationalError("the connection was closed"))
-
-    def _note(self, notice: PGresult) -> None:
-        status = notice.error_field(DiagnosticField.MESSAGE_PRIMARY)
-        if status and notice.error_field(DiagnosticField.SQLSTATE) == _OUTCOME:
-            self.outcomes.append(status.decode())
 
     def _give_up(self) -> None:
         self._read()  # the reply may have come while a handler blocked the loop

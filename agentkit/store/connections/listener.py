@@ -110,7 +110,9 @@ class Listener:
         topic, _, rest = payload.partition(" ")
         sender, _, positions = rest.partition(" ")
         if sender != self._worker:
-            progress = [Progress(int(key), int(id), topic == "ended") for key, id in _POSITION.findall(positions)]
+            # A newer schema may send other topics, whose numbers mean something else.
+            found = _POSITION.findall(positions) if topic in ("events", "ended") else []
+            progress = [Progress(int(key), int(id), topic == "ended") for key, id in found]
             self._on_hint(Hint(topic, progress))
         elif topic == "probe":
             if not self.hears:

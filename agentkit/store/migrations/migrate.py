@@ -1,102 +1,89 @@
-"""Brings an agent's two schemas to their newest revisions, with Alembic, in one transaction."""
+"""Brings an agent's two schemas up to date while its servers go on."""
 
-import io
-import threading
-from pathlib import Path
+import logging
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import psycopg
-import sqlalchemy
-from alembic import command, op
-from alembic.config import Config
-from psycopg import sql
+from psycopg import errors, sql
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrations import checkpoints
-from agentkit.store.migrations.schema import Schema, connect, explain_permissions, read_installed
+from agentkit.store.connections.blocking import connect, explain_permissions
+from agentkit.store.migrations.blockers import APPLICATION, naming_blockers
+from agentkit.store.migrations.plan import Step, plan
 
-_PACKAGE = Path(__file__).resolve().parents[2]
-# A wheel carries the folder inside the package; an editable install reads the checkout.
-MIGRATIONS = _PACKAGE / "_migrations" if (_PACKAGE / "_migrations").is_dir() else _PACKAGE.parent / "migrations"
+log = logging.getLogger("agentkit")
 
-# Alembic keeps the running migration in module globals.
-_alembic_lock = threading.Lock()
+_SECONDS_BETWEEN_TRIES = (0.2, 0.6)
 
-_MAKE_PRIVATE = """\
-do $$ begin execute format('revoke all on all routines in schema %I from public', current_schema()); end $$;
-"""
+# The wait is short and repeated, because an index that the lock's holder builds waits for this statement's snapshot.
+_TAKE_TURN = sql.SQL("""
+    set transaction isolation level read committed;
+    select set_config(name, '0', true) from pg_settings
+    where name in ('statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout');
+    set local lock_timeout = '2s';
+    select pg_advisory_xact_lock(hashtextextended({}, 0))
+""")
 
 
 def migrate(settings: Settings) -> bool:
-    """Bring the schemas to head, and return whether that changed them. Safe from many processes at once."""
-    with connect(settings) as raw, explain_permissions(settings):
-        engine = sqlalchemy.create_engine(
-            "postgresql+psycopg://", creator=lambda: raw, poolclass=sqlalchemy.NullPool, use_native_hstore=False
-        )
+    """Returns whether anything changed. Safe from many processes at once, and to run again if it was cut short."""
+    with _connection(settings) as connection:
+        if not plan(settings, connection):
+            return False
+        with _only_migration(settings), naming_blockers(settings):
+            steps = plan(settings, connection)
+            for step in steps:
+                _run(connection, step)
+        return bool(steps)
+
+
+def migration_sql(settings: Settings, *, upgrade: bool = False) -> str:
+    """A script for psql: for a new database, which needs no connection, or for what the configured one lacks."""
+    if upgrade:
+        with _connection(settings) as connection:
+            steps = plan(settings, connection)
+    else:
+        steps = plan(settings, None)
+    return "\n".join(script for step in steps for script in step)
+
+
+def _run(connection: psycopg.Connection, step: Step) -> None:
+    while True:
         try:
-            with engine.begin() as connection:
-                changed = [_upgrade(connection, raw, schema) for schema in _schemas(settings)]
-                if script := checkpoints.missing_script(raw, settings.memory_schema):
-                    raw.execute(script.encode())
-                return any(changed) or bool(script)
-        except sqlalchemy.exc.DBAPIError as error:
-            raise error.orig or error from None
-        except psycopg.errors.RaiseException as error:
+            for script in step:
+                connection.execute(script.encode())
+            return
+        except (errors.LockNotAvailable, errors.DeadlockDetected):
+            connection.rollback()
+        time.sleep(random.uniform(*_SECONDS_BETWEEN_TRIES))
+
+
+@contextmanager
+def _connection(settings: Settings) -> Iterator[psycopg.Connection]:
+    with explain_permissions(settings), closing(connect(settings, application_name=APPLICATION)) as connection:
+        connection.autocommit = True
+        try:
+            yield connection
+        except errors.RaiseException as error:
             raise SetupError(error.diag.message_primary) from None
 
 
-def migration_sql(settings: Settings) -> str:
-    """The script that `migrate` runs on a new database, for psql. Needs no database."""
-    script = io.StringIO()
-    script.write("begin;\n\n")
-    for schema in _schemas(settings):
-        script.write(f"{_preamble(schema)}\n")
-        config = _config(schema)
-        config.output_buffer = script
-        with _alembic_lock:
-            command.upgrade(config, "head", sql=True)
-    return f"{script.getvalue()}{checkpoints.script_from(0)}\ncommit;\n"
-
-
-def run_folder(folder: Path) -> None:
-    """For revisions: run a folder's `tables.sql`, then its frozen copies of `sql/` in name order."""
-    for path in sorted(folder.glob("*.sql"), key=lambda path: (path.name != "tables.sql", path.name)):
-        run_sql(path.read_text(encoding="utf-8"))
-    run_sql(_MAKE_PRIVATE)
-
-
-def run_sql(script: str) -> None:
-    """For revisions: run a script as written. `op.execute` would read `:name` as a parameter."""
-    context = op.get_context()
-    if context.as_sql:
-        context.impl.static_output(script)
-    else:
-        op.get_bind().connection.cursor().execute(script)
-
-
-def _schemas(settings: Settings) -> tuple[Schema, Schema]:
-    """The memory schema comes last, so that the search path is left on it for LangGraph's tables."""
-    return Schema.of_runtime(settings), Schema.of_memory(settings)
-
-
-def _upgrade(connection: sqlalchemy.Connection, raw: psycopg.Connection, schema: Schema) -> bool:
-    raw.execute(_preamble(schema).encode())
-    installed = read_installed(raw, schema)
-    if installed and installed.format >= schema.format:
-        return False
-    with _alembic_lock:
-        command.upgrade(_config(schema, connection=connection), "head")
-    return True
-
-
-def _preamble(schema: Schema) -> str:
-    script = (MIGRATIONS / "preamble.sql").read_text(encoding="utf-8")
-    return script.replace(":'schema'", sql.Literal(schema.name).as_string())
-
-
-def _config(schema: Schema, **attributes: object) -> Config:
-    config = Config(attributes=attributes)
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    config.set_main_option("path_separator", "newline")
-    config.set_main_option("version_locations", str(MIGRATIONS / schema.revisions).replace("%", "%%"))
-    return config
+@contextmanager
+def _only_migration(settings: Settings) -> Iterator[None]:
+    """Holds a lock in an idle transaction on a second connection. A session's lock would not do behind a pooler."""
+    with closing(connect(settings)) as holder:
+        waited = False
+        while True:
+            try:
+                holder.execute(_TAKE_TURN.format(f"agentkit upgrade {settings.schema_name}"))
+                break
+            except errors.LockNotAvailable:
+                holder.rollback()
+            if not waited:
+                waited = True
+                log.warning('Waiting for another migration of the schema "%s".', settings.schema_name)
+        yield

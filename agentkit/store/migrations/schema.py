@@ -1,10 +1,9 @@
 """Decides whether this code may use a schema. Loads no Alembic, because every server start runs it."""
 
-import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import psycopg
 from psycopg import sql
@@ -12,65 +11,65 @@ from psycopg.rows import class_row
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.connections.target import Target
+from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.migrations import checkpoints
 
-FORMAT = 1
-"""The schema format that this code needs. Every revision raises it, here and in `_agent.format`."""
-MEMORY_FORMAT = 1
-"""The same for the memory schema, in `_store.format`. It has its own revisions because it can outlive the other."""
+FORMAT = 2
+"""The format that this code needs. A release raises it if it changes anything in `migrations/` or `sql/`."""
+OLDEST_FORMAT = 1
+"""The oldest format whose servers can still use the schema that this code makes."""
+MEMORY_FORMAT = 2
+"""The memory schema has formats and revisions of its own, because it can outlive the other."""
+OLDEST_MEMORY_FORMAT = 1
 
-_OTHER_OWNER = """
-    select nspowner::regrole::text, quote_ident(current_user) from pg_namespace
-    where nspname = %s and not pg_has_role(nspowner, 'usage')
-"""
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries the two folders inside the package; an editable install reads the checkout.
+_IN_WHEEL = (_PACKAGE / "_migrations").is_dir()
+MIGRATIONS = _PACKAGE / "_migrations" if _IN_WHEEL else _PACKAGE.parent / "migrations"
+SQL = _PACKAGE / "_sql" if _IN_WHEEL else _PACKAGE.parent / "sql"
 
 
 @dataclass(frozen=True)
 class Installed:
-    """A schema's format, and the oldest format whose code it still serves."""
+    """What the last migration that ran to its end has recorded. Format 1 has no checksum."""
 
     format: int
     oldest_format: int
+    checksum: str | None
 
 
 @dataclass(frozen=True)
 class Schema:
-    """One of an agent's two schemas."""
+    """One of an agent's two schemas, as this code wants it. `folder` is its name under `migrations/` and `sql/`."""
 
     name: str
     format: int
+    oldest_format: int
     format_table: str
-    revisions: str
+    folder: str
 
     @classmethod
     def of_runtime(cls, settings: Settings) -> "Schema":
-        return cls(settings.schema_name, FORMAT, "_agent", "versions")
+        return cls(settings.schema_name, FORMAT, OLDEST_FORMAT, "_agent", "runtime")
 
     @classmethod
     def of_memory(cls, settings: Settings) -> "Schema":
-        return cls(settings.memory_schema, MEMORY_FORMAT, "_store", "memory")
+        return cls(settings.memory_schema, MEMORY_FORMAT, OLDEST_MEMORY_FORMAT, "_store", "memory")
 
+    def read_sql(self, kind: str) -> str:
+        """Its "functions" or its "views", as one script."""
+        return "\n".join(path.read_text(encoding="utf-8") for path in sorted((SQL / self.folder).glob(f"{kind}/*.sql")))
 
-def connect(settings: Settings) -> psycopg.Connection:
-    """Open a connection that is safe behind a pooler, giving a database that is starting a moment to do so."""
-    target = Target(settings)
-    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or 10}
-    started = None
-    replaced_password = False
-    while True:
-        password = target.passwords.get().result() if target.passwords else None
-        started = started or time.monotonic()
-        parameters = {**timeout, **target.parameters(password), "client_encoding": "utf8"}
-        try:
-            return psycopg.connect(**parameters, prepare_threshold=None)
-        except psycopg.Error as error:
-            if target.discard_if_refused(password, error) and not replaced_password:
-                replaced_password = True
-            elif time.monotonic() - started >= target.patience(error):
-                reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
-                raise SetupError(f"Cannot connect to the database: {reason}. {target.cure(error)}") from None
-        time.sleep(0.2)
+    @cached_property
+    def checksum(self) -> str:
+        revisions = sorted(path.name for path in (MIGRATIONS / self.folder).glob("*.py"))
+        text = "\n".join([*revisions, self.read_sql("functions"), self.read_sql("views")])
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def is_met_by(self, installed: Installed | None) -> bool:
+        if installed is None:
+            return False
+        return installed.format > self.format or (installed.format, installed.checksum) == (self.format, self.checksum)
 
 
 def check_schema(settings: Settings) -> None:
@@ -105,7 +104,8 @@ def read_installed(connection: psycopg.Connection, schema: Schema) -> Installed 
     if connection.execute("select to_regclass(%s)", [table.as_string()]).fetchone() == (None,):
         return None
     cursor = connection.cursor(row_factory=class_row(Installed))
-    installed = cursor.execute(sql.SQL("select format, oldest_format from {}").format(table)).fetchone()
+    query = sql.SQL("select format, oldest_format, to_json(t) ->> 'checksum' as checksum from {} t").format(table)
+    installed = cursor.execute(query).fetchone()
     if installed and installed.oldest_format > schema.format:
         raise SetupError(
             f'The schema "{schema.name}" was migrated by a newer AgentKit and needs format '
@@ -114,32 +114,9 @@ def read_installed(connection: psycopg.Connection, schema: Schema) -> Installed 
     return installed
 
 
-@contextmanager
-def explain_permissions(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except psycopg.errors.InsufficientPrivilege as error:
-        cure = error.diag.message_hint or _cure_for_ownership(settings)
-        raise SetupError(f"Postgres refused: {error.diag.message_primary}. {cure}") from None
-    except psycopg.errors.ReadOnlySqlTransaction:
-        raise SetupError(
-            "The database is read-only, and AgentKit has to write. Point DATABASE_URL at the primary; on Lakebase, "
-            "at the branch's read-write endpoint."
-        ) from None
-
-
-def _cure_for_ownership(settings: Settings) -> str:
-    with connect(settings) as connection:  # the transaction that met the refusal can run nothing more
-        owner, role = connection.execute(_OTHER_OWNER, [settings.schema_name]).fetchone() or ("owner", "role")
-    return (
-        f'Connect as the role that owns the schema "{settings.schema_name}", have that role granted to this one '
-        f"(GRANT {owner} TO {role}), or choose a new schema with AGENTKIT_SCHEMA."
-    )
-
-
 def require_usable(connection: psycopg.Connection, schema: Schema) -> None:
     installed = read_installed(connection, schema)
-    if installed is None or installed.format < schema.format:
+    if not schema.is_met_by(installed):
         raise _needs_migration(connection, schema, "has not been set up" if installed is None else "is out of date")
 
 

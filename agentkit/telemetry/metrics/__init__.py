@@ -29,7 +29,7 @@ class Metrics(Instruments):
             for status in ("completed", "failed", "cancelled")
         }
         self.takeovers = {
-            reason: self.counter("takeovers", "Attempts started after an interrupted one.", reason=reason)
+            reason: self.counter("takeovers", "Attempts started after a crash or a drain.", reason=reason)
             for reason in ("crash", "drain")
         }
         self.waits = self.histogram("queue_wait_seconds", "From acceptance to the first attempt.", _LONG)
@@ -42,3 +42,7 @@ class Metrics(Instruments):
             )
             for kind in ("accept", "append", "step", "finish", "cancel")
         }
+
+    def count_finished(self, status: str, count: int = 1) -> None:
+        if counter := self.finished.get(status):  # a newer schema may know more
+            counter.add(count)

@@ -1,0 +1,1 @@
+alter table _store add checksum text;

@@ -1,0 +1,10 @@
+"""The tables of format 1."""
+
+from agentkit.store.migrations.revisions import run_script_beside
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    run_script_beside(__file__)

@@ -1,0 +1,52 @@
+-- The memory schema's tables as they are today. The revisions in migrations/ make them, and a test compares the two.
+--
+-- What an agent remembers. Retention never comes here, and nothing here depends on the agent's other schema,
+-- which may be dropped and made anew.
+
+create table _store (
+    format int not null,        -- of this schema
+    oldest_format int not null, -- that code may be written for and still use this schema
+    checksum text               -- of the revisions and the SQL that were applied last
+);
+create unique index _store_is_one_row on _store ((true));
+
+-- A transaction whose commit went unanswered is tried again, and finds here whether the first try counted.
+create table _receipts (id uuid primary key, created_at timestamptz not null default now());
+create index _receipts_by_age on _receipts (created_at);
+
+create table _sessions (
+    key bigint generated always as identity primary key,  -- also the thread of its LangGraph checkpoints
+    owner text collate "C" not null,
+    session_id text collate "C" not null,
+    state json,                                           -- a framework's, between turns
+    constraint _sessions_one_per_id unique (session_id, owner)
+);
+
+create table _items (
+    session bigint not null references _sessions on delete cascade,
+    position bigint generated always as identity,  -- taken under the session's row lock
+    created_at timestamptz not null default now(),
+    turn text,                                     -- the invocation that a framework's adapter wrote it for
+    item json not null,
+    primary key (session, position)
+);
+
+create table _interrupts (
+    session bigint not null references _sessions on delete cascade,
+    id text not null,
+    name text not null,  -- what the framework calls it, which it may use again for a later question
+    answered_by text,    -- a turn
+    primary key (session, id)
+);
+
+create table _memories (
+    id uuid primary key default gen_random_uuid(),
+    created_at timestamptz not null default clock_timestamp(),
+    updated_at timestamptz not null default clock_timestamp(),
+    owner text collate "C" not null,
+    actor text collate "C" not null,
+    content text not null,
+    words tsvector not null
+);
+-- A search ranks one actor's rows, however many other actors have the same words.
+create index _memories_by_actor on _memories (actor, owner, created_at);

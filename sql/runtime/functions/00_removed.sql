@@ -1,0 +1,4 @@
+-- Functions that earlier formats had. Postgres also needs one dropped before its result or an argument's name changes.
+
+drop function if exists enqueue_by_policy(jsonb);
+drop function if exists report_outcome();

@@ -1,0 +1,138 @@
+-- Starting attempts.
+
+
+-- Whether an invocation that this worker may start is waiting for a slot.
+create or replace function work_is_waiting(p_worker text) returns boolean
+language plpgsql as $$
+begin
+    return exists (
+        select from _queue
+        where state = 'ready' and holder in ('', p_worker) and (resume_at is null or resume_at <= now())
+    );
+end $$;
+
+
+-- Whether accepting or finishing may start attempts by itself. Otherwise that is left to claim_invocations().
+create or replace function may_start_at_once(p_worker text) returns boolean
+language plpgsql as $$
+begin
+    return not work_is_waiting(p_worker) and may_start_any(p_worker);
+end $$;
+
+
+-- What a worker needs to run these attempts. Only a small input comes along: locks are held until the reply is
+-- sent, and a large reply would wait on a worker that has stopped reading.
+create or replace function describe_attempts(p_rows _queue[]) returns json
+language plpgsql as $$
+declare
+    v_claims json;
+begin
+    if cardinality(p_rows) = 0 then
+        return '[]';
+    end if;
+    v_claims := (
+        select json_agg(claim)
+        from (
+            select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, q.pin, i.*,
+                   q.last_event_id as event_id,
+                   extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
+            from unnest(p_rows) q,
+            lateral (
+                select id, created_at, metadata,
+                       case when pg_column_size(input) <= 1024 and pg_column_compression(input) is null
+                            then input::text end as input
+                from _invocations where key = q.key limit 1
+            ) i
+            order by q.priority desc, q.position
+        ) claim
+    );
+    -- A full batch can be large all the same. Postgres then hangs up on such a worker, which undoes the call.
+    if pg_column_size(v_claims) > 8192 then
+        perform set_config('tcp_user_timeout', '4s', true);
+    end if;
+    return v_claims;
+end $$;
+
+
+-- Writes run.started for rows that have just become active, and describes their attempts.
+create or replace function open_attempts(p_rows _queue[]) returns json
+language plpgsql as $$
+begin
+    if cardinality(p_rows) > 0 then
+        insert into _events (key, id, attempt, type, data, bytes)
+        select key, last_event_id, attempt, 'run.started', started_event(attempt)::json, length(started_event(attempt))
+        from unnest(p_rows);
+    end if;
+    return describe_attempts(p_rows);
+end $$;
+
+
+-- Starts the next attempt of invocations that the caller has chosen and holds locked.
+create or replace function start_attempts(p_keys bigint[], p_worker text, p_token bigint) returns json
+language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    v_rows _queue[];
+begin
+    if cardinality(p_keys) = 0 then
+        return '[]';
+    end if;
+    with started as (
+        update _queue q
+        set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1,
+            worker = p_worker, claim_token = p_token, resume_at = null,
+            attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
+            deadline = coalesce(deadline, deadline_after(v_now, timeout))
+        where key = any(p_keys)
+        returning q
+    )
+    select array_agg(q) into v_rows from started;
+
+    perform send_hint('events', p_worker, array(select key || ':' || last_event_id from unnest(v_rows)));
+    return open_attempts(v_rows);
+end $$;
+
+
+-- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
+-- those that never ran. One that cancel() has asked to stop is left to apply_cancel_requests(). Those pinned to other
+-- workers are not even read.
+-- Locks: the token, then rows, skipping any that are locked.
+create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)
+returns json
+language plpgsql as $$
+declare
+    v_keys bigint[];
+begin
+    perform pg_advisory_xact_lock(p_token);
+    v_keys := array(
+        select first.key
+        from unnest(holders_open_to(p_worker)) allowed,
+        lateral (
+            select key, priority, position from _queue q
+            where state = 'ready' and holder = allowed
+              and (resume_at is null or resume_at <= now() and p_can_recover)
+              and (deadline is null or deadline > now())
+              and (select true from _cancel_requests where key = q.key limit 1) is null
+            order by priority desc, position
+            limit p_slots
+            for update skip locked
+        ) first
+        order by first.priority desc, first.position
+    );
+    if cardinality(v_keys) > p_slots then
+        perform send_hint('ready');  -- another worker may have skipped the rows that were locked in vain
+    end if;
+    return start_attempts(v_keys[: p_slots], p_worker, p_token);
+end $$;
+
+
+-- The attempts that a call started, for a worker that never got that call's reply.
+-- Locks: the token, so that a call which is still running ends first.
+create or replace function attempts_claimed(p_worker text, p_token bigint) returns json
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(p_token);
+    return describe_attempts(
+        array(select q from _queue q where state = 'active' and worker = p_worker and claim_token = p_token)
+    );
+end $$;

@@ -1,0 +1,181 @@
+-- Taking invocations in.
+
+
+-- Stores the requests whose ids are new, in order, and returns their rows in _queue. Those with nothing to wait for
+-- start at once, as far as the slots go. The caller holds their sessions' locks.
+create or replace function enqueue_requests(p_requests jsonb, p_worker text, p_token bigint, p_slots int)
+returns _queue[]
+language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    v_rows _queue[];
+begin
+    with numbered as materialized (
+        select nextval('_serial') as key, r.*
+        from rows from (
+            jsonb_to_recordset(p_requests) as (
+                id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8,
+                holder text, pin bigint
+            )
+        ) with ordinality r
+    ), stored as (
+        insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout)
+        select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout
+        from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
+        on conflict do nothing
+        returning key
+    ), placed as materialized (
+        select *, session_id is null or (
+            row_number() over (partition by session_id, owner order by key) = 1
+            and not session_has_head(owner, session_id)
+        ) as is_head
+        from numbered where key = any(array(select key from stored))
+    ), chosen as (
+        select *, is_head and row_number() over (order by is_head desc, priority desc, key) <= p_slots as starts
+        from placed
+    ), queued as (
+        insert into _queue as q (
+            key, position, owner, session_id, priority, timeout, holder, pin, state, attempt, last_event_id,
+            worker, claim_token, started_at, attempt_started_at, heartbeat_at, deadline
+        )
+        select key, key, owner, session_id, priority, timeout, coalesce(holder, ''), pin,
+               (case when starts then 'active' when is_head then 'ready' else 'blocked' end)::_state,
+               starts::int, starts::int,
+               claim.worker, claim.token, claim.at, claim.at, claim.at, deadline_after(claim.at, timeout)
+        from chosen
+        left join (values (p_worker, p_token, v_now)) claim (worker, token, at) on starts
+        returning q
+    )
+    select coalesce(array_agg(q), '{}') into v_rows from queued;
+    return v_rows;
+end $$;
+
+
+-- The invocations of a session that have not ended: all of them, or at most p_limit.
+create or replace function unfinished_in_session(p_owner text, p_session_id text, p_limit int default null)
+returns bigint[]
+language plpgsql as $$
+begin
+    return array(
+        select key from _queue
+        where session_id = p_session_id and owner = p_owner and state in ('ready', 'active')
+        union all
+        select key from _queue
+        where session_id = p_session_id and owner = p_owner and state in ('submitted', 'blocked')
+        limit p_limit
+    );
+end $$;
+
+
+-- Stores one request as its on_busy says, without starting it. Gives its row if it is new, and how many invocations it
+-- has cancelled. The caller holds the session's lock.
+create or replace function enqueue_with_policy(p_request jsonb, out p_rows _queue[], out p_cancelled int)
+language plpgsql as $$
+declare
+    v_owner text := p_request ->> 'owner';
+    v_session_id text := p_request ->> 'session_id';
+begin
+    p_cancelled := 0;
+    if p_request ->> 'on_busy' = 'reject' and unfinished_in_session(v_owner, v_session_id, 1) <> '{}' then
+        p_rows := '{}';
+        return;
+    end if;
+    p_rows := enqueue_requests(jsonb_build_array(p_request), null, null, 0);
+    -- Only the insert can tell that the id is new, and a repeat or a conflict must interrupt nothing.
+    if p_request ->> 'on_busy' = 'interrupt' and cardinality(p_rows) > 0 then
+        p_cancelled := cancel_invocations(array_remove(unfinished_in_session(v_owner, v_session_id), (p_rows[1]).key));
+    end if;
+end $$;
+
+
+-- Says what became of each request of a batch, given the keys of the invocations that the batch created.
+create or replace function judge_requests(p_requests jsonb, p_created bigint[], p_full boolean) returns json
+language plpgsql as $$
+declare
+    v_receipts json;
+    v_purged boolean;
+begin
+    select json_agg(json_build_object('key', stored.key, 'verdict', verdict) order by r.ordinality),
+           bool_or(verdict is null)
+    into v_receipts, v_purged
+    from rows from (
+        jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
+    ) with ordinality r
+    left join lateral (
+        select key, repeats_request(i, r.input, r.session_id) as same from invocation_by_id(r.id, r.owner) i limit 1
+    ) stored on true,
+    lateral (
+        select case
+            when stored.key is null then case
+                when p_full then 'full'
+                when r.on_busy = 'reject' and unfinished_in_session(r.owner, r.session_id, 1) <> '{}' then 'busy'
+            end
+            when not stored.same then 'conflict'
+            when stored.key = any(p_created) then 'created'
+            else 'existing'
+        end
+    ) judged (verdict);
+    if v_purged then
+        -- The insert met an id that is free by now. The worker sends the batch again, as it does after a lock.
+        raise serialization_failure using message = 'a repeated invocation was purged meanwhile';
+    end if;
+    return v_receipts;
+end $$;
+
+
+-- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores none.
+-- Returns the attempts it started, how many invocations it cancelled, and a verdict per request: created, existing,
+-- conflict, busy or full.
+-- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
+-- of a repeat are ignored.
+-- Locks: sessions and the token; then, only to interrupt, rows.
+create or replace function accept_invocations(
+    p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean
+) returns json
+language plpgsql as $$
+declare
+    v_rows _queue[] := '{}';
+    v_keys bigint[];
+    v_active _queue[];
+    v_any_ready boolean;
+    v_all_created json;
+    v_request jsonb;
+    v_enqueued record;
+    v_cancelled int := 0;
+begin
+    perform pg_advisory_xact_lock(lock) from (
+        select p_token
+        union all
+        select session_lock(owner, session_id) from jsonb_to_recordset(p_requests) as r (owner text, session_id text)
+        order by 1
+    ) sorted (lock);
+    if p_slots > 0 and not may_start_at_once(p_worker) then
+        p_slots := 0;
+    end if;
+
+    if p_full then
+        null;
+    elsif not p_requests @? '$[*] ? (@.on_busy != "enqueue")' then
+        v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
+    else
+        -- Each request must see what the one before it did. None starts here, as the next may interrupt it.
+        for v_request in select jsonb_array_elements(p_requests) loop
+            v_enqueued := enqueue_with_policy(v_request);
+            v_rows := v_rows || v_enqueued.p_rows;
+            v_cancelled := v_cancelled + v_enqueued.p_cancelled;
+        end loop;
+    end if;
+
+    select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready'),
+           json_agg(json_build_object('key', key, 'verdict', 'created') order by key)  -- keys follow the batch's order
+    into v_keys, v_active, v_any_ready, v_all_created
+    from unnest(v_rows) q;
+    if v_any_ready then
+        perform send_hint('ready');
+    end if;
+
+    return json_build_object('claims', open_attempts(v_active), 'cancelled', v_cancelled, 'receipts', case
+        when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
+        else judge_requests(p_requests, v_keys, p_full)
+    end);
+end $$;

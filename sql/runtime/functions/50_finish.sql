@@ -1,0 +1,154 @@
+-- Ending invocations, and moving their sessions on.
+
+
+-- Removes rows from _queue and lets the next invocation of each session go: into the worker's slots if it offers
+-- any and may start it, else to ready. Returns the attempts it started.
+-- The caller holds the sessions' and the rows' locks.
+create or replace function vacate_queue(
+    p_keys bigint[], p_worker text default null, p_token bigint default null, p_slots int default 0
+) returns json
+language plpgsql as $$
+declare
+    v_heads _queue[];
+    v_next bigint[];
+    v_startable int;
+begin
+    with gone as (delete from _queue q where key = any(p_keys) returning q, session_id, state)
+    select array_agg(q) into v_heads from gone
+    where session_id is not null and state in ('ready', 'active', 'stopping');
+    if v_heads is null then
+        return '[]';
+    end if;
+
+    select coalesce(array_agg(f.key order by f.startable desc, f.priority desc, f.position), '{}'),
+           count(*) filter (where f.startable)
+    into v_next, v_startable
+    from unnest(v_heads) head,
+    lateral (
+        select key, priority, position, holder in ('', p_worker) is true as startable from _queue
+        where session_id = head.session_id and owner = head.owner and state = 'blocked'
+          and position > head.position  -- true of every follower; it skips the index entries of past ones
+        order by position
+        limit 1
+    ) f;
+    p_slots := least(p_slots, v_startable);
+    if p_slots > 0 and not may_start_at_once(p_worker) then
+        p_slots := 0;
+    end if;
+    if cardinality(v_next) > p_slots then
+        update _queue set state = 'ready' where key = any(v_next[p_slots + 1 :]);
+        perform send_hint('ready');
+    end if;
+    return start_attempts(v_next[: p_slots], p_worker, p_token);
+end $$;
+
+
+-- Reports that handlers have returned: [{key, attempt, outcome: {status, http_status, result, traceback}}].
+-- An active attempt's outcome becomes the invocation's result, unless cancel() got there first. An attempt that was
+-- stopped only gives up its session. Any other is refused.
+-- Returns the results it stored and the attempts it started.
+-- Locks: sessions and the token, then rows.
+create or replace function finish_attempts(p_endings jsonb, p_worker text, p_token bigint, p_slots int) returns json
+language plpgsql as $$
+declare
+    v_keys bigint[];
+    v_hints text[];
+    v_finished json;
+begin
+    perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
+
+    with locked as materialized (
+        select e.attempt as ending_attempt, e.ordinality, q.*,
+               nullif(p_endings #> array[(e.ordinality - 1)::text, 'outcome'], 'null') - 'result' as outcome
+        from (
+            select * from rows from (jsonb_to_recordset(p_endings) as (key bigint, attempt int)) with ordinality
+            order by key
+        ) e,
+        lateral (select * from _queue where key = e.key for update) q
+    ), fenced as (
+        select * from locked
+        where attempt = ending_attempt and (state = 'stopping' or state = 'active' and outcome is not null)
+    ), decided as (
+        select f.key, f.attempt, f.worker, f.started_at, f.attempt_started_at, f.last_event_id + 1 as event_id,
+               f.ordinality, o.*
+        from fenced f
+        left join lateral (select true from _cancel_requests where key = f.key limit 1) request (cancel) on true,
+        jsonb_to_record(case when request.cancel then '{"status": "cancelled", "http_status": 409}' else f.outcome end)
+            as o (status text, http_status int, traceback text)
+        where f.state = 'active'
+    ), closed as (
+        insert into _attempts (key, attempt, worker, started_at, outcome, traceback)
+        select key, attempt, worker, attempt_started_at, status, traceback from decided
+    ), stored as (
+        insert into _results (key, event_id, attempt, started_at, status, http_status, result)
+        select key, event_id, attempt, started_at, status, http_status,
+               case when status <> 'cancelled' then payload(p_endings, ordinality, '{outcome,result}') end
+        from decided
+        returning key, attempt, event_id, status, finished_at
+    )
+    select array(select key from fenced), array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]')
+    into v_keys, v_hints, v_finished
+    from stored;
+
+    if v_hints is not null then
+        perform send_hint('ended', p_worker, v_hints);
+    end if;
+    return json_build_object('finished', v_finished, 'claims', vacate_queue(v_keys, p_worker, p_token, p_slots));
+end $$;
+
+
+-- Ends invocations from outside, whatever their state; those already ended stay as they are. A running handler's
+-- session stays held until its worker reports back, or for 5 seconds. Returns how many it ended.
+-- Locks: sessions, then rows.
+create or replace function stop_invocations(p_keys bigint[], p_status text, p_http_status int, p_error json)
+returns int
+language plpgsql as $$
+declare
+    v_held bigint[];
+    v_free bigint[];
+    v_hints text[];
+begin
+    if cardinality(p_keys) = 0 then
+        return 0;
+    end if;
+    perform lock_sessions(p_keys);
+
+    with locked as materialized (
+        select *, state = 'active' and session_id is not null as held
+        from _queue where key = any(p_keys) order by key for update
+    ), unfinished as (
+        select * from locked where state <> 'stopping'
+    ), closed as (
+        insert into _attempts (key, attempt, worker, started_at, outcome)
+        select key, attempt, worker, attempt_started_at, p_status from unfinished where state = 'active'
+    ), stored as (
+        insert into _results (key, event_id, attempt, started_at, status, http_status, result)
+        select key, last_event_id + 1, attempt, started_at, p_status, p_http_status, p_error from unfinished
+    )
+    select array_agg(key) filter (where held), array_agg(key) filter (where not held),
+           array_agg(key || ':' || last_event_id + 1)
+    into v_held, v_free, v_hints
+    from unfinished;
+
+    if v_hints is null then
+        return 0;
+    end if;
+    update _queue set state = 'stopping', deadline = clock_timestamp() + interval '5 seconds' where key = any(v_held);
+    perform vacate_queue(v_free);
+    perform send_hint('ended', '-', v_hints);
+    return cardinality(v_hints);
+end $$;
+
+
+create or replace function cancel_invocations(p_keys bigint[]) returns int
+language plpgsql as $$
+begin
+    return stop_invocations(p_keys, 'cancelled', 409, null);
+end $$;
+
+
+create or replace function fail_invocations(p_keys bigint[], p_http_status int, p_code text, p_message text) returns int
+language plpgsql as $$
+begin
+    return stop_invocations(p_keys, 'failed', p_http_status, json_build_object('code', p_code, 'message', p_message));
+end $$;

@@ -1,0 +1,104 @@
+-- Work that any worker does for all. Each function does one bounded round and returns how much it did.
+
+
+-- Fails invocations that have run past their timeout.
+-- Locks: sessions, then rows.
+create or replace function fail_overdue(p_limit int) returns int
+language plpgsql as $$
+begin
+    return fail_invocations(
+        array(select key from _queue where deadline <= now() and state <> 'stopping' order by deadline limit p_limit),
+        504, 'TIMEOUT', 'The invocation ran past its timeout.'
+    );
+end $$;
+
+
+-- Frees the sessions of stopped handlers whose workers have not reported back in time.
+-- Locks: sessions, then rows.
+create or replace function free_stopped(p_limit int) returns int
+language plpgsql as $$
+declare
+    v_keys bigint[] := array(
+        select key from _queue where deadline <= now() and state::text = 'stopping' order by deadline limit p_limit
+    );
+begin
+    if cardinality(v_keys) > 0 then
+        perform lock_sessions(v_keys);
+        perform vacate_queue(v_keys);
+    end if;
+    return cardinality(v_keys);
+end $$;
+
+
+-- Fails invocations that wait for another attempt. Called by workers that have no recover handler.
+-- Locks: sessions, then rows.
+create or replace function fail_unrecoverable(p_limit int) returns int
+language plpgsql as $$
+declare
+    v_keys bigint[] := array(select key from _queue where resume_at is not null order by resume_at limit p_limit);
+begin
+    perform lock_sessions(v_keys);
+    return fail_invocations(
+        -- Look again under the lock: during a deploy, a worker that can recover may have claimed some.
+        array(select key from _queue where key = any(v_keys) and state::text = 'ready' order by key for update),
+        500, 'INTERRUPTED', 'The invocation was interrupted, and the agent has no recover handler.'
+    );
+end $$;
+
+
+-- Gives invocations that submit() has committed their places in the queue, in the order they were submitted.
+-- One that names no timeout gets the agent's here, because submit() may have run before any server had started.
+-- One that cancel() has asked to stop is left to apply_cancel_requests().
+-- Locks: sessions, then rows.
+create or replace function admit_submitted(p_limit int) returns int
+language plpgsql as $$
+declare
+    v_keys bigint[] := array(select key from _queue where state = 'submitted' order by position limit p_limit);
+    v_row _queue;
+    v_admitted int := 0;
+begin
+    if cardinality(v_keys) = 0 then
+        return 0;
+    end if;
+    perform lock_sessions(v_keys);
+    for v_row in select * from _queue where key = any(v_keys) order by key for update loop
+        continue when v_row.state <> 'submitted' or exists (select from _cancel_requests where key = v_row.key);
+        update _queue
+        set position = nextval('_serial'), timeout = coalesce(timeout, (select timeout from _agent)),
+            state = (case when session_has_head(v_row.owner, v_row.session_id) then 'blocked' else 'ready' end)::_state
+        where key = v_row.key;
+        v_admitted := v_admitted + 1;
+    end loop;
+    perform send_hint('ready');
+    return v_admitted;
+end $$;
+
+
+-- Carries out the requests that cancel() has committed, and returns how many invocations that has ended.
+-- Locks: sessions, then rows, then the requests.
+create or replace function apply_cancel_requests(p_limit int) returns int
+language plpgsql as $$
+declare
+    v_keys bigint[] := array(select distinct key from _cancel_requests order by key limit p_limit);
+    v_cancelled int := cancel_invocations(v_keys);
+begin
+    if cardinality(v_keys) > 0 then
+        delete from _cancel_requests where key = any(v_keys);
+    end if;
+    return v_cancelled;
+end $$;
+
+
+-- How many invocations wait to start, counted no further than p_limit.
+create or replace function count_queued(p_limit int) returns int
+language plpgsql as $$
+begin
+    return count(*) from (
+        select from _queue where state = 'ready'
+        union all
+        select from _queue where state = 'blocked' and session_id is not null
+        union all
+        select from _queue where state = 'submitted'
+        limit p_limit
+    ) waiting;
+end $$;

@@ -1,0 +1,65 @@
+-- What servers read. Nothing here takes a lock.
+
+
+-- One invocation, or null. p_include chooses among 'input', 'output' and 'attempts'; an error always comes along.
+create or replace function read_invocation(p_key bigint, p_include text[]) returns json
+language plpgsql stable as $$
+begin
+    return to_json(invocation) from (
+        select key, id, status, session_id, attempt, metadata, created_at, started_at, finished_at,
+               last_event_id, http_status,
+               case when 'input' = any(p_include) then input::text end as input,
+               case when 'output' = any(p_include) or status = 'failed' then result::text end as result,
+               case when 'attempts' = any(p_include) then array(
+                   select to_json(a) from (
+                       select attempt, worker, started_at, finished_at, outcome from _history where key = p_key
+                   ) a order by attempt
+               ) end as attempts
+        from _standings where key = p_key
+    ) invocation;
+end $$;
+
+
+create or replace function find_invocation(p_id uuid, p_owner text, p_include text[]) returns json
+language plpgsql stable as $$
+begin
+    return read_invocation((select key from invocation_by_id(p_id, p_owner)), p_include);
+end $$;
+
+
+-- The next events after a cursor: at most 500, and no more once they have passed p_bytes.
+create or replace function read_events(p_key bigint, p_after bigint, p_bytes int) returns json
+language plpgsql stable as $$
+begin
+    return coalesce(json_agg(event order by event.id), '[]')
+    from (
+        select id, sum(bytes) over (order by id) - bytes as bytes_before
+        from _stream where key = p_key and id > p_after and id <= least(p_after, 1e18::bigint) + 500
+    ) sized
+    join lateral (select id, attempt, type, data from _stream where key = p_key and id = sized.id limit 1) event
+        on true
+    where bytes_before < p_bytes;
+end $$;
+
+
+-- Which of these invocations, [{key, event_id}], have got past that event or ended. A purged one has ended.
+create or replace function read_progress(p_known jsonb) returns json
+language plpgsql stable as $$
+begin
+    return coalesce(json_agg(progress), '[]') from (
+        select k.key, coalesce(r.event_id, q.last_event_id, k.event_id) as event_id, q.last_event_id is null as ended
+        from jsonb_to_recordset(p_known) as k (key bigint, event_id bigint)
+        left join lateral (select last_event_id from _queue where key = k.key and state <> 'stopping' limit 1) q on true
+        left join lateral (select event_id from _results where key = k.key and q.last_event_id is null limit 1) r
+            on true
+        where q.last_event_id is null or q.last_event_id > k.event_id
+    ) progress;
+end $$;
+
+
+-- A step's stored result as JSON text, or null.
+create or replace function read_step(p_key bigint, p_name text) returns text
+language plpgsql stable as $$
+begin
+    return result::text from _steps where key = p_key and name = p_name;
+end $$;

@@ -1,0 +1,102 @@
+-- The public functions. Their names and arguments are a promise.
+--
+-- They run inside a user's transaction, which may stay open for hours and at any isolation level. So they take no
+-- advisory lock and lock no row of _queue: they leave word, and a worker acts on it after the commit.
+-- They run with their owner's rights, so that a caller needs no grant on a table.
+
+
+-- Stores an invocation for admit_submitted() to find, unless its id exists. Returns its status.
+-- input is polymorphic because a literal would be ambiguous between overloads, and a grant would have to name each.
+-- Locks: none. It waits for a transaction that has stored the same id and not yet ended.
+create or replace function submit(
+    id uuid, input anycompatible, session_id text default null, owner text default '',
+    priority int default 0, timeout float8 default null, metadata jsonb default '{}'
+) returns text
+language plpgsql security definer set search_path from current as $$
+declare
+    v_input json;
+    v_stored _invocations;
+    v_status text;
+begin
+    -- This comes before any cast: a caller's own type could bring a cast that would run with our rights.
+    perform require(
+        pg_typeof(input) = any('{json, jsonb, text, varchar}'::regtype[]),
+        'input must be json, jsonb or JSON text; convert other values with to_json()'
+    );
+    v_input := checked_input(input::text);
+    priority := coalesce(priority, 0);
+    metadata := coalesce(metadata, '{}');
+    perform require(id is not null, 'id must not be NULL'),
+            require(session_id is null or length(session_id) between 1 and 512,
+                    'session_id must have 1 to 512 characters'),
+            require(octet_length(owner) <= 512, 'owner must be text of at most 512 bytes, and not NULL'),
+            require(timeout is null or timeout > 0 and timeout <= 1e9,
+                    'timeout must be above 0 and at most 1e9 seconds'),
+            check_metadata(metadata);
+
+    -- A second round finds the invocation that got in the way of the insert.
+    loop
+        select * into v_stored from invocation_by_id(submit.id, submit.owner);
+        if found then
+            select status into v_status from _standings where key = v_stored.key;
+            exit when found;  -- else it has just been purged, and its id is free
+        end if;
+        with stored as (
+            insert into _invocations as i (key, id, owner, session_id, input, metadata, priority, timeout)
+            values (nextval('_serial'), id, owner, session_id, v_input, metadata, priority, timeout)
+            on conflict do nothing
+            returning i.key
+        )
+        insert into _queue (key, position, state, owner, session_id, priority, timeout)
+        select key, key, 'submitted', owner, session_id, priority, timeout from stored;
+        if found then
+            perform send_hint('chores');
+            return 'queued';
+        end if;
+    end loop;
+
+    if not repeats_request(v_stored, v_input::text, session_id) then
+        raise unique_violation using
+            message = format('ID_CONFLICT: the id %s was already used with another input or session_id', id);
+    end if;
+    return v_status;
+end $$;
+
+comment on function submit(uuid, anycompatible, text, text, int, float8, jsonb) is
+    'Enqueues an invocation when this transaction commits. Returns its status.';
+
+
+-- Leaves a request for apply_cancel_requests(). Returns the status that it found, since the invocation may yet
+-- finish before the caller commits.
+-- Locks: none.
+create or replace function cancel(id uuid, owner text default '') returns text
+language plpgsql security definer set search_path from current as $$
+declare
+    v_key bigint := (select key from invocation_by_id(cancel.id, cancel.owner));
+    v_status text := (select status from _standings where key = v_key);
+begin
+    if v_status is null then
+        raise no_data_found using
+            message = format('NOT_FOUND: there is no invocation with the id %s and the owner %L', id, owner);
+    end if;
+    if v_status in ('queued', 'active') then
+        insert into _cancel_requests (key) values (v_key);
+        perform send_hint('chores');
+    end if;
+    return v_status;
+end $$;
+
+comment on function cancel(uuid, text) is
+    'Cancels an invocation when this transaction commits. Returns the status that it found.';
+
+
+-- Locks: rows of _results, skipping any that are locked.
+create or replace function purge(older_than interval) returns int
+language plpgsql security definer set search_path from current as $$
+begin
+    perform require(older_than >= interval '0', 'older_than must be an interval of 0 or more');
+    return delete_finished(older_than, null, null);
+end $$;
+
+comment on function purge(interval) is
+    'Deletes the invocations that finished at least this long ago. Returns how many.';

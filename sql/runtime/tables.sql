@@ -1,0 +1,161 @@
+-- The tables as they are today. The revisions in migrations/ make them, and a test compares the two.
+--
+-- One hot table, _queue, has a row for each unfinished invocation and takes every update.
+-- Payloads and history go to cold tables, whose rows are inserted once and deleted only by purge.
+-- There are no foreign keys: only the engine's functions write here, and a key is never reused.
+-- Payloads are json, which keeps NUL and key order; jsonb keeps neither.
+
+create table _agent (
+    name text,
+    format int not null,         -- of this schema
+    oldest_format int not null,  -- that a server may be written for and still use this schema
+    -- For submit(): the settings of the server that started last.
+    max_payload_bytes int not null default 16777216,
+    timeout float8,
+    checksum text,               -- of the revisions and the SQL that were applied last
+    oldest_claiming_format int not null default 1  -- see may_start_any()
+);
+create unique index _agent_is_one_row on _agent ((true));
+
+-- Numbers both keys and queue positions.
+create sequence _serial;
+
+create table _invocations (
+    key bigint primary key,
+    id uuid not null,
+    created_at timestamptz not null default now(),
+    timeout float8,
+    priority int not null,
+    owner text collate "C" not null,
+    session_id text collate "C",
+    metadata jsonb not null,
+    input json not null,
+    constraint _invocations_one_per_id unique (id, owner)
+);
+create index _invocations_by_owner on _invocations (owner, key);
+create index _invocations_by_session on _invocations (session_id, owner, key) where session_id is not null;
+create index _invocations_by_metadata on _invocations using gin (metadata jsonb_path_ops) where metadata <> '{}';
+
+create type _state as enum (
+    'submitted',  -- inserted by submit(); has no place in the queue until a worker admits it
+    'blocked',    -- behind another invocation of its session
+    'ready',      -- waiting for a slot
+    'active',     -- an attempt is running
+    'stopping'    -- already ended; holds its session while the handler winds down
+);
+
+create table _queue (
+    key bigint primary key,
+    position bigint not null,
+    last_event_id bigint not null default 0,
+    claim_token bigint,        -- of the offer that started the attempt
+    pin bigint,                -- under which the holder keeps the caller's credential
+    started_at timestamptz,
+    attempt_started_at timestamptz,
+    heartbeat_at timestamptz,  -- in no index, so that a heartbeat touches none
+    deadline timestamptz,      -- for the timeout, or for the end of 'stopping'
+    resume_at timestamptz,     -- set while an invocation waits for its recovery
+    timeout float8,
+    state _state not null,
+    priority int not null,
+    attempt int not null default 0,
+    crashes int not null default 0,
+    recovery_reason text,
+    worker text collate "C",
+    holder text collate "C" not null default '',  -- the only worker that may start it; '' for any
+    owner text collate "C" not null,
+    session_id text collate "C"
+) with (
+    fillfactor = 60,
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 1000,
+    autovacuum_vacuum_cost_delay = 0,
+    vacuum_index_cleanup = on,
+    vacuum_truncate = false  -- truncating locks the whole table
+);
+create unique index _queue_one_head_per_session on _queue (session_id, owner)
+    where session_id is not null and state in ('ready', 'active', 'stopping');
+create index _queue_followers on _queue (session_id, owner, position)
+    where session_id is not null and state in ('submitted', 'blocked');
+create index _queue_submitted on _queue (position) where state = 'submitted';
+create index _queue_ready on _queue (holder, priority desc, position) where state = 'ready';
+create index _queue_pinned on _queue (holder, pin) where pin is not null;
+create index _queue_active on _queue (worker) where state = 'active';
+create index _queue_deadlines on _queue (deadline) where deadline is not null;
+create index _queue_recoveries on _queue (resume_at) where resume_at is not null;
+
+-- Every event but the final one, which is read from _results.
+create table _events (
+    key bigint not null,
+    id bigint not null,
+    created_at timestamptz not null default now(),
+    attempt int not null,
+    bytes int not null,  -- lets a page be cut to size without unpacking data
+    type text not null,
+    data json not null,
+    primary key (key, id)
+);
+
+create table _steps (
+    key bigint not null,
+    created_at timestamptz not null default now(),
+    attempt int not null,
+    name text collate "C" not null,
+    result json not null,
+    primary key (key, name)
+);
+
+-- Attempts that have ended. The running one is described by its row in _queue.
+create table _attempts (
+    key bigint not null,
+    started_at timestamptz not null,
+    finished_at timestamptz not null default clock_timestamp(),
+    attempt int not null,
+    worker text not null,
+    outcome text not null,
+    traceback text,
+    primary key (key, attempt)
+);
+
+create table _results (
+    key bigint constraint _results_one_per_invocation primary key,
+    event_id bigint not null,  -- of the final event
+    started_at timestamptz,
+    finished_at timestamptz not null default clock_timestamp(),
+    attempt int not null,
+    http_status int not null,
+    status text not null,
+    result json  -- the output or the error; null when cancelled
+);
+create index _results_by_age on _results (finished_at);
+create index _results_unsuccessful on _results (status, key) where status <> 'completed';
+
+-- Not unique, so that a user's open transaction makes no other request wait.
+create table _cancel_requests (
+    key bigint not null
+);
+create index _cancel_requests_by_key on _cancel_requests (key);
+
+create table _workers (
+    id text collate "C" primary key,
+    started_at timestamptz not null default now(),
+    heartbeat_at timestamptz not null,
+    steady_since timestamptz not null,  -- every heartbeat since then was on time
+    heartbeat_interval interval not null,
+    stale_after interval not null,
+    concurrency int not null,
+    active int not null,
+    draining boolean not null,
+    format int not null default 1  -- that its code was written for
+) with (fillfactor = 20);
+
+-- The default compression, pglz, takes longer over a large payload than everything else together.
+do $$
+begin
+    alter table _invocations alter input set compression lz4;
+    alter table _events alter data set compression lz4;
+    alter table _steps alter result set compression lz4;
+    alter table _results alter result set compression lz4;
+exception when feature_not_supported then
+    null;  -- this Postgres was built without it
+end $$;

@@ -1,0 +1,36 @@
+-- What the functions, the commands and the public views read.
+
+
+-- Where each invocation stands, from whichever of _queue and _results describes it.
+create or replace view _standings as
+select i.key, i.id, i.owner, i.session_id, i.input, i.metadata, i.priority, i.created_at,
+       coalesce(r.status, case when q.state = 'active' then 'active' else 'queued' end) as status,
+       coalesce(r.attempt, q.attempt) as attempt,
+       coalesce(r.started_at, q.started_at) as started_at,
+       coalesce(r.event_id, q.last_event_id) as last_event_id,
+       case when q.state = 'active' then q.heartbeat_at end as heartbeat_at,
+       r.finished_at, r.http_status, r.result
+from _invocations i
+left join _queue q using (key)
+left join _results r using (key);
+
+
+-- Every event, the final one included.
+create or replace view _stream as
+select key, id, attempt, type, data::text, bytes, created_at from _events
+union all
+select key, event_id, attempt, 'run.' || status,
+       '{"type": "run.' || status || '"' || case status
+           when 'completed' then ', "output": ' || result::text
+           when 'failed' then ', "error": ' || result::text
+           else ''
+       end || '}',
+       0, finished_at
+from _results;
+
+
+-- Every attempt, the running one included.
+create or replace view _history as
+select key, attempt, worker, started_at, finished_at, outcome, traceback from _attempts
+union all
+select key, attempt, worker, attempt_started_at, null, null, null from _queue where state::text = 'active';

@@ -55,6 +55,7 @@ class Claim:
     attempt: int
     recovery_reason: str | None  # crash or drain
     event_id: int
+    started_event: Json
     input: Json | None  # left out when large
     metadata: dict[str, str]
     created_at: datetime
@@ -133,6 +134,7 @@ class StoredResult:
     event_id: int
     status: str
     finished_at: datetime
+    event_opening: str  # the final event's text, up to its result
 
 
 @dataclass(slots=True)

@@ -73,8 +73,7 @@ class Runner:
                 self._metrics.takeovers[claim.recovery_reason].add()
             elif claim.attempt == 1:
                 self._metrics.waits.observe((claim.started_at - claim.created_at).total_seconds())
-            started = f'{{"type": "run.started", "attempt": {claim.attempt}}}'
-            self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", started)])
+            self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", claim.started_event)])
         self._metrics.active.set(len(self.attempts))
 
     def abandon(self, fence: Fence) -> None:
@@ -111,7 +110,7 @@ class Runner:
             self._forget(item.attempt)
             result = results.get((claim.key, claim.attempt))
             if result and item.outcome and result.status == item.outcome.status:
-                self._feed.publish_end(_as_finished(claim, item.outcome, result))
+                self._feed.publish_end(_as_finished(claim, item.outcome, result), result.event_opening)
             else:
                 self._feed.check(claim.key)
 

@@ -54,7 +54,7 @@ class Feed:
         for subscription in self._subscriptions.get(key, ()):
             subscription.offer(events)
 
-    def publish_end(self, invocation: Invocation) -> None:
+    def publish_end(self, invocation: Invocation, event_opening: str) -> None:
         """Passes on a result that this process has just committed."""
         if invocation.key not in self._subscriptions:
             self._remember(Progress(invocation.key, invocation.last_event_id, ended=True))
@@ -62,7 +62,8 @@ class Feed:
             if subscription.cursor is None:
                 subscription.invocation = invocation
             else:
-                subscription.offer([_final_event(invocation)])
+                type, data = f"run.{invocation.status}", f"{event_opening}{invocation.result}}}"
+                subscription.offer([Event(invocation.last_event_id, invocation.attempt, type, data)])
             subscription.advance(invocation.last_event_id, ended=True)
 
     def advance(self, news: Progress) -> None:
@@ -123,10 +124,3 @@ class Feed:
         task = self._pages.pop(place)
         if not task.cancelled():
             task.exception()  # its readers may all have left
-
-
-def _final_event(invocation: Invocation) -> Event:
-    """Spelled exactly as the view _stream spells it."""
-    type, field = f"run.{invocation.status}", "output" if invocation.status == "completed" else "error"
-    data = f'{{"type": "{type}", "{field}": {invocation.result}}}'
-    return Event(invocation.last_event_id, invocation.attempt, type, data)

@@ -34,7 +34,7 @@ begin
         select json_agg(claim)
         from (
             select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, q.pin, i.*,
-                   q.last_event_id as event_id,
+                   q.last_event_id as event_id, started_event(q.attempt),
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (

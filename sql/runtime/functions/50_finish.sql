@@ -84,7 +84,8 @@ begin
         select key, event_id, attempt, started_at, status, http_status,
                case when status <> 'cancelled' then payload(p_endings, ordinality, '{outcome,result}') end
         from decided
-        returning key, attempt, event_id, status, finished_at
+        returning key, attempt, event_id, status, finished_at,
+                  (select opening from _final_events f where f.status = _results.status) as event_opening
     )
     select array(select key from fenced), array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]')
     into v_keys, v_hints, v_finished

@@ -15,18 +15,21 @@ left join _queue q using (key)
 left join _results r using (key);
 
 
+-- A final event is its status's opening, then the result if there is one, then a closing brace.
+create or replace view _final_events (status, opening) as
+values ('completed', '{"type": "run.completed", "output": '),
+       ('failed', '{"type": "run.failed", "error": '),
+       ('cancelled', '{"type": "run.cancelled"');
+
+
 -- Every event, the final one included.
 create or replace view _stream as
 select key, id, attempt, type, data::text, bytes, created_at from _events
 union all
 select key, event_id, attempt, 'run.' || status,
-       '{"type": "run.' || status || '"' || case status
-           when 'completed' then ', "output": ' || result::text
-           when 'failed' then ', "error": ' || result::text
-           else ''
-       end || '}',
+       (select opening from _final_events f where f.status = r.status) || coalesce(result::text, '') || '}',
        0, finished_at
-from _results;
+from _results r;
 
 
 -- Every attempt, the running one included.

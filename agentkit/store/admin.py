@@ -12,7 +12,7 @@ from uuid import UUID
 import msgspec
 import psycopg
 from psycopg import sql
-from psycopg.rows import RowFactory, class_row, scalar_row
+from psycopg.rows import RowFactory, class_row, scalar_row, tuple_row
 
 from agentkit.settings import Settings
 from agentkit.store.connections.blocking import connect, explain_permissions
@@ -37,14 +37,11 @@ _SUMMARY = """
     key, id, owner, session_id, status, attempt, metadata, priority, created_at, started_at, finished_at, heartbeat_at,
     last_event_id, case when status = 'failed' then result::text end as error
 """
-# A status is computed, so filtering on it would read every invocation. These reach it through an index.
-_HAS_STATUS: dict[Status, str] = {
-    "queued": "key in (select key from _queue where state in ('submitted', 'blocked', 'ready'))",
-    "active": "key in (select key from _queue where state = 'active')",
-    "completed": "key in (select key from _results where status = 'completed')",
-    "failed": "key in (select key from _results where status = 'failed')",
-    "cancelled": "key in (select key from _results where status = 'cancelled')",
-}
+_MATCHING = """
+    select p_keys as keys, p_key as next_key
+    from keys_matching({owner}, {session_id}, {status}, tags_test({tags}), {start}::bigint, {limit})
+"""
+_LAST_KEY = 2**63 - 1
 
 
 @dataclass(slots=True)
@@ -106,17 +103,14 @@ class Admin:
     def newest(
         self, limit: int, *, status: Status | None, owner: str | None, session_id: str | None, tags: Sequence[str]
     ) -> list[Summary]:
-        conditions = [
-            _HAS_STATUS[status] if status else "true",
-            "owner = {owner}" if owner is not None else "true",
-            "session_id = {session_id}" if session_id is not None else "true",
-            "metadata <> '{{}}' and metadata @@ tags_test({tags})" if tags else "true",
-        ]
-        keys = "select key from _invocations where " + " and ".join(conditions) + " order by key desc limit {limit}"
-        query = f"select {_SUMMARY} from _standings where key = any(array({keys})) order by key desc"
-        return self._fetch(
-            class_row(Summary), query, limit=limit, owner=owner, session_id=session_id, tags=json.dumps(tags)
-        )
+        filters = {"owner": owner, "session_id": session_id, "status": status, "tags": json.dumps(tags)}
+        keys: list[int] = []
+        start: int | None = _LAST_KEY
+        while start is not None and len(keys) < limit:  # one search may stop before it has found enough
+            [(found, start)] = self._fetch(tuple_row, _MATCHING, start=start, limit=limit - len(keys), **filters)
+            keys += found
+        query = f"select {_SUMMARY} from _standings where key = any({{keys}}::bigint[]) order by key desc"
+        return self._fetch(class_row(Summary), query, keys=keys)
 
     def find(self, id: UUID, owner: str | None, limit: int) -> list[Summary]:
         """The invocations with this id: one for each owner that has used it."""

@@ -1,16 +1,18 @@
--- Listing an owner's invocations, newest first. Nothing here takes a lock.
+-- Listing invocations, newest first: one owner's, or with a null owner everybody's. Nothing here takes a lock.
 --
 -- No one index covers a mix of filters, and which filter is the narrow one changes from call to call. So each filter
 -- answers a single question from its own index, "what is your newest key at or below this one?", and they take turns
 -- until they agree. That skips whatever any of them rules out: a deep backlog, a long history, other owners.
 
 
--- The newest invocation of an owner, or of one of its sessions, at or below p_key.
+-- The newest invocation of an owner, or of one of its sessions, at or below p_key. Without an owner, the newest.
 -- Rows are compared and ordered as a whole here and below, so that only the intended index can serve the query.
 create or replace function newest_of_owner(p_owner text, p_session_id text, p_key bigint) returns bigint
 language plpgsql stable as $$
 begin
-    if p_session_id is null then
+    if p_owner is null then
+        return key from _invocations where key <= p_key order by key desc limit 1;
+    elsif p_session_id is null then
         return case when owner = p_owner then key end from _invocations
         where (owner, key) <= (p_owner, p_key)
         order by owner desc, key desc limit 1;
@@ -58,7 +60,7 @@ language plpgsql stable set enable_bitmapscan = on set enable_indexscan = off as
 begin
     return array(
         select key from _invocations
-        where metadata @@ p_test and metadata <> '{}' and owner is not distinct from p_owner
+        where metadata @@ p_test and metadata <> '{}' and coalesce(owner = p_owner, true)
         order by key
     );
 end $$;
@@ -75,14 +77,18 @@ language plpgsql stable as $$
 declare
     v_candidate bigint;
     v_misses int := 0;
-    -- The indexes of these two have no order, so their keys are sorted once, for width_bucket() to search.
+    -- The indexes of these three have no order by key, so their keys are sorted once, for width_bucket() to search.
     v_active bigint[] := array(
         select key from _queue where p_status = 'active' and state = 'active'
         order by key + 0  -- plain key would invite a walk through the whole backlog
     );
     v_tagged bigint[];
+    v_in_session bigint[];
 begin
     p_keys := '{}';
+    if p_owner is null and p_session_id is not null then
+        v_in_session := array(select key from _invocations where session_id = p_session_id order by key + 0);
+    end if;
     for v_turn in 1 .. 10000 loop
         exit when p_key is null or cardinality(p_keys) = p_limit;
         v_candidate := newest_of_owner(p_owner, p_session_id, p_key);
@@ -94,6 +100,9 @@ begin
         end if;
         if v_tagged is not null then
             p_key := v_tagged[width_bucket(p_key, v_tagged)];
+        end if;
+        if v_in_session is not null then
+            p_key := v_in_session[width_bucket(p_key, v_in_session)];
         end if;
         continue when p_key is null or p_key < v_candidate;
 

@@ -22,7 +22,7 @@ def items_of_input(messages: Sequence[Message]) -> list[Item]:
 
 
 def items_of_transcript(transcript: Sequence[Any]) -> list[Item]:
-    """Another framework may have written part of it, as chat messages, and gone on past a call with no output."""
+    """A transcript as items. Another framework may have stored chat messages in it, or calls that got no output."""
     items = [item for entry in transcript if isinstance(entry, dict) for item in _items_of_entry(entry)]
     answered = {*by_call_id(items, OUTPUT), *open_calls(items)}
     return [item for item in items if item.get("type") != CALL or item["call_id"] in answered]

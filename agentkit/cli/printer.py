@@ -10,7 +10,7 @@ from agentkit.cli import terminal
 @dataclass(eq=False)
 class _Reply:
     shown: str = ""
-    heard: int = 0  # how much of `shown` its present telling has repeated
+    heard: int = 0  # how much of `shown` the current attempt has streamed again
 
 
 class Printer:
@@ -47,7 +47,7 @@ class Printer:
 
     def _start_attempt(self, attempt: int) -> None:
         if attempt > 1:
-            # It waits for the end of the line, so as not to break a sentence that the new attempt completes.
+            # The notice waits for the end of the line, so as not to break a sentence that the new attempt completes.
             self._notice = f"[The run was interrupted, and went on as attempt {attempt}.]"
             self._by_id, self._repeatable, self._unfinished = {}, list(self._replies), None
 

@@ -49,7 +49,7 @@ class Call:
     def invoke(self, post: Request) -> Plan[Invocation]:
         """The answer always comes from the POST: only that compares the input and tells a failure's status."""
         while setback := replies.setback_of(reply := (yield from self._try(post))):
-            silent = isinstance(reply, httpx.ReadTimeout)  # as any long invocation is
+            silent = isinstance(reply, httpx.ReadTimeout)  # a long invocation is silent too, so this need be no fault
             if not silent:
                 yield from self._pause(setback)
             if setback.error.status != 429 and not (yield from self._outwait()) and silent:
@@ -82,11 +82,11 @@ class Call:
         return invocation.finished_at is None
 
     def _watch(self, invocation: Invocation) -> Plan[Invocation]:
-        """Between looks it holds a stream that carries no event, which the server closes when the invocation ends."""
+        """Polls the invocation. Between polls it waits on an empty stream, which the server closes at the end."""
         next_look = 0.0
         while invocation.finished_at is None:
             self._retries.note_progress()
-            if (early := next_look - time.monotonic()) > 0:  # something closes the stream at once
+            if (early := next_look - time.monotonic()) > 0:  # a proxy that closes streams at once must not make us spin
                 yield min(early, self._time_left())
             patience = min(_WATCH_SECONDS, self._time_left())
             next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
@@ -120,7 +120,7 @@ class Call:
 
 
 class Listing(Call):
-    """A search, page by page. It concerns no one invocation, so its id is empty."""
+    """A search, page by page. It is about no single invocation, so its id is empty."""
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class Request:
     params: Mapping[str, Any] | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
-    patience: float | None = None  # seconds of silence to bear, if not the usual
+    patience: float | None = None  # how many seconds to wait for the server, if not SILENCE_SECONDS
 
     def arguments(self) -> dict[str, Any]:
         """For httpx's `request` and `stream`."""
@@ -98,7 +98,7 @@ def post(id: str, input: Any, options: Options, **mode: bool) -> Request:
     if metadata := options.get("metadata"):
         fields["metadata"] = dict(metadata)
     try:
-        # Apart, because the limit on nesting counts from the input, not from the body.
+        # The input is encoded by itself, because the limit on nesting counts from the input, not from the body.
         rest, text = values.encode({**fields, **mode, "id": id}, "An option"), values.encode(input, "input")
     except values.InvalidValue as error:
         raise _invalid(str(error)) from error

@@ -55,7 +55,7 @@ class Retries:
         budget = peer.retry_for if peer.reached else min(peer.retry_for, _SECONDS_FOR_FIRST_CONTACT)
         deadline = self._failing_since + budget
         left = max(deadline - now, 0)
-        # A try that began in time is not the last: it may have been held open by a server that was doing the work.
+        # The budget is judged at the start of a try. A long try may have been held by a server that was at work.
         if not budget or self._tried_at >= deadline or setback.retry_after > left:
             raise self._give_up(setback.error) from setback.error.__cause__
         if now - self._tried_at > _LONGEST_PAUSE:

@@ -125,7 +125,7 @@ def stop(client: WorkspaceClient, name: str) -> None:
 
 
 def wait_for_earlier_deployment(client: WorkspaceClient, name: str) -> None:
-    """An interrupted deploy leaves one, and starting an app makes one."""
+    """A deployment may be under way already: a deploy that was cut short leaves one, as does starting the app."""
     wait_for("an earlier deployment", lambda: not _is_under_way(client.apps.get(name).pending_deployment))
 
 

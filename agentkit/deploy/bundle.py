@@ -15,7 +15,7 @@ from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
 
 _ON_THIS_MACHINE = re.compile(r"(-e\s+)?(\S+\s*@\s*)?(git\+)?(file:|/|~|\.\.|[a-z]:\\)", re.IGNORECASE)
-# The app would ignore the first. The others would lead it away from the database that `deploy` prepares.
+# The app would ignore the first of these variables. The others would lead it away from the deployment's database.
 _DATABASE_VARIABLES = (
     *("DATABASE_URL", "AGENTKIT_LAKEBASE_ENDPOINT"),
     *("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD", "PGSERVICE"),

@@ -70,7 +70,7 @@ class Rollout:
             )
 
     def _new_access(self, app: App | None) -> str:
-        """In words; empty if there is none."""
+        """Describes it for the user, or is empty if there is none."""
         changes = []
         if self._forward and (app is None or apps.withholds_tokens(app)):
             changes.append("turn on user authorization")
@@ -79,7 +79,7 @@ class Rollout:
         return " and ".join(changes)
 
     def _choose_database(self, typed: str | None) -> Database | None:
-        """The one that was named, now or at the first deploy. None stands for the one that AgentKit provides."""
+        """The database that was named, now or at the first deploy. None stands for one that AgentKit provides."""
         attached = apps.database_of(self._app) if self._app else None
         if typed is None:
             return databases.locate(self._client, attached) if attached else None

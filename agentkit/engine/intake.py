@@ -98,7 +98,7 @@ class Intake:
 
     async def _is_full(self, functions: Functions) -> bool:
         if self._queued >= self._max_queued and not self._counted:
-            await self.recount(functions)  # nobody is refused on an estimate
+            await self.recount(functions)  # the number may be too high, and a refusal needs a true count
         return self._queued >= self._max_queued
 
     async def _accept(self, functions: Functions, batch: list[PendingRequest]) -> None:

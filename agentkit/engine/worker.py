@@ -83,7 +83,7 @@ class Worker:
 
     @property
     def can_pin(self) -> bool:
-        """Whether it may take a user's token. What is pinned to a draining or unknown worker is failed."""
+        """Whether it may take a user's credential. What is pinned to a draining or unknown worker is failed."""
         return self._heartbeat.on_record and not self.draining
 
     async def reaches_database(self) -> bool:
@@ -148,7 +148,7 @@ class Worker:
             await asyncio.sleep(0.05)
 
     async def _fail_own_pinned(self) -> None:
-        """There may be no other worker to do it, and those who wait here should hear of it before the feed closes."""
+        """Fails what is pinned here now: there may be no other worker, and waiting clients should hear of it."""
         if self.pins.ever_used:
             while failed := await self.store.finishes.fail_stranded(self.id, MAX_ROWS):
                 self.metrics.count_finished("failed", failed)

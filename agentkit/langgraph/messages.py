@@ -12,12 +12,12 @@ from agentkit.chat.convention import Message, invalid_input
 
 
 def stable_id(*parts: object) -> str:
-    """The same in every attempt."""
+    """An id that depends only on `parts`, and so is the same in every attempt."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(parts)))
 
 
 def messages_in(state: Mapping[str, Any]) -> list[BaseMessage]:
-    """Each with an id, which a reducer other than `add_messages` does not give."""
+    """The state's messages, each with an id. Of the reducers, only `add_messages` gives them one."""
     return [
         message if message.id else message.model_copy(update={"id": stable_id(index, message.content)})
         for index, message in enumerate(convert_to_messages(state.get("messages") or []))
@@ -46,7 +46,7 @@ def from_chat(messages: Sequence[Message]) -> list[BaseMessage]:
 
 
 def calls_of(message: AIMessage) -> list[dict[str, Any]]:
-    """Those with malformed arguments too: the model is shown them again, and wants their results."""
+    """Its tool calls, even those with malformed arguments: the model sees them again and expects their results."""
     valid = [(call, json.dumps(call["args"], ensure_ascii=False)) for call in message.tool_calls]
     invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
     return [

@@ -70,12 +70,12 @@ class Thread:
         return None if _has_replies(with_subgraphs, set(ids[: last + 1])) else turn
 
     async def undo(self, turn: str) -> StateSnapshot:
-        """Removing the turn's messages instead would take a reducer that knows `RemoveMessage`."""
+        """Deletes a turn's checkpoints. Removing only its messages would need a reducer that knows `RemoveMessage`."""
         await self._saver.erase(turn)
         return await self.read()
 
     async def drop_unfinished(self, state: StateSnapshot) -> None:
-        """New input alone would drop the results of the finished tasks too."""
+        """Ends the tasks that were cut short. Sending new input alone would lose the finished tasks' results too."""
         if state.tasks:
             await self._graph.aupdate_state(self._place, None, as_node=END)
 

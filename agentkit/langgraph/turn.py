@@ -42,7 +42,7 @@ async def run_turn(
     chat, name = ChatInput.read(input), turn_of(context)
     conversation = await Conversation.open(context, context.session_id) if context.session_id else None
     saver = Saver(context._attempt, name, conversation.key if conversation else None)
-    # A client's own ids could replace earlier messages.
+    # The messages get ids of ours, because a client's own could match earlier messages and replace them.
     given = [{**message, "id": stable_id(name, index)} for index, message in enumerate(chat.messages)]
     transcript = Transcript(context, conversation, given)
     # Tracers file a run under the `thread_id` of its metadata, which would be the key of the session's row.

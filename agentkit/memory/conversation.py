@@ -14,7 +14,7 @@ from agentkit.store.transactions import Cursor
 
 
 def turn_of(context: InvocationContext) -> str:
-    """The same for all attempts of an invocation. A purged id may come again, as may a key in a schema made anew."""
+    """Names an invocation's turn. It takes key and id: a purged id may be used again, and a new schema reuses keys."""
     return f"{context._attempt.claim.key}:{context.invocation_id}"
 
 

@@ -83,7 +83,7 @@ async def _starting_point(
 
 
 def _handed_to(first: Agent[Any], name: str) -> Agent[Any]:
-    """The agent that an earlier attempt had reached. Behind a filter it must not be given the whole history."""
+    """The agent that an earlier attempt had reached, unless its handoff filters the history that it may see."""
     reachable = [first]
     for agent in reachable:
         if agent.name == name:

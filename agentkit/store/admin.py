@@ -150,7 +150,7 @@ class Admin:
         return self._fetch(class_row(Expired), query, age=age)[0]
 
     def purge(self, before: datetime, limit: int) -> int:
-        """Deletes one batch. A moment rather than an age, so that a purge ends even while invocations keep ending."""
+        """Deletes one batch. `before` is fixed, so that a purge ends even while invocations keep ending."""
         query = "select purge_finished(now() - {before}, {limit})"
         return int(self._fetch(scalar_row, query, before=before, limit=limit)[0])
 

@@ -1,4 +1,4 @@
-"""Keeps callers' access tokens, from the request until an attempt takes them or none ever will."""
+"""Keeps callers' credentials, from the request until an attempt takes them or none ever will."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -13,10 +13,10 @@ _CHECKED_AT_ONCE = 2048
 
 
 class Pins:
-    """Each token has a number, its pin, which is stored with the invocation if the request creates one.
+    """Each credential has a number, its pin, which is stored with the invocation if the request creates one.
 
     Only the database knows whether that happened, since a reply can be lost, and whether the invocation has since
-    been ended elsewhere. So a token that no attempt has taken is forgotten when the database calls its pin spent.
+    been ended elsewhere. So one that no attempt has taken is forgotten when the database calls its pin spent.
     """
 
     def __init__(self, worker: str, reads: Functions, interval: Callable[[], float]) -> None:
@@ -42,7 +42,7 @@ class Pins:
         return PinnedRequest(**fields, holder=self._worker, pin=pin)
 
     def watch(self, pin: int, *, in_doubt: bool) -> None:
-        """To be called once the request has been dealt with. Any sooner, its pin would look spent."""
+        """Starts checking a pin. Call it after accept has answered: before that, no row has the pin yet."""
         if pin in self._credentials:
             self._watched[pin] = None
             if in_doubt:

@@ -66,7 +66,7 @@ class Runner:
             self.attempts[attempt.fence] = self._latest[claim.key] = attempt
             self._slots.occupy()
             if claim.seconds_left is not None:
-                # A little late, so that the database's clock agrees.
+                # The timer fires a little late, so that the deadline has passed by the database's clock too.
                 timer = asyncio.get_running_loop().call_later(claim.seconds_left + 0.005, self._on_deadline)
                 self._timers[attempt.fence] = timer
             if claim.recovery_reason in self._metrics.takeovers:

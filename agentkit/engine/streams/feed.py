@@ -24,7 +24,7 @@ class Feed:
         self._subscriptions: dict[int, set[Subscription]] = {}
         self._unchecked: set[int] = set()
         self._pages: dict[tuple[int, int], asyncio.Task[list[Event]]] = {}
-        # News can overtake the reply that tells a subscriber its key.
+        # News of an invocation can arrive before accept's reply has told its subscriber the key, so it is kept.
         self._unclaimed_news: OrderedDict[int, Progress] = OrderedDict()
 
     def subscription(self, after: int | None) -> Subscription:
@@ -79,7 +79,7 @@ class Feed:
             self.checks.wake()
 
     async def catch_up(self) -> None:
-        # Even what runs here: a second subscriber may have missed news that the first one got.
+        # Invocations that run here are looked up too: a second subscriber may have missed news that the first got.
         await self._look_up(self._subscriptions)
 
     def close(self) -> None:
@@ -123,4 +123,4 @@ class Feed:
     def _forget_page(self, place: tuple[int, int]) -> None:
         task = self._pages.pop(place)
         if not task.cancelled():
-            task.exception()  # its readers may all have left
+            task.exception()  # or asyncio would log a failure that all readers have left behind

@@ -71,7 +71,7 @@ class Subscription:
             except StoreError:
                 await asyncio.sleep(0.25)
             else:
-                return self._hand_over(page) if page else None  # none: it was purged
+                return self._hand_over(page) if page else None  # an empty page means that it was purged
 
     def offer(self, events: list[Event]) -> None:
         if self.cursor is not None:

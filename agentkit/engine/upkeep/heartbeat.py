@@ -72,7 +72,7 @@ class Heartbeat:
             await self._beat(functions)
 
     async def _beat(self, functions: Functions) -> None:
-        # Tokens first: an attempt is listed before its token is dropped, so this order misses none.
+        # The loop's thread lists an attempt before it drops its offer. Reading the offers first thus misses neither.
         tokens = [offer.token for offer in self._slots.offers.copy().values() if offer.slots]
         running = list(self._runner.attempts.copy())
         settings = self._settings

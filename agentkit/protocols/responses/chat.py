@@ -86,7 +86,7 @@ class Chat:
         return [match or self._say(message) for message, match in zip(messages, reversed(matches), strict=True)]
 
     def _keep_approvals(self, interrupts: Any) -> None:
-        """What only an earlier attempt has asked can no longer be answered."""
+        """A question that an earlier attempt asked, and the latest did not ask again, can no longer be answered."""
         ids = []
         for interrupt in interrupts if isinstance(interrupts, list) else ():
             match interrupt:

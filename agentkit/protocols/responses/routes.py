@@ -119,7 +119,7 @@ async def _invocation_for(invocations: Invocations, parameters: Parameters, id: 
     return Request(
         id=id,
         owner=invocations.owner,
-        # Whether a later request will continue from this one is not known yet.
+        # Every stored response gets a session, since a later request may continue from it.
         session_id=session_id or (f"conv_{id.hex}" if parameters.store else None),
         input=parsing.encode_input(turn.input),
         metadata=tags,

@@ -41,7 +41,7 @@ class Pool:
             reconnect_timeout=0.5,
             open=False,
         )
-        # Reads queue here, so that the pool's timeout means an outage and never a crowd.
+        # Reads queue here without a time limit. A timeout of the pool then means an outage, not many readers.
         self._turns = asyncio.Semaphore(POOL_SIZE)
         self._failure: StoreError | None = None
         self._busy: set[AsyncConnection] = set()
@@ -63,7 +63,7 @@ class Pool:
         known = self._failure
         async with self._turns:
             if self._failure is not known:
-                raise Unavailable(str(self._failure))  # found out while this read was queueing
+                raise Unavailable(str(self._failure))  # an earlier read met an outage while this one queued
             try:
                 return await self._run_on_live_connection(work)
             except psycopg.Error as cause:

@@ -8,7 +8,7 @@
 --   accept ───────────────────────┘                           ^                │ │
 --                                                             └────release─────┘ └──stop──> stopping ──> (gone)
 --
--- A step with nothing to wait for is skipped: accept and finish usually make an invocation active themselves.
+-- An invocation with nothing to wait for skips states: accept and finish usually make it active themselves.
 -- A stop (cancel or timeout) can come in any state. An invocation that acts as its caller is pinned to one worker:
 -- see 62_pins.sql.
 --
@@ -115,8 +115,8 @@ begin
 end $$;
 
 
--- The invocation with this id, if there is one. The owner is compared as a range of rows that only the unique
--- index can serve: as a plain equality, a plan made on an empty table may walk all of the owner's invocations.
+-- The invocation with this id, if there is one. With a plain "owner = p_owner", a plan made on an empty table may
+-- choose the index by owner, and walk all of the owner's invocations. Only the unique index can serve this range.
 create or replace function invocation_by_id(p_id uuid, p_owner text) returns setof _invocations
 language sql stable as $$
     select * from _invocations where id = p_id and (id, owner) >= (p_id, p_owner) and (id, owner) <= (p_id, p_owner)

@@ -120,7 +120,7 @@ begin
         order by first.priority desc, first.position
     );
     if cardinality(v_keys) > p_slots then
-        perform send_hint('ready');  -- another worker may have skipped the rows that were locked in vain
+        perform send_hint('ready');  -- another worker may have skipped the rows that this call locked but leaves
     end if;
     return start_attempts(v_keys[: p_slots], p_worker, p_token);
 end $$;

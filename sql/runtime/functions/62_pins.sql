@@ -1,11 +1,11 @@
 -- Invocations that act as their caller.
 --
--- The caller's access token stays in the memory of the worker that accepted the request. That worker is the row's
--- holder, and the pin is the number under which it keeps the token. Only the holder may start the invocation, and
+-- The caller's credential stays in the memory of the worker that accepted the request. That worker is the row's
+-- holder, and the pin is the number under which it keeps it. Only the holder may start the invocation, and
 -- only once: release_attempts() hands the row to '-', which is no worker.
 
 
--- Which of a worker's pins belong to no unfinished invocation, so that it can forget their tokens.
+-- Which of a worker's pins belong to no unfinished invocation, so that it can forget their credentials.
 -- Locks: none.
 create or replace function spent_pins(p_worker text, p_pins bigint[]) returns bigint[]
 language plpgsql stable as $$

@@ -1,13 +1,7 @@
 """Turns an async agent function into a durable HTTP service on Postgres."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
-
-from agentkit.context import InvocationContext
-from agentkit.databricks.workspace import workspace_client
-from agentkit.errors import AgentError
-from agentkit.memory.client import AgentKitClient
-from agentkit.server import DurableAgentServer
-from agentkit.telemetry.tracing import configure_tracing, start_trace
 
 __all__ = [
     "AgentError",
@@ -23,12 +17,31 @@ __all__ = [
 
 if TYPE_CHECKING:
     from agentkit.client import AsyncClient, Client
+    from agentkit.context import InvocationContext
+    from agentkit.databricks.workspace import workspace_client
+    from agentkit.errors import AgentError
+    from agentkit.memory.client import AgentKitClient
+    from agentkit.server import DurableAgentServer
+    from agentkit.telemetry.tracing import configure_tracing, start_trace
 else:
+    _MODULES = {
+        "AgentError": "errors",
+        "AgentKitClient": "memory.client",
+        "AsyncClient": "client",
+        "Client": "client",
+        "DurableAgentServer": "server",
+        "InvocationContext": "context",
+        "configure_tracing": "telemetry.tracing",
+        "start_trace": "telemetry.tracing",
+        "workspace_client": "databricks.workspace",
+    }
 
-    def __getattr__(name: str) -> type:
-        """Loads the clients on first use, so that a server does not pay for importing httpx."""
-        if name not in ("AsyncClient", "Client"):
+    def __getattr__(name: str) -> object:
+        """Loads a name on first use, so that a client does not pay for importing the server, nor the reverse."""
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from agentkit import client
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return value
 
-        return getattr(client, name)
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

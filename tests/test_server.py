@@ -81,7 +81,7 @@ def test_a_handler_must_be_callable_with_an_input_and_a_context():
 
 
 def test_importing_the_package_loads_no_optional_machinery():
-    code = "import agentkit, sys; print(*{name.partition('.')[0] for name in sys.modules})"
+    code = "import sys; from agentkit import *; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "agentkit" in loaded
     assert not loaded & {"alembic", "sqlalchemy", "databricks", "langgraph", "openai", "mlflow"}

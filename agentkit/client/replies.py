@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
 from httpx_sse import ServerSentEvent
-from pydantic import TypeAdapter
 
 from agentkit.errors import CallError
 from agentkit.store.records import Status
@@ -65,9 +65,22 @@ class Setback:
     connected: bool = True
 
 
-# `json` does the parsing, because pydantic's parser refuses lone surrogates.
-as_invocation = TypeAdapter(Invocation).validate_python
-as_page = TypeAdapter(Page).validate_python
+def as_invocation(document: Any) -> Invocation:
+    invocation: Invocation = _validator(Invocation)(document)
+    return invocation
+
+
+def as_page(document: Any) -> Page:
+    page: Page = _validator(Page)(document)
+    return page
+
+
+@cache
+def _validator(shape: type) -> Callable[[Any], Any]:
+    from pydantic import TypeAdapter  # as slow to import as all the rest of the client
+
+    # `json` does the parsing, because pydantic's parser refuses lone surrogates.
+    return TypeAdapter(shape).validate_python
 
 
 def read(response: httpx.Response, shape: Callable[[Any], T]) -> T:

@@ -8,7 +8,6 @@ from uuid import UUID, uuid4
 import httpx
 
 from agentkit.errors import CallError
-from agentkit.store import values
 from agentkit.store.records import OnBusy
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -92,6 +91,8 @@ def id_of(options: Options) -> str:
 
 def post(id: str, input: Any, options: Options, **mode: bool) -> Request:
     """Encodes the input once, so that every retry sends the same bytes whatever the caller does to it meanwhile."""
+    from agentkit.store import values  # it loads pydantic, which is as slow to import as all the rest of the client
+
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     fields = {name: value for name, value in options.items() if value is not None}

@@ -227,7 +227,7 @@ def test_leaving_an_async_loop_early_is_quiet_and_cancels_nothing(server, gate, 
 
 
 def test_a_server_does_not_import_the_clients():
-    code = "import agentkit, sys; print(*sys.modules)"
+    code = "import sys; from agentkit import AgentKitClient, DurableAgentServer, start_trace; print(*sys.modules)"
     assert not {"httpx", "agentkit.client"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

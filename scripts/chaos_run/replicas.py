@@ -26,7 +26,7 @@ class Replica:
         self._port = free_port()
         self._notes = directory / NOTES
         self._notes.touch()
-        self._servers = Servers(directory, self.proxy.url)
+        self._servers = Servers(directory, self.proxy.url, fork=False)
         self.server = self._start()
 
     def restart(self) -> None:

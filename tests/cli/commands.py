@@ -9,6 +9,7 @@ import tty
 import unicodedata
 from contextlib import contextmanager, suppress
 
+from tests.support.forking import parents
 from tests.support.servers import environment
 
 HOSTILE = "é \x1b[2J\x1b]0;title\x07 \x9b31m \u202egnp \u2066 \r\x08\x7f [bold red]x[/] [/nothing]"
@@ -23,15 +24,12 @@ class Commands:
 
     @contextmanager
     def start(self, *arguments, env=None, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings):
-        with subprocess.Popen(
+        with parents.start(
             [sys.executable, "-m", "agentkit", *map(str, arguments)],
             cwd=self._directory,
             # A user's output is buffered, and must still be live.
             env={**environment(**{**self._settings, **settings}), "PYTHONUNBUFFERED": "", **(env or {})},
-            stdin=subprocess.PIPE,
-            stdout=stdout,
-            stderr=stderr,
-            encoding="utf-8",
+            streams=(subprocess.PIPE, stdout, stderr),
         ) as process:
             try:
                 yield process

@@ -56,7 +56,7 @@ class Project:
         command = [sys.executable, "-m", "agentkit", "dev", "--port", str(port), *args]
         # With no conda in reach, no test can start a download.
         env = {**environment(**settings), "PATH": str(self.cluster.binaries.directory), "CONDA_EXE": ""}
-        return self._servers.start(command, port, env=env, cwd=cwd or self.root, wait=wait)
+        return self._servers.start(command, port, env=env, cwd=cwd or self.root, wait=wait, fork=True)
 
     def refusal(self, **options):
         server = self.dev(wait=False, **options)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.forking import parents
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
@@ -35,22 +36,17 @@ def environment(**settings: object) -> dict[str, str]:
 class Server:
     """A process, in a group of its own, that serves HTTP on `port`."""
 
-    def __init__(self, command: Sequence[str], port: int, *, cwd: Path, env: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self, command: Sequence[str], port: int, *, cwd: Path, env: Mapping[str, str], log: Path, fork: bool = False
+    ) -> None:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
         # There is no TLS here, and loading the certificates is slow.
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30, verify=False)
         self._log = log
         with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                command,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            streams = subprocess.DEVNULL, output, output
+            self.process = parents.start(command, cwd=cwd, env=env, streams=streams, fork=fork)
         self.pid = self.process.pid
 
     def log(self) -> str:
@@ -83,9 +79,10 @@ class Server:
 
 
 class Servers:
-    """Starts servers, and ends them all on `close`."""
+    """Starts servers, and ends them all on `close`. With `fork`, calling it forks them: see `tests.support.forking`."""
 
-    def __init__(self, directory: Path, database_url: str | None = None) -> None:
+    def __init__(self, directory: Path, database_url: str | None = None, *, fork: bool = True) -> None:
+        self._fork = fork
         self._directory = directory
         self._database_url = database_url
         self._started: list[Server] = []
@@ -108,7 +105,7 @@ class Servers:
         module = {"agentkit": ["agentkit", "serve"], "uvicorn": ["uvicorn"]}[runner]
         command = [sys.executable, "-m", *module, app, "--port", str(port), *args]
         variables = environment(**{"database_url": url or self._database_url, **settings})
-        return self.start(command, port, env={**variables, **(env or {})}, cwd=cwd, wait=wait)
+        return self.start(command, port, env={**variables, **(env or {})}, cwd=cwd, wait=wait, fork=self._fork)
 
     def several(self, count: int, **options) -> list[Server]:
         """Replicas, started side by side."""
@@ -118,11 +115,18 @@ class Servers:
         return servers
 
     def start(
-        self, command: Sequence[str], port: int, *, env: Mapping[str, str], cwd: Path | None = None, wait: bool = True
+        self,
+        command: Sequence[str],
+        port: int,
+        *,
+        env: Mapping[str, str],
+        cwd: Path | None = None,
+        wait: bool = True,
+        fork: bool = False,
     ) -> Server:
-        """Runs any command that serves on `port`."""
+        """Runs any command that serves on `port`, by default from scratch."""
         log = self._directory / f"server-{len(self._started) + 1}.log"
-        server = Server(command, port, cwd=cwd or self._directory, env=env, log=log)
+        server = Server(command, port, cwd=cwd or self._directory, env=env, log=log, fork=fork)
         self._started.append(server)
         if wait:
             server.wait_ready()

@@ -1,25 +1,21 @@
 """Fixtures for real Postgres and real server processes. Each xdist worker has a cluster of its own."""
 
 import os
-import secrets
 import shutil
 import signal
 from contextlib import closing
 
 import pytest
-from pytest_postgresql import factories
 
-from agentkit.cli.dev.cluster import HOST, SUPERUSER
 from tests.support import waiting
 from tests.support.ports import free_port
-from tests.support.postgres import ROLE, connect, migrate, running_postgres
+from tests.support.postgres import connect, running_postgres
+from tests.support.quick_postgres import quick_postgres
 from tests.support.servers import Servers, configures_agentkit
 
 pytest.register_assert_rewrite("tests.frameworks.chats", "tests.frameworks.turns")
 
-# pytest-postgresql needs the address before any fixture runs.
-PORT = free_port()
-PASSWORD = secrets.token_hex(16)
+pytest_plugins = ["tests.support.collection"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,9 +36,9 @@ def _no_inherited_ignored_signals():
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    """The shared cluster. A test that stops Postgres takes `own_postgres` instead."""
+    """The shared cluster, with fsync off. A test that stops Postgres takes `own_postgres` instead."""
     directory = tmp_path_factory.mktemp("postgres")
-    with running_postgres(directory, PORT, PASSWORD) as cluster:
+    with quick_postgres(directory) as cluster:
         yield cluster
     shutil.rmtree(directory)
 
@@ -57,25 +53,12 @@ def own_postgres(tmp_path_factory):
     shutil.rmtree(directory)
 
 
-# pytest-postgresql cannot start a server as root, so it attaches to ours, and clones a template for each test.
-_attached = factories.postgresql_noproc(host=HOST, port=PORT, user=SUPERUSER, password=PASSWORD)
-_clone = factories.postgresql("_attached")
-
-
-@pytest.fixture(scope="session")
-def _migrated_template(postgres, _attached):
-    postgres.execute("alter database {} owner to {}", _attached.template_dbname, ROLE)
-    migrate(postgres.url(_attached.template_dbname, ROLE))
-
-
 @pytest.fixture
-def database_url(postgres, _migrated_template, _clone):
+def database_url(postgres):
     """A migrated database of this test's own, whose owner is no superuser."""
-    name = _clone.info.dbname
-    # Tests count the connections to their database.
-    _clone.close()
-    postgres.execute("alter database {} owner to {}", name, ROLE)
-    return postgres.url(name, ROLE)
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture

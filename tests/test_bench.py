@@ -16,6 +16,7 @@ def rig(postgres, tmp_path):
     return Rig(postgres, tmp_path, runs=1, seconds=0.05, scale=0.005)
 
 
+@pytest.mark.slow
 def test_the_six_workloads_run_through_the_delaying_proxy(rig):
     with delayed(rig) as route:
         assert route(rig.postgres.url()) != rig.postgres.url()
@@ -25,6 +26,7 @@ def test_the_six_workloads_run_through_the_delaying_proxy(rig):
 
 
 # Left out: latency needs DBOS, and kill and active mostly wait for heartbeats.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"), [("idle", 3), ("no-wait", 1), ("history", 3), ("backlog", 4), ("replay", 4)]
 )

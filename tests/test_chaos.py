@@ -11,6 +11,7 @@ from scripts.chaos_run.run import run
 from tests.support.calls import Event
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_a_short_run_under_faults_breaks_no_guarantee(tmp_path):
     report = run(tmp_path, seed=1, seconds=1)

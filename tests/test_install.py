@@ -59,6 +59,7 @@ def installed(request, repository, tmp_path):
     return home / "bin"
 
 
+@pytest.mark.slow
 def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_example(
     installed, repository, empty_database_url, serve, tmp_path
 ):
@@ -84,7 +85,7 @@ def test_an_installed_package_starts_a_project_migrates_and_serves_the_first_exa
 
 
 def test_importing_the_package_loads_neither_alembic_nor_the_databricks_sdk():
-    program = "import sys, agentkit.cli; from agentkit import DurableAgentServer; print(*sys.modules)"
+    program = "import sys, agentkit.cli; from agentkit import *; dict(agentkit.cli.main.commands); print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", program).split())
     assert "agentkit.server" in loaded
     assert not loaded & {"alembic", "databricks.sdk"}

@@ -30,9 +30,9 @@ def test_commits_survive_a_crash(own_postgres):
     assert "automatic recovery in progress" in own_postgres.log()
 
 
-def test_durability_is_stock_and_the_only_way_in_is_loopback(postgres):
+def test_durability_is_stock_and_the_only_way_in_is_loopback(own_postgres):
     names = ["fsync", "synchronous_commit", "listen_addresses", "unix_socket_directories"]
-    assert [query(postgres.url(), f"show {name}")[0] for name in names] == ["on", "on", "127.0.0.1", ""]
+    assert [query(own_postgres.url(), f"show {name}")[0] for name in names] == ["on", "on", "127.0.0.1", ""]
 
 
 def test_nobody_gets_in_without_the_password(postgres):

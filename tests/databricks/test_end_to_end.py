@@ -39,6 +39,7 @@ def install(files, folder, home):
     subprocess.run([*pip, *pins, "--requirement", "requirements.txt"], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_a_deployed_app_installs_migrates_and_answers_two_users(workspace, lakebase, serve, tmp_path, monkeypatch):
     root, source, home = tmp_path / "project", tmp_path / "source", tmp_path / "environment"

@@ -1,5 +1,7 @@
 """A real `ResponsesAgent`, through both APIs."""
 
+from importlib.util import find_spec
+
 import openai
 import pytest
 
@@ -7,7 +9,7 @@ from tests.frameworks.chats import Chat, resume, said
 from tests.support.calls import QUICK_TAKEOVER, follow, get, new_id, submit, wait_for
 from tests.support.waiting import wait_until
 
-pytest.importorskip("mlflow")
+pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow needs Python 3.11")
 
 APP = "tests.responses.mlflow_agents:app"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true"}

@@ -188,7 +188,8 @@ def list_cheaply(db):
 
 # The planner makes something else of each starting point. A scan shows at any size, so only one loads a million.
 @pytest.mark.parametrize(
-    ("start", "finished"), [("new", 100_000), ("analysed empty", 1_000_000), ("analysed small", 100_000)]
+    ("start", "finished"),
+    [("new", 100_000), pytest.param("analysed empty", 1_000_000, marks=pytest.mark.slow), ("analysed small", 100_000)],
 )
 def test_calls_touch_few_rows_among_many_finished_and_10000_queued(engine, start, finished):
     for table in TABLES:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from agentkit.cli.dev.cluster import HOST, SUPERUSER
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, connect, server_binaries
+from tests.support.quick_postgres import cheap_verifier
 from tests.support.workspace import Refusal, page
 
 DOMAIN = "database.us-west-2.cloud.databricks.com"
@@ -37,7 +38,8 @@ def tls_postgres(directory):
     with (data / "postgresql.conf").open("a") as file:
         file.write("ssl = on\n")
     try:
-        cluster.start()
+        cluster.start(fsync="off")
+        cluster.execute(f"alter role {{}} password '{cheap_verifier(cluster.password)}'", SUPERUSER)
         yield cluster
     finally:
         cluster.crash()
@@ -158,7 +160,7 @@ class Lakebase:
 
     def _renew(self, role):
         self.tokens[role] = token = f"lakebase-{secrets.token_hex(16)}"
-        self.postgres.execute(f"alter role {{}} password '{token}'", role)
+        self.postgres.execute(f"alter role {{}} password '{cheap_verifier(token)}'", role)
 
     def _add(self, name, **status):
         self.resources[name] = {"name": name, "parent": "/".join(name.split("/")[:-2]), "status": status}

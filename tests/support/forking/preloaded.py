@@ -18,7 +18,7 @@ from typing import Any
 
 
 def preload(modules: list[str]) -> set[str]:
-    """Returns the environment variables that the imports asked for by name. A child cannot have other values for those."""
+    """Returns the environment variables that the imports read by name. A child must have the same values."""
     consulted = set()
     kind = type(os.environ)
     look_up = kind.__getitem__

@@ -34,6 +34,10 @@ def test_the_clients_load_neither_the_server_nor_pydantic():
     assert not loaded & {*SERVER, *OPTIONAL, "pydantic"}
 
 
+def test_the_blocking_client_does_not_load_asyncio():
+    assert "asyncio" not in loaded_by("from agentkit import Client")
+
+
 def test_help_loads_no_command():
     loaded = loaded_by_command("--help")
     assert {name for name in loaded if name.startswith("agentkit.cli.")} == {

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.docs.pages import quoted
+from tests.support.calls import call
 from tests.support.postgres import connect, server_binaries
 from tests.upgrade import release
 from tests.upgrade.load import Load
@@ -148,6 +149,8 @@ def test_cancel_stops_a_run_and_purge_spares_what_is_recent(upgraded, db, ask):
     wait_for(user, id, "active")
     assert ask("agentkit.cancel(") == [{"cancel": "active"}]
     assert wait_for(user, id)["status"] == "cancelled"
+    # Purge spares a run whose handler is still stopping, and the session's next turn waits for just that.
+    assert call(user, {}, session_id="customer-7").status_code == 200
     assert ask("agentkit.purge(") == [{"purge": 0}]
     assert db.execute("select agentkit.purge(interval '0')").fetchone()["purge"] > 0
     assert db.execute("select from agentkit.invocations where id = %s", [id]).rowcount == 0

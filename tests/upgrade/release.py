@@ -13,7 +13,7 @@ import pytest
 from tests.support.servers import ROOT
 
 COMMIT = "19cd4e72e8a8b8243aad0ab8c223372fc00479e2"
-FORMAT = 1
+FORMAT = 1  # of the schemas that it makes
 
 
 def _git(*arguments):

@@ -1,4 +1,4 @@
-"""An upgrade by `migrate --sql` and psql, after which the release's SQL manual still works as it is written."""
+"""An upgrade by `migrate --sql --upgrade` and psql, after which the release's SQL manual works as it is written."""
 
 import subprocess
 import uuid
@@ -10,10 +10,9 @@ import pytest
 from tests.docs.pages import quoted
 from tests.support.calls import call
 from tests.support.postgres import connect, server_binaries
-from tests.upgrade import release
 from tests.upgrade.load import Load
 from tests.upgrade.stored import BUSY, FINISHED, Roles, assert_same, fill, through_http, through_views
-from tests.upgrade.versions import PATIENCE, caller, wait_for
+from tests.upgrade.versions import PATIENCE, caller, wait_for, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -64,6 +63,16 @@ def ask(db, released_sql):
     return rows
 
 
+def run_printed_script(site, new):
+    """Returns whether it reached its end. The manual says to print it again if it stops with a lock timeout."""
+    script = site.command(new, "migrate", "--sql", "--upgrade")
+    psql = [server_binaries().directory / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", site.url]
+    done = subprocess.run(psql, input=script, capture_output=True, text=True, timeout=PATIENCE)
+    print(f"psql exited with {done.returncode}: {done.stderr}")
+    assert done.returncode == 0 or "lock timeout" in done.stderr, done.stderr
+    return done.returncode == 0
+
+
 @pytest.fixture(scope="module")
 def upgraded(site, old, new, postgres, released_sql, describe, ask):
     old_server = site.serve(old)
@@ -76,12 +85,9 @@ def upgraded(site, old, new, postgres, released_sql, describe, ask):
         catalog=describe(),
         answers={text: ask(text) for text in QUERIES},
     )
-    script = site.command(new, "migrate", "--sql", "--from", release.FORMAT)
-    psql = [server_binaries().directory / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", site.url]
     with Load(site, old_server) as load:
         load.let_run()
-        done = subprocess.run(psql, input=script, capture_output=True, text=True, timeout=PATIENCE)
-        assert done.returncode == 0, done.stderr
+        wait_until(lambda: run_printed_script(site, new))
         load.let_run()
     with connect(site.url) as db:
         load.assert_unharmed(db)

@@ -35,9 +35,14 @@ else:
         "start_trace": "telemetry.tracing",
         "workspace_client": "databricks.workspace",
     }
+    # After a bare `import agentkit`, a program may write `agentkit.errors.SetupError` or `agentkit.api.access.OPEN`.
+    _SUBMODULES = {"errors": "errors", "api": "api.access"}
 
     def __getattr__(name: str) -> object:
         """Loads a name on first use, so that a client does not pay for importing the server, nor the reverse."""
+        if name in _SUBMODULES:
+            import_module(f"{__name__}.{_SUBMODULES[name]}")
+            return globals()[name]
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -14,7 +14,7 @@ from agentkit.cli.database import database_settings
 from agentkit.cli.parameters import profile_option
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrations.schema import connect
+from agentkit.store.connections.blocking import connect
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})

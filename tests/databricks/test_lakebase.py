@@ -16,10 +16,11 @@ from agentkit.databricks.workspace import workspace_client
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.connections import target
+from agentkit.store.connections.blocking import connect
 from agentkit.store.connections.database import Database
 from agentkit.store.connections.pool import Pool
 from agentkit.store.migrations.migrate import migrate
-from agentkit.store.migrations.schema import check_schema, connect, register_agent
+from agentkit.store.migrations.schema import check_schema, register_agent
 from tests.support.lakebase import DATABASE, DOMAIN, LOOPBACK_ONLY
 from tests.support.workspace import Refusal
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from agentkit.cli import main
 from agentkit.settings import Settings
-from agentkit.store.migrations.schema import connect
+from agentkit.store.connections.blocking import connect
 from tests.support.apps import Apps
 from tests.support.lakebase import LOOPBACK_ONLY
 from tests.support.workspace import Refusal

@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentkit import DurableAgentServer
+from agentkit.store.migrations import schema
 from tests.docs.pages import quoted
+from tests.support.servers import ROOT
+from tests.upgrade import release
 from tests.upgrade.versions import PROGRAMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -118,3 +121,18 @@ def test_settings_remain(released_page, tmp_path, monkeypatch):
     DurableAgentServer(**dict.fromkeys(names))
     with pytest.raises(TypeError, match="no_such_setting"):
         DurableAgentServer(no_such_setting=None)
+
+
+def test_the_public_modules_that_a_bare_import_gave_are_still_there(old, new, tmp_path):
+    program = "import agentkit; print(agentkit.errors.SetupError.__name__, agentkit.api.access.OPEN)"
+    assert new.run("-c", program, cwd=tmp_path) == old.run("-c", program, cwd=tmp_path)
+
+
+def test_a_schema_that_differs_from_the_releases_has_a_higher_format(released_files):
+    """Two releases of one format would each replace the other's functions."""
+
+    def files(root):
+        paths = (path for name in ("sql", "migrations") for path in root.glob(f"{name}/**/*.sql"))
+        return {path.relative_to(root): path.read_text() for path in paths}
+
+    assert schema.FORMAT > release.FORMAT or files(ROOT) == files(released_files)

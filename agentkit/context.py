@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.running.attempt import Attempt
 from agentkit.store import values
+from agentkit.store.threads import Threads
 
 _RecoveryReason = Literal["crash", "drain"] | None
 
@@ -94,7 +95,7 @@ class InvocationContext:
         try:
             if self.is_recovery and (stored := await self._attempt.read_step(name)) is not None:
                 return json.loads(stored)
-            output = await _call(fn, args, kwargs)
+            output = await _call(self._attempt.step_threads, fn, args, kwargs)
             result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)
         except BaseException:
             self._step_names.discard(name)
@@ -116,12 +117,12 @@ def _as_object(event: Any) -> dict[str, Any]:
     return dict(fields)
 
 
-async def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+async def _call(threads: Threads, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def in_thread() -> Any:
         try:
             return fn(*args, **kwargs)
         except StopIteration as error:  # a future cannot carry it, and would stay pending for ever
             raise RuntimeError("the step raised StopIteration") from error
 
-    output = fn(*args, **kwargs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(in_thread)
+    output = fn(*args, **kwargs) if inspect.iscoroutinefunction(fn) else await threads.run(in_thread)
     return await output if inspect.isawaitable(output) else output

@@ -1,10 +1,11 @@
 """The application that users build their agent on."""
 
-import asyncio
 import inspect
 import logging
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from litestar import Litestar, handlers
@@ -26,6 +27,8 @@ from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
 from agentkit.service.process import Process
 from agentkit.settings import NAMES, Settings
+from agentkit.store.threads import in_own_thread
+from agentkit.store.values import storable_text
 from agentkit.telemetry import logs
 from agentkit.telemetry.metrics import Metrics
 from agentkit.telemetry.tracing import flush_traces
@@ -118,9 +121,14 @@ class DurableAgentServer(Litestar):
         self._warn_of_limits()
         async with super().lifespan():
             if self._needs_credential:
-                await asyncio.to_thread(prepare_user_clients)
+                await in_own_thread(prepare_user_clients)
+            application = _name_application(self._handlers["invoke"])
             worker = Worker(
-                self.settings, self._run_handler, can_recover="recover" in self._handlers, metrics=self._metrics
+                self.settings,
+                application,
+                self._run_handler,
+                can_recover="recover" in self._handlers,
+                metrics=self._metrics,
             )
             await worker.start()
             self._process = Process(worker)
@@ -177,3 +185,11 @@ class DurableAgentServer(Litestar):
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         context = InvocationContext(attempt)
         return self._handlers["recover" if context.is_recovery else "invoke"](input, context)
+
+
+def _name_application(handler: Handler) -> str:
+    """Such as shop/runtime/main.py:invoke. It is the same for all replicas, and stays so when the code is edited."""
+    named = handler if hasattr(handler, "__qualname__") else type(handler)
+    path = Path(getattr(sys.modules.get(named.__module__), "__file__", None) or named.__module__).absolute()
+    depth = named.__module__.count(".") + (path.name == "__init__.py")
+    return storable_text(f"{'/'.join(path.parts[-depth - 2 :])}:{named.__qualname__}")

@@ -63,6 +63,9 @@ class Settings(_Source):
     drain_timeout: float = Field(10, ge=0)
     max_payload_bytes: int = Field(16 * MIB, gt=0, le=64 * MIB)
     max_queued: int = Field(100_000, ge=0)
+    max_crashes: int | None = Field(None, ge=1, le=_MAX_IN_HEARTBEAT)
+    max_buffered_bytes: int = Field(256 * MIB, ge=MIB)
+    step_threads: int = Field(64, ge=1)
     retention_days: float | None = Field(None, gt=0)
     api_token: SecretStr | None = None
     trust_proxy: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()

@@ -10,6 +10,8 @@ from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
 from agentkit.service.process import Process
 
+_INVOCATIONS = "agentkit.invocations"
+
 
 def running_process(scope: Scope) -> Process | None:
     process: Process | None = cast(Any, scope["litestar_app"])._process
@@ -25,4 +27,11 @@ def process_of(request: AnyRequest) -> Process:
 
 def invocations_of(request: AnyRequest) -> Invocations:
     """Those of the request's caller."""
-    return process_of(request).invocations(owner_of(request.scope), credential_of(request.scope))
+    if (invocations := opened_by(request.scope)) is None:
+        invocations = process_of(request).invocations(owner_of(request.scope), credential_of(request.scope))
+        cast("dict[str, Invocations]", request.scope)[_INVOCATIONS] = invocations
+    return invocations
+
+
+def opened_by(scope: Scope) -> Invocations | None:
+    return cast("dict[str, Invocations]", scope).get(_INVOCATIONS)

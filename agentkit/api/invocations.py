@@ -45,7 +45,9 @@ _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
 async def invoke(request: AnyRequest) -> ASGIApp:
     invocations = invocations_of(request)
     settings = invocations.settings
-    body = parsing.validate(schemas.InvocationRequest, await parsing.read_json(request, settings.max_payload_bytes))
+    body = parsing.validate(
+        schemas.InvocationRequest, await parsing.read_json(request, settings.max_payload_bytes, invocations.body_hold)
+    )
     asked = Request(
         id=body.id,
         owner=invocations.owner,
@@ -56,6 +58,7 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         timeout=body.timeout or settings.timeout,
         on_busy=body.on_busy if body.session_id else "enqueue",
     )
+    body.input = None
     if body.background:
         return await _run_in_background(invocations, request.scope, asked)
     subscription = invocations.subscribe(after=0 if body.stream else None)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentkit.errors import AgentError
 from agentkit.store import values
+from agentkit.store.budgets import SMALL_BYTES, Hold, Stalled
 
 AnyRequest: TypeAlias = Request[Any, Any, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -23,8 +24,9 @@ def invalid(message: str) -> AgentError:
     return AgentError("INVALID_REQUEST", message, 422)
 
 
-async def read_json(request: AnyRequest, max_bytes: int) -> dict[str, Any]:
-    body = await _read_body(request, max_bytes)
+async def read_json(request: AnyRequest, max_bytes: int, hold: Hold) -> dict[str, Any]:
+    """Parsed JSON can take 25 times the memory of its text, so drop the result before waiting for anything."""
+    body = await _read_body(request, max_bytes, hold)
     try:
         document = json.loads(body)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -96,7 +98,7 @@ def _place(location: tuple[int | str, ...]) -> str:
     return ".".join(str(part)[:80] for part in location) or "A field's name"
 
 
-async def _read_body(request: AnyRequest, max_bytes: int) -> bytes:
+async def _read_body(request: AnyRequest, max_bytes: int, hold: Hold) -> bytes:
     # Request.body() does the same at several times the cost, and cannot name the limit.
     media_type, announced = b"", 0
     for name, value in request.scope["headers"]:
@@ -108,17 +110,26 @@ async def _read_body(request: AnyRequest, max_bytes: int) -> bytes:
         raise AgentError("UNSUPPORTED_MEDIA_TYPE", "Send the body with Content-Type: application/json.", 415)
     if isinstance(known := request._connection_state.body, bytes):  # authenticate= or a guard has read it
         chunks, size = [known], len(known)
+    elif announced > max_bytes:
+        chunks, size = [], announced
     else:
-        chunks, size = await _receive(request, max_bytes) if announced <= max_bytes else ([], announced)
+        chunks, size = await _receive(request, announced or max_bytes, max_bytes, hold)
     if size > max_bytes:
         raise AgentError("PAYLOAD_TOO_LARGE", f"The body is larger than max_payload_bytes ({max_bytes}).", 413)
     return b"".join(chunks)
 
 
-async def _receive(request: AnyRequest, max_bytes: int) -> tuple[list[bytes], int]:
+async def _receive(request: AnyRequest, expected: int, max_bytes: int, hold: Hold) -> tuple[list[bytes], int]:
     chunks, size = [], 0
     while size <= max_bytes:
-        message: Any = await request.receive()
+        if size > SMALL_BYTES:
+            await hold.take(expected)
+        try:
+            message: Any = await hold.unless_stalled(request.receive())
+        except Stalled:
+            raise AgentError(
+                "REQUEST_TIMEOUT", "The body stopped arriving, while other requests waited.", 408
+            ) from None
         if message["type"] != "http.request":
             raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
         chunks.append(message.get("body", b""))

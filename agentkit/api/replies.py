@@ -12,8 +12,9 @@ from litestar.exceptions import HTTPException
 from litestar.types import ExceptionHandlersMap, Receive, Scope, Send
 
 from agentkit.api.parsing import AnyRequest
+from agentkit.api.sending import send_body
 from agentkit.errors import AgentError, is_for_client
-from agentkit.store.errors import Rejected, StoreError
+from agentkit.store.errors import Failed, Rejected, StoreError, Strained
 from agentkit.store.records import Invocation
 
 log = logging.getLogger("agentkit")
@@ -33,12 +34,12 @@ class JsonReply:
         self.status = status
         self.headers = headers
 
-    async def __call__(self, _: Scope, __: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, _: Receive, send: Send) -> None:
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(self.body))]
         if self.headers:
             headers += [(name.lower().encode(), value.encode()) for name, value in self.headers.items()]
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
-        await send({"type": "http.response.body", "body": self.body, "more_body": False})
+        await send_body(scope, send, self.body, more=False)
 
 
 def describe(invocation: Invocation) -> dict[str, Any]:
@@ -87,6 +88,11 @@ def as_agent_error(error: Exception) -> AgentError:
         return error
     if isinstance(error, Rejected):
         return AgentError("INVALID_REQUEST", f"The database cannot store this request: {error}", 422)
+    if isinstance(error, Strained):
+        return AgentError("UNAVAILABLE", f"The database gave up on this request: {error}", 503)
+    if isinstance(error, Failed):
+        log.error("The database failed a request: %s", error)
+        return AgentError("INTERNAL_ERROR", f"The database failed this request: {error}", 500)
     if isinstance(error, StoreError):
         return AgentError("UNAVAILABLE", "The database is unavailable. Send the same request again.", 503)
     if isinstance(error, HTTPException):

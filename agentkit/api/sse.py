@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from litestar.types import Receive, Scope, Send
 
+from agentkit.api.sending import send_body
 from agentkit.api.watch import DisconnectWatch
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.store.records import Event
@@ -43,25 +44,30 @@ class EventStream:
         self._subscription = subscription
         self._render = render
 
-    async def __call__(self, _: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._schedule_keep_alive()
         try:
             await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
             if self._opening:
                 await send({"type": "http.response.body", "body": self._opening, "more_body": True})
             with DisconnectWatch(receive, self._subscription):
-                last = await self._send_all_but_last(send)
-            await send({"type": "http.response.body", "body": last, "more_body": False})
+                last = await self._send_all_but_last(scope, send)
+            if last is not None:
+                await send_body(scope, send, last, more=False)
         finally:
             self._timer.cancel()
             self._invocations.unsubscribe(self._subscription)
 
-    async def _send_all_but_last(self, send: Send) -> bytes:
+    async def _send_all_but_last(self, scope: Scope, send: Send) -> bytes | None:
+        """Returns None if the client is to be hung up on."""
         while (events := await self._subscription.read()) is not None:
-            if events and events[-1].is_final:
-                return self._render(events)
-            body = self._render(events) or _COMMENT
-            await send({"type": "http.response.body", "body": body, "more_body": True})
+            body, is_last = self._render(events), bool(events and events[-1].is_final)
+            del events  # so that nothing large is kept twice, or while the stream is quiet
+            if is_last:
+                return body
+            if not await send_body(scope, send, body or _COMMENT, more=True):
+                return None
+            del body
         return b""
 
     def _schedule_keep_alive(self) -> None:

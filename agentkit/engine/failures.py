@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_WARNINGS = 60
 
 
 class FailureLog:
-    """One job's failures. A single one is routine, and an outage is reported by the store, once for all jobs."""
+    """One job's failures. A single one is routine, and an outage is reported by `Health`, once for all jobs."""
 
     def __init__(self, job: str) -> None:
         self._job = job

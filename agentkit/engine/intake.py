@@ -10,10 +10,18 @@ from agentkit.engine.running.slots import Slots
 from agentkit.engine.streams.feed import Feed
 from agentkit.engine.streams.subscription import Subscription
 from agentkit.store.batching import Awaited, Batcher
+from agentkit.store.budgets import SMALL_BYTES, Budget, Hold
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Request
 from agentkit.store.store import Store
+
+_WAITING_BYTES_PER_OWNER = 32 * 1024 * 1024
+_BYTES_PER_REQUEST = 2048
+
+
+class Overloaded(Exception):
+    """Too many requests are waiting to be stored. This one was not."""
 
 
 @dataclass(slots=True)
@@ -55,6 +63,7 @@ class Intake:
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
         self.closed = False
         self._metrics = store.metrics
+        self._places = Budget(2 * _WAITING_BYTES_PER_OWNER, share=_WAITING_BYTES_PER_OWNER)
         self._feed = feed
         self._slots = slots
         self._runner = runner
@@ -73,17 +82,28 @@ class Intake:
         """
         lane = (request.owner, request.session_id or request.id)
         size, done = len(request.input), self._future()
+        place = Hold(self._places, request.owner)
+        if not place.try_take(
+            _BYTES_PER_REQUEST + min(size, SMALL_BYTES)
+        ):  # the rest of a large one has its own budget
+            raise Overloaded
         if credential is None:
-            accepted = PendingRequest(lane, size, done, request, subscription)
+            accepted = PendingRequest(lane, request.owner, size, done, request, subscription)
         else:
             pinned = self._pins.pin(request, credential)
-            accepted = PendingPinnedRequest(lane, size, done, pinned, subscription, pins=self._pins, pin=pinned.pin)
+            accepted = PendingPinnedRequest(
+                lane, request.owner, size, done, pinned, subscription, pins=self._pins, pin=pinned.pin
+            )
         self.requests.put(accepted)
-        await accepted.done
+        try:
+            await accepted.done
+        finally:
+            place.release()
+        request.input = accepted.request.input = ""  # the caller may go on waiting for days
         return accepted
 
-    async def cancel(self, key: int) -> None:
-        cancellation = PendingCancellation(key, 0, self._future(), key)
+    async def cancel(self, owner: str, key: int) -> None:
+        cancellation = PendingCancellation(key, owner, 0, self._future(), key)
         self.cancellations.put(cancellation)
         await cancellation.done
 
@@ -104,9 +124,14 @@ class Intake:
     async def _accept(self, functions: Functions, batch: list[PendingRequest]) -> None:
         full = await self._is_full(functions)
         with self._slots.offer(min(len(batch), self._slots.free)) as offer:
-            reply = await functions.accept_invocations([item.request for item in batch], offer, full)
+            requests, thorough = [item.request for item in batch], any(item.is_costly for item in batch)
+            reply = await functions.accept_invocations(requests, offer, full, self._slots.idle, thorough)
             claims = {claim.key: claim for claim in reply.claims}
             for item, judgement in zip(batch, reply.receipts, strict=True):
+                if judgement.verdict == "costly":  # a repeat, which has changed nothing yet
+                    item.is_costly = True
+                    self.requests.put(item)
+                    continue
                 item.verdict, item.key = judgement.verdict, judgement.key or 0
                 if item.verdict in ("created", "existing"):
                     self._follow(item, claims.get(item.key))

@@ -15,7 +15,9 @@ from agentkit.engine.running.runner import Handler, Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.engine.streams.feed import Feed
 from agentkit.engine.upkeep.chores import Chores
+from agentkit.engine.upkeep.health import Health, Part
 from agentkit.engine.upkeep.heartbeat import Heartbeat
+from agentkit.engine.upkeep.roll_call import RollCall
 from agentkit.engine.upkeep.vitals import Vitals
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
@@ -23,6 +25,7 @@ from agentkit.store.connections.listener import Hint, Listener
 from agentkit.store.errors import StoreError
 from agentkit.store.migrations.schema import FORMAT, register_agent
 from agentkit.store.store import Store
+from agentkit.store.threads import in_own_thread
 from agentkit.telemetry.metrics import Metrics
 
 log = logging.getLogger("agentkit")
@@ -33,13 +36,15 @@ _LAST_WORDS_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, settings: Settings, handler: Handler, can_recover: bool, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: Settings, application: str, handler: Handler, can_recover: bool, metrics: Metrics
+    ) -> None:
         # The id goes into hints, where a space separates fields.
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}".replace(" ", "-")
         self.settings = settings
         self.metrics = metrics
         self.store = store = Store(settings, metrics)
-        self.vitals = Vitals(metrics, store.reads, settings.concurrency)
+        self.vitals = Vitals(store, settings.concurrency)
         self.feed = Feed(store.reads, lambda: 2 * self._poll_seconds())
         self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
         self.pins = Pins(self.id, store.reads, lambda: _POLL_SECONDS)
@@ -48,19 +53,34 @@ class Worker:
         )
         self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings.max_queued)
         self.listener = Listener(
-            store.database, settings.schema_name, self.id, store.control, self._on_hint, metrics.listeners
+            store.database,
+            settings.schema_name,
+            self.id,
+            store.control,
+            self._on_hint,
+            metrics.listeners,
+            settings.stale_after,
         )
         self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
         self._chores: Chores = Chores(self.id, settings, store, self.intake, can_recover, lambda: _POLL_SECONDS)
-        self._heartbeat = Heartbeat(self.id, settings, store.database, self.slots, self.runner)
+        self._heartbeat = Heartbeat(self.id, application, settings, store.database, self.slots, self.runner)
+        self._roll_call: RollCall = RollCall(
+            self.id, store.control, self.slots, self.runner, self.listener, settings.heartbeat_interval
+        )
+        parts: dict[str, Part] = {
+            "keep its place among the workers": self._heartbeat,
+            "start attempts": self._claimer,
+            "finish an attempt": self.runner,
+        }
+        self.health = Health(self.id, store, parts)
         self._tasks: list[asyncio.Task[None]] = []
         self._drain: asyncio.Task[None] | None = None
         self._hurried = False
 
     async def start(self) -> None:
-        await asyncio.to_thread(register_agent, self.settings)
-        await self.store.open()
+        await in_own_thread(register_agent, self.settings)
         await self._heartbeat.start()
+        await self.health.check()
         services = (
             self.listener,
             self.vitals,
@@ -74,6 +94,8 @@ class Worker:
             self._claimer.loop,
             self._chores.loop,
             self.pins.loop,
+            self._roll_call.loop,
+            self.health.loop,
         )
         self._tasks = [asyncio.create_task(service.run()) for service in services]
 
@@ -109,6 +131,8 @@ class Worker:
             task.cancel()
         await asyncio.wait(self._tasks, timeout=_LAST_WORDS_SECONDS)
         await self.store.close()
+        self.runner.step_threads.close()
+        self.metrics.unready.set(0)
 
     async def _wind_down(self) -> None:
         attempts = self.runner.attempts
@@ -141,7 +165,7 @@ class Worker:
         """If this never gets through, the attempts are recovered as after a crash."""
         while True:
             with suppress(StoreError):
-                if released := await self.store.finishes.retire_worker(self.id):
+                if released := await self.store.control.retire_worker(self.id):
                     log.info("Released %d attempts to other workers.", released)
                 await self._fail_own_pinned()
                 return
@@ -150,7 +174,7 @@ class Worker:
     async def _fail_own_pinned(self) -> None:
         """Fails what is pinned here now: there may be no other worker, and waiting clients should hear of it."""
         if self.pins.ever_used:
-            while failed := await self.store.finishes.fail_stranded(self.id, MAX_ROWS):
+            while failed := await self.store.control.fail_stranded(self.id, MAX_ROWS):
                 self.metrics.count_finished("failed", failed)
             await self.feed.catch_up()
 
@@ -166,6 +190,8 @@ class Worker:
             self._claimer.loop.wake()
         if hint.topic in ("chores", "listening"):
             self._chores.loop.wake()
+        if hint.topic in ("released", "listening") or (hint.topic, hint.sender) == ("ended", "-"):
+            self._roll_call.bring_forward()
         if hint.topic == "listening":
             self.feed.poll.wake()
 

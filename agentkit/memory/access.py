@@ -10,8 +10,9 @@ from agentkit.store import values
 from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.connections.database import Database
 from agentkit.store.connections.pool import Pool
-from agentkit.store.errors import Contended, Unavailable
+from agentkit.store.errors import Contended, Strained, Unavailable
 from agentkit.store.migrations.schema import Schema, require_usable
+from agentkit.store.threads import in_own_thread
 from agentkit.store.transactions import Transactions, Work
 
 T = TypeVar("T")
@@ -42,15 +43,14 @@ class OwnConnections:
         async with self._opening:
             self._require_not_closed()
             if not self._is_open:
-                await asyncio.to_thread(self._check)
-                await self._pool.open()
+                await in_own_thread(self._check)
                 self._is_open = True
         try_it = self._transactions.prepare(work, writes=writes)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
                 return await try_it()
-            except (Unavailable, Contended) as error:
+            except (Unavailable, Contended, Strained) as error:
                 self._require_not_closed()
                 if time.monotonic() > deadline:
                     raise AgentError("UNAVAILABLE", "The database is unavailable.", 503) from error

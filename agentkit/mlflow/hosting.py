@@ -29,12 +29,13 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
         mlflow.tracing.disable()  # or every conversation would be written to a file in the working directory
     app = DurableAgentServer(**{"responses": True, **options})
 
-    @app.recover
-    @app.invoke
     async def run(input: Any, context: InvocationContext) -> dict[str, Any]:
         with start_trace(context):
             return await _run_turn(agent, ChatInput.read(input), context)
 
+    # An application is known by its handler's name, which must differ from one hosted agent to the next.
+    run.__module__, run.__qualname__ = type(agent).__module__, type(agent).__qualname__
+    app.recover(app.invoke(run))
     return app
 
 

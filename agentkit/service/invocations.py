@@ -1,19 +1,21 @@
 """One owner's invocations: starting, finding, following and cancelling them."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias, TypeVar
 from uuid import UUID
 
 from agentkit.databricks.request_auth import UserCredential
-from agentkit.engine.intake import PendingRequest
+from agentkit.engine.intake import Overloaded, PendingRequest
 from agentkit.engine.streams import subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
+from agentkit.store.budgets import Hold, current_owner
 from agentkit.store.errors import Unavailable
-from agentkit.store.functions import Part
+from agentkit.store.functions import Functions, Part
 from agentkit.store.records import Invocation, Page, Request, Selection
 
 Subscription: TypeAlias = subscription.Subscription
+T = TypeVar("T")
 
 _PAGE_BYTES = 4 * 1024 * 1024
 _REFUSALS = {
@@ -21,19 +23,29 @@ _REFUSALS = {
     "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
 }
+_OVERLOADED = ("OVERLOADED", "Too many requests are waiting to be stored. Send this one again later.", 503)
 _UNKNOWN_REFUSAL = ("UNAVAILABLE", "A newer release's schema has refused the request. Send it again later.", 503)
 
 
 class Invocations:
-    """Made for each request. Whoever gets a subscription from it must `unsubscribe`."""
+    """Made for each request, and closed when that is answered. Whoever gets a subscription must `unsubscribe`."""
 
-    __slots__ = ("_credential", "_worker", "owner", "settings")
+    __slots__ = ("_credential", "_worker", "body_hold", "owner", "reply_hold", "settings")
 
     def __init__(self, worker: Worker, owner: str, credential: UserCredential | None) -> None:
         self.owner = owner
         self.settings = worker.settings
         self._worker = worker
         self._credential = credential
+        self.body_hold = Hold(worker.store.budgets.bodies, owner)
+        """The transport takes room here before it reads a large request."""
+        self.reply_hold = Hold(worker.store.budgets.replies, owner)
+        """Covers the latest large value that was read."""
+        current_owner.set(owner)
+
+    def close(self) -> None:
+        self.body_hold.release()
+        self.reply_hold.release()
 
     async def accept(self, request: Request, subscription: Subscription | None = None) -> PendingRequest:
         """Stores the request, or raises and ends the subscription. Only here does a credential reach the engine."""
@@ -46,35 +58,40 @@ class Invocations:
             accepted = await worker.intake.accept(request, subscription, self._credential)
             if accepted.verdict not in ("created", "existing"):
                 raise AgentError(*_REFUSALS.get(accepted.verdict, _UNKNOWN_REFUSAL))
-        except BaseException:
+        except BaseException as error:
             if subscription:
                 self.unsubscribe(subscription)
+            if isinstance(error, Overloaded):
+                raise AgentError(*_OVERLOADED) from None
             raise
+        finally:
+            self.body_hold.release()
         return accepted
 
     async def look_up(self, id: UUID, include: Sequence[Part] = ()) -> Invocation | None:
-        return await self._worker.store.reads.find_invocation(id, self.owner, include)
+        return await self._read(lambda reads: reads.find_invocation(id, self.owner, include))
 
     async def find(self, id: UUID, include: Sequence[Part] = ()) -> Invocation:
         return _required(await self.look_up(id, include))
 
     async def read(self, key: int, include: Sequence[Part] = ()) -> Invocation:
         """`key` is one that another method has given, and so is this owner's."""
-        return _required(await self._worker.store.reads.read_invocation(key, include))
+        return _required(await self._read(lambda reads: reads.read_invocation(key, include)))
 
     async def list(self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int) -> Page:
-        reads = self._worker.store.reads
-        return await reads.list_invocations(self.owner, selection, include, from_key, limit, _PAGE_BYTES)
+        return await self._read(
+            lambda reads: reads.list_invocations(self.owner, selection, include, from_key, limit, _PAGE_BYTES)
+        )
 
     async def cancel(self, invocation: Invocation, include: Sequence[Part]) -> Invocation:
         """Returns it as it has ended, whether by this call or before."""
         if not invocation.finished_at:
-            await self._worker.intake.cancel(invocation.key)
+            await self._worker.intake.cancel(self.owner, invocation.key)
         return await self.read(invocation.key, include)
 
     def subscribe(self, after: int | None) -> Subscription:
         """For `accept`. It follows the events after that id or, with None, only waits for the end."""
-        return self._worker.feed.subscription(after)
+        return self._worker.feed.subscription(after, self.reply_hold)
 
     def follow(self, invocation: Invocation, after: int) -> Subscription:
         subscription = self.subscribe(after)
@@ -97,6 +114,9 @@ class Invocations:
     def why_cut_short(self) -> AgentError:
         """For events that stopped before the final one: the server is leaving, or the invocation was purged."""
         return draining() if self._worker.draining else not_found()
+
+    async def _read(self, read: Callable[[Functions], Awaitable[T]]) -> T:
+        return await self._worker.store.reads.read_within(self.reply_hold, read)
 
 
 def draining() -> AgentError:

@@ -22,6 +22,8 @@ class Process:
     async def require_ready(self) -> None:
         if self.draining:
             raise AgentError("DRAINING", "This server is shutting down.", 503)
+        if self._worker.health.problem:  # anyone may ask, so the cause stays in the log
+            raise AgentError("UNAVAILABLE", "This server cannot store, start or finish work. Its log says why.", 503)
         if not await self._worker.reaches_database():
             raise AgentError(
                 "UNAVAILABLE", "The database is unreachable, or its schema does not suit this server.", 503

@@ -5,11 +5,12 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Generic, TypeVar
 
-from agentkit.store.errors import Contended, Rejected, Unavailable
+from agentkit.store.budgets import SMALL_BYTES, current_owner
+from agentkit.store.errors import Contended, Failed, Rejected, Strained, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.telemetry.metrics import CommitMetrics
 
@@ -17,6 +18,7 @@ log = logging.getLogger("agentkit")
 
 MAX_ROWS = 256
 MAX_BYTES = 1024 * 1024
+_TRIES = 3
 
 
 @dataclass(slots=True)
@@ -24,7 +26,10 @@ class Item:
     """Something to write. Items of one lane are written in the order they were put."""
 
     lane: Hashable
+    owner: str
     size: int
+    is_costly: bool = field(default=False, kw_only=True)
+    """Whether it must be written alone, so that no other item waits for it."""
 
     def fail(self, error: Exception) -> None:
         """Called instead of a successful send, once the batcher has given up on this item."""
@@ -35,10 +40,11 @@ T = TypeVar("T", bound=Item)
 
 
 class Batcher(Generic[T]):
-    """Hands batches to `send`, which must be safe to repeat.
+    """Hands batches to `send`, which must be safe to repeat and take an empty batch too.
 
-    An item that meets a lock, or that Postgres rejects, costs the others one retry: its lane is then set aside and
-    tried on the `spare` connection. A `patient` batcher waits out an outage; any other fails what it holds.
+    An item that meets a lock or an error costs the others one retry: its lane is then set aside and tried on the
+    `spare` connection. A costly item goes there at once. A `patient` batcher waits out an outage; any other fails
+    what it holds.
     """
 
     def __init__(
@@ -61,6 +67,7 @@ class Batcher(Generic[T]):
         self._retries: set[asyncio.Task[None]] = set()
 
     def put(self, item: T) -> None:
+        item.is_costly |= item.size > SMALL_BYTES
         self._waiting.append(item)
         self._wake.set()
 
@@ -84,15 +91,20 @@ class Batcher(Generic[T]):
             item = self._waiting.popleft()
             if item.lane in self._aside:
                 self._aside[item.lane].append(item)
-            else:
+            elif not item.is_costly:
                 batch.append(item)
                 size += item.size
+            elif all(earlier.lane != item.lane for earlier in batch):
+                self._set_aside([item])
+            else:
+                self._waiting.appendleft(item)  # it must not overtake its lane
+                break
         return batch
 
     async def _deliver(self, batch: list[T]) -> None:
         try:
             await self._send_through_outage(self._main, batch)
-        except (Contended, Rejected):
+        except (Contended, Failed):
             lanes: dict[Hashable, list[T]] = {}
             for item in batch:
                 lanes.setdefault(item.lane, []).append(item)
@@ -116,26 +128,37 @@ class Batcher(Generic[T]):
 
     async def _retry_first(self, item: T) -> None:
         """Settles a lane's first item alone, then puts the rest of the lane back at the front."""
-        for pause in chain((0.02, 0.1, 0.25), repeat(0.5)):
-            try:
-                await self._send_through_outage(self._spare, [item])
-            except Contended:
-                await asyncio.sleep(pause)
-                continue
-            except Exception as error:
-                item.fail(error)
-            break
+        current_owner.set(item.owner)
+        try:
+            await self._send_alone(item)
+        except Exception as error:
+            item.fail(error)
         rest = self._aside.pop(item.lane)
         rest.popleft()
         self._waiting.extendleft(reversed(rest))
         self._wake.set()
+
+    async def _send_alone(self, item: T) -> None:
+        failures = 0
+        for pause in chain((0.02, 0.1, 0.25), repeat(0.5)):
+            try:
+                await self._send_through_outage(self._spare, [item])
+                return
+            except Contended:
+                pass
+            except Failed as error:
+                # A small item runs into a limit only when the database is busy, which passes.
+                failures += not (isinstance(error, Strained) and self._patient and not item.is_costly)
+                if failures == _TRIES or isinstance(error, Rejected):
+                    raise
+            await asyncio.sleep(pause)
 
     async def _send_through_outage(self, functions: Functions, batch: list[T]) -> None:
         # The first retry is immediate, since most often only the connection has died.
         for pause in chain((0, 0.1, 0.25), repeat(0.5) if self._patient else [None]):
             sent_at = time.monotonic()
             try:
-                await self._send(functions, batch)
+                await self._send_once(functions, batch)
             except Unavailable:
                 if pause is None:
                     raise
@@ -144,6 +167,17 @@ class Batcher(Generic[T]):
                 self._metrics.seconds.observe(time.monotonic() - sent_at)
                 self._metrics.size.observe(len(batch))
                 return
+
+    async def _send_once(self, functions: Functions, batch: list[T]) -> None:
+        """An error that an empty batch meets too, such as a missing privilege, is no item's fault but an outage."""
+        try:
+            await self._send(functions, batch)
+        except Failed:
+            try:
+                await self._send(functions, [])
+            except Failed as error:
+                raise Unavailable(str(error)) from None
+            raise
 
 
 def _fail(items: Iterable[Item], error: Exception) -> None:

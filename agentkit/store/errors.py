@@ -1,4 +1,4 @@
-"""The three ways a call to Postgres can fail, by what the caller should do next."""
+"""The ways in which a call to Postgres can fail, by what the caller should do next."""
 
 import re
 
@@ -17,14 +17,30 @@ class Contended(StoreError):
     """A lock was not to be had, and nothing was written. Try again."""
 
 
-class Rejected(StoreError):
-    """Postgres will not store this data, and nothing was written. Trying again cannot help."""
+class Failed(StoreError):
+    """Nothing was written, and waiting is not known to help. After a few tries, only the item at fault fails."""
 
 
-# By SQLSTATE, or by its class. Any other is Unavailable, a full disk and a read-only standby included.
+class Strained(Failed):
+    """The call ran into a limit of time or memory. Either it is large, or the database is busy."""
+
+
+class Rejected(Failed):
+    """Postgres will not store this data. Trying again cannot help."""
+
+
+# By SQLSTATE, or by its class. Only the errors that are listed as Unavailable or Contended pass by themselves.
 _KINDS: dict[str, type[StoreError]] = {
-    "55P03": Contended,  # lock timeout
+    "08": Unavailable,  # connection failure
+    "25006": Unavailable,  # read-only
+    "53": Unavailable,  # out of disk or of connections
+    "57": Unavailable,  # starting or shutting down
+    "58": Unavailable,  # I/O error
     "40": Contended,  # deadlock
+    "55P03": Contended,  # lock timeout
+    "53200": Strained,  # out of memory
+    "53400": Strained,  # temp_file_limit
+    "57014": Strained,  # statement_timeout, or a cancel by an administrator
     "22": Rejected,  # data exception
     "23": Rejected,  # constraint violation
     "54": Rejected,  # program limit exceeded
@@ -33,7 +49,8 @@ _KINDS: dict[str, type[StoreError]] = {
 
 def classify(error: psycopg.Error) -> StoreError:
     state = error.sqlstate or ""
-    kind = _KINDS.get(state) or _KINDS.get(state[:2], Unavailable)
+    is_lost = not state or error.diag.severity_nonlocalized in ("FATAL", "PANIC")
+    kind = Unavailable if is_lost else _KINDS.get(state) or _KINDS.get(state[:2], Failed)
     message = error.diag.message_primary or str(error).partition("\n")[0]
     if state.startswith("22"):  # a data exception may quote the value at fault
         message = re.sub(r'".*"', '"..."', message, flags=re.DOTALL)

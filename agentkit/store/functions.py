@@ -1,16 +1,18 @@
 """One thin method for each SQL function. What each guarantees is written above it, in `sql/`."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
 from uuid import UUID
 
 import msgspec
 from psycopg import sql
 
+from agentkit.store.budgets import SMALL_BYTES, Hold
 from agentkit.store.connections.database import Channel
 from agentkit.store.records import (
     AcceptReply,
+    ActiveAttempt,
     Append,
     Backlog,
     Claim,
@@ -23,6 +25,7 @@ from agentkit.store.records import (
     Offer,
     Page,
     Progress,
+    Renewal,
     Request,
     Selection,
     Step,
@@ -30,10 +33,13 @@ from agentkit.store.records import (
 )
 
 T = TypeVar("T")
-Chore = Literal["fail_overdue", "free_stopped", "fail_unrecoverable", "admit_submitted", "apply_cancel_requests"]
+Chore = Literal[
+    "fail_overdue", "free_stopped", "fail_unrecoverable", "fail_crashing", "admit_submitted", "apply_cancel_requests"
+]
 Part = Literal["input", "output", "attempts"]
 
 _ACCEPT_REPLY = msgspec.json.Decoder(AcceptReply)
+_ACTIVE = msgspec.json.Decoder(list[ActiveAttempt])
 _BACKLOG = msgspec.json.Decoder(Backlog)
 _BOOLEAN = msgspec.json.Decoder(bool)
 _CLAIMS = msgspec.json.Decoder(list[Claim])
@@ -45,19 +51,49 @@ _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invo
 _PAGE = msgspec.json.Decoder(Page)
 _PINS = msgspec.json.Decoder(list[int])
 _PROGRESS = msgspec.json.Decoder(list[Progress])
+_RENEWAL = msgspec.json.Decoder(Renewal)
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
 _json = msgspec.json.encode
+
+# The offset keeps Postgres from calling the function once for each mention of its reply.
+_OR_ITS_SIZE = sql.SQL("""
+    select case when octet_length(reply::text) > {} then to_json(octet_length(reply::text)) else reply end
+    from ({} offset 0) called (reply)
+""")
+
+
+class Oversized(Exception):
+    """A reply was not sent, because it is larger than its reader has room for."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
 
 
 class Functions:
     """The functions of one schema, called over one channel."""
 
-    def __init__(self, channel: Channel, schema: str) -> None:
+    def __init__(self, channel: Channel, schema: str, largest_reply: int | None = None) -> None:
         self._channel = channel
+        self._largest_reply = largest_reply
         self._schema = schema
 
-    async def accept_invocations(self, requests: Sequence[Request], offer: Offer, full: bool) -> AcceptReply:
-        return await self._call("accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full)
+    @cached_property
+    def small(self) -> "Functions":
+        """The same, but a read of a list or an object raises `Oversized` if that needs a budget."""
+        return Functions(self._channel, self._schema, 2 * SMALL_BYTES)  # a full page of small events has room
+
+    async def read_within(self, hold: Hold, read: "Callable[[Functions], Awaitable[T]]") -> T:
+        """A large reply is fetched only once `hold` has room for it."""
+        try:
+            return await read(self.small)
+        except Oversized as reply:
+            await hold.take(reply.size)
+        return await read(self)
+
+    async def accept_invocations(
+        self, requests: Sequence[Request], offer: Offer, full: bool, idle: int, thorough: bool
+    ) -> AcceptReply:
+        return await self._call("accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full, idle, thorough)
 
     async def claim_invocations(self, offer: Offer, can_recover: bool) -> list[Claim]:
         return await self._call("claim_invocations", _CLAIMS, *offer, can_recover)
@@ -77,8 +113,14 @@ class Functions:
     async def cancel_invocations(self, keys: Sequence[int]) -> int:
         return await self._call("cancel_invocations", _COUNT, _array(keys))
 
-    async def record_heartbeat(self, state: WorkerState, running: Sequence[Fence], tokens: Sequence[int]) -> set[Fence]:
-        return await self._call("record_heartbeat", _FENCES, _json(state), _json(running), _array(tokens))
+    async def renew_worker(self, state: WorkerState) -> Renewal:
+        return await self._call("renew_worker", _RENEWAL, _json(state))
+
+    async def read_attempts_of(self, worker: str) -> list[ActiveAttempt]:
+        return await self._call("read_attempts_of", _ACTIVE, worker)
+
+    async def release_strays(self, fences: Sequence[Fence]) -> int:
+        return await self._call("release_strays", _COUNT, _json(fences))
 
     async def release_stale(self, worker: str, limit: int) -> int:
         return await self._call("release_stale", _COUNT, worker, limit)
@@ -139,13 +181,18 @@ class Functions:
 
     async def _call(self, function: str, reply: msgspec.json.Decoder[T], *arguments: Any) -> T:
         texts = [item if item is None or type(item) is bytes else str(item).encode() for item in arguments]
-        return reply.decode(await self._channel.fetch(_statement(self._schema, function, len(texts)), texts))
+        statement = _statement(self._schema, function, len(texts), self._largest_reply)
+        text = await self._channel.fetch(statement, texts)
+        if self._largest_reply and text[:1].isdigit():
+            raise Oversized(int(text))
+        return reply.decode(text)
 
 
 @cache
-def _statement(schema: str, function: str, arity: int) -> bytes:
+def _statement(schema: str, function: str, arity: int, largest_reply: int | None) -> bytes:
     placeholders = sql.SQL(", ".join(f"${number + 1}" for number in range(arity)))
-    return sql.SQL("select to_json({}({}))").format(sql.Identifier(schema, function), placeholders).as_bytes(None)
+    call = sql.SQL("select to_json({}({}))").format(sql.Identifier(schema, function), placeholders)
+    return (_OR_ITS_SIZE.format(largest_reply, call) if largest_reply else call).as_bytes(None)
 
 
 def _array(items: Sequence[int] | Sequence[Part]) -> str:

@@ -62,12 +62,13 @@ class Claim:
     started_at: datetime
     seconds_left: float | None
     pin: int | None
+    runs_alone: bool  # it is suspected of crashing its workers
 
 
 @dataclass(slots=True)
 class Judgement:
     key: int | None
-    verdict: str  # created, existing, conflict, busy or full
+    verdict: str  # created, existing, conflict, busy, full or costly
 
 
 @dataclass(slots=True)
@@ -198,8 +199,24 @@ class WorkerState:
     heartbeat_interval: float
     stale_after: float
     concurrency: int
+    active: int
     draining: bool
     format: int
+    application: str
+    max_crashes: int | None
+
+
+@dataclass(slots=True)
+class Renewal:
+    outgrown: bool
+    strangers: list[str]  # other applications that run this schema's invocations
+
+
+@dataclass(slots=True)
+class ActiveAttempt:
+    key: int
+    attempt: int
+    token: int
 
 
 @dataclass(slots=True)

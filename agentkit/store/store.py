@@ -1,6 +1,7 @@
 """A server's connections, by job."""
 
 from agentkit.settings import Settings
+from agentkit.store.budgets import MemoryBudgets
 from agentkit.store.connections.database import Database
 from agentkit.store.connections.link import Link
 from agentkit.store.connections.pool import Pool
@@ -15,19 +16,18 @@ class Store:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.metrics = metrics
         self.database = Database(settings)
+        self.budgets = MemoryBudgets(settings.max_buffered_bytes)
+        self.links: dict[Functions, Link] = {}
         self._schema = settings.schema_name
-        self._links: list[Link] = []
         self._pool = Pool(self.database)
         self.accepts = self._link("accept")
         self.appends = self._link("append")
         self.finishes = self._link("finish")
-        self.control = self._link("control")
+        self.control = self._link("control", upkeep=True)
         self.spare = self._link("spare")
+        """For items that are large or have met a lock, and would hold up a batch."""
         self.reads = Functions(self._pool, self._schema)
         self.memory = Transactions(self._pool, settings)
-
-    async def open(self) -> None:
-        await self._pool.open()
 
     def sever(self) -> None:
         """Fails the reads in flight, so that the tasks which made them can be cancelled without waiting."""
@@ -35,9 +35,11 @@ class Store:
 
     async def close(self) -> None:
         await self._pool.close()
-        for link in self._links:
+        for link in self.links.values():
             link.close()
 
-    def _link(self, job: str) -> Functions:
-        self._links.append(Link(self.database, job))
-        return Functions(self._links[-1], self._schema)
+    def _link(self, job: str, *, upkeep: bool = False) -> Functions:
+        link = Link(self.database, job, upkeep=upkeep)
+        functions = Functions(link, self._schema)
+        self.links[functions] = link
+        return functions

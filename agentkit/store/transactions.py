@@ -16,8 +16,10 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from agentkit.errors import AttemptEnded, SetupError
 from agentkit.settings import Settings
-from agentkit.store.connections.database import DEADLINE, sever
+from agentkit.store.budgets import Budget, Turn
+from agentkit.store.connections.database import DEADLINE
 from agentkit.store.connections.pool import POOL_SIZE, Pool
+from agentkit.store.connections.rationing import sever
 from agentkit.store.errors import Contended, Rejected, Unavailable
 from agentkit.store.records import Fence
 
@@ -66,7 +68,7 @@ class Transactions:
         self._pool = pool
         self._begin = _BEGIN.format(Identifier(settings.memory_schema), f"{_SLOWEST_SECONDS}s")
         self._fence = Identifier(settings.schema_name, "require_attempt")
-        self._turns = asyncio.Semaphore(POOL_SIZE - 1)  # one connection stays free for the API's reads
+        self._turns = Budget(POOL_SIZE - 1)  # one connection stays free for the API's reads
         self._running: set[asyncio.Task[Any]] = set()
         self._warned = time.monotonic()
 
@@ -79,12 +81,13 @@ class Transactions:
         return lambda: self._try(transaction)
 
     async def _try(self, transaction: _Transaction[T]) -> T:
-        await self._turns.acquire()
+        turn = Turn(self._turns)
+        await turn.take(1)
         # Cancelling a query makes psycopg wait for the server, which may have gone silent. So a try outlives a
         # caller that is cancelled, and keeps its turn for as long as it keeps its connection.
         task = asyncio.create_task(self._pool.run(lambda connection: self._run(connection, transaction)))
         self._running.add(task)
-        task.add_done_callback(self._end_turn)
+        task.add_done_callback(lambda _: self._end_turn(task, turn))
         try:
             await asyncio.wait([task])
             return task.result()
@@ -94,9 +97,9 @@ class Transactions:
                 log.warning("Still trying to use the memory schema: %s", error)
             raise
 
-    def _end_turn(self, task: asyncio.Task[Any]) -> None:
+    def _end_turn(self, task: asyncio.Task[Any], turn: Turn) -> None:
         self._running.discard(task)
-        self._turns.release()
+        turn.release()
         if not task.cancelled():
             task.exception()  # or asyncio would log the failure of a try that nobody waits for any more
 
@@ -125,7 +128,7 @@ class Transactions:
 
 
 def _as_final(error: psycopg.Error) -> Exception | None:
-    """What to raise for an error that the pool would take for an outage, although waiting cannot help."""
+    """What to raise for an error whose cause the caller should be told in its own terms."""
     if error.sqlstate == _SUPERSEDED:
         return AttemptEnded("it was cancelled, timed out or was handed to another worker")
     if isinstance(error, psycopg.DataError) and error.sqlstate is None:  # psycopg would not even send it

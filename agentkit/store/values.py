@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import is_dataclass
-from itertools import chain
+from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +15,9 @@ from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 MAX_DEPTH = 200
 
 _NOT_FINITE = "NaN and Infinity are not JSON"
+_STRING = re.compile(rb'"[^"]*"')
+_BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _ANY = SchemaSerializer(core_schema.any_schema())
 
 
@@ -25,7 +30,7 @@ def encode(value: Any, what: str, max_bytes: int | None = None) -> str:
     text, size = _encode_with(_READABLE, value, what)
     if max_bytes is not None and size > max_bytes:
         # Our own spaces must not count against the limit.
-        text, size = _encode_with(_COMPACT, json.loads(text), what)
+        text, size = _encode_with(_COMPACT, value, what)
         if size > max_bytes:
             raise InvalidValue(f"{what} is {size} bytes of JSON, more than max_payload_bytes ({max_bytes})")
     if size > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _nests_too_deep(text):
@@ -99,10 +104,7 @@ def _reason(error: Exception) -> str:
 
 
 def _nests_too_deep(text: str) -> bool:
-    level = [json.loads(text)]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
-        if not containers:
-            return False
-        level = list(chain.from_iterable(containers))
-    return True
+    """Counts brackets, because parsing the text again could take 25 times its size in memory."""
+    outside_strings = _STRING.sub(b"", text.encode().replace(b"\\\\", b"").replace(b'\\"', b""))
+    steps = array("b", outside_strings.translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS))
+    return max(accumulate(steps), default=0) > MAX_DEPTH

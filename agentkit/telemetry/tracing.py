@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -90,4 +91,6 @@ async def flush_traces() -> None:
 
         sending = threading.Thread(target=mlflow.flush_trace_async_logging, daemon=True)
         sending.start()
-        await asyncio.to_thread(sending.join, _FLUSH_SECONDS)
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while sending.is_alive() and time.monotonic() < deadline:  # users' code may have filled asyncio's executor
+            await asyncio.sleep(0.02)

@@ -52,19 +52,24 @@ create table _queue (
     pin bigint,                -- under which the holder keeps the caller's credential
     started_at timestamptz,
     attempt_started_at timestamptz,
-    heartbeat_at timestamptz,  -- in no index, so that a heartbeat touches none
+    heartbeat_at timestamptz,  -- when the attempt started or last stored an event
     deadline timestamptz,      -- for the timeout, or for the end of 'stopping'
     resume_at timestamptz,     -- set while an invocation waits for its recovery
     timeout float8,
     state _state not null,
     priority int not null,
     attempt int not null default 0,
-    crashes int not null default 0,
+    crashes int not null default 0,  -- since it last ran for an hour
     recovery_reason text,
     worker text collate "C",
-    holder text collate "C" not null default '',  -- the only worker that may start it; '' for any
+    holder text collate "C" not null default '',  -- who may start it: '' any worker, '-' none, or see pins and blame
     owner text collate "C" not null,
-    session_id text collate "C"
+    session_id text collate "C",
+    -- See 61_blame.sql for these.
+    convictions int not null default 0,   -- crashes that were put down to it
+    lone_crashes int not null default 0,  -- those of them in which its worker ran nothing else
+    trial interval,                       -- how long a suspect must run to be cleared
+    trial_ends_at timestamptz
 ) with (
     fillfactor = 60,
     autovacuum_vacuum_scale_factor = 0,
@@ -83,6 +88,7 @@ create index _queue_pinned on _queue (holder, pin) where pin is not null;
 create index _queue_active on _queue (worker) where state = 'active';
 create index _queue_deadlines on _queue (deadline) where deadline is not null;
 create index _queue_recoveries on _queue (resume_at) where resume_at is not null;
+create index _queue_trials on _queue (worker, trial_ends_at) where trial_ends_at is not null;
 
 -- Every event but the final one, which is read from _results.
 create table _events (
@@ -146,7 +152,11 @@ create table _workers (
     concurrency int not null,
     active int not null,
     draining boolean not null,
-    format int not null default 1  -- that its code was written for
+    format int not null default 1,      -- that its code was written for
+    application text,
+    max_crashes int,
+    backend int,                        -- the Postgres process that took its last heartbeat
+    partly_released boolean not null default false  -- it is dead, and a lock has kept some of its attempts back
 ) with (fillfactor = 20);
 
 -- The default compression, pglz, takes longer over a large payload than everything else together.

@@ -156,7 +156,6 @@ async def test_a_crowd_whose_token_is_refused_mints_one_more(lakebase, settings)
 @pytest.mark.anyio
 async def test_the_pool_replaces_a_refused_token_by_itself(lakebase, settings):
     pool = Pool(Database(settings))
-    await pool.open()
     try:
         assert await pool.fetch(b"select 1", ()) == b"1"
         lakebase.rotate()

@@ -55,7 +55,7 @@ def test_an_attempt_claimed_by_a_call_whose_reply_was_lost_still_runs_once(serve
 def test_a_lost_reply_to_a_heartbeat_or_a_cancel_changes_nothing(serve, proxy):
     server = serve(url=proxy.url)
     id = submit(server, script(("hang", None)), session_id="s")
-    assert proxy.lose_reply("record_heartbeat").wait(30)
+    assert proxy.lose_reply("renew_worker").wait(30)
     assert (get(server, id)["status"], get(server, id)["attempt"]) == ("active", 1)
 
     lost = proxy.lose_reply("cancel_invocations")

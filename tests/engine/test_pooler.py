@@ -1,56 +1,18 @@
 """Behind PgBouncer in transaction mode, LISTEN succeeds and nothing ever arrives."""
 
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from agentkit.cli.dev.postgres import unprivileged
 from tests.support.calls import API, QUICK_TAKEOVER, call, events, script, submit, wait_for
-from tests.support.ports import free_port
-
-CONFIG = """
-[databases]
-* = host=127.0.0.1 port={upstream}
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = scram-sha-256
-auth_file = {folder}/users
-pool_mode = transaction
-default_pool_size = 5
-"""
+from tests.support.pooler import pooler
 
 
 @pytest.fixture
-def pooled_url(database_url, wait_until):
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "PgBouncer is not installed; scripts/test installs it"
-    direct, port = conninfo_to_dict(database_url), free_port()
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        (folder / "users").write_text(f'"{direct["user"]}" "{direct["password"]}"\n')
-        (folder / "config").write_text(CONFIG.format(upstream=direct["port"], port=port, folder=folder))
-        with subprocess.Popen([program, "--quiet", folder / "config"], cwd="/", **unprivileged()) as pooler:
-            try:
-                wait_until(listens)
-                yield make_conninfo(database_url, port=port)
-            finally:
-                pooler.kill()
+def pooled_url(database_url):
+    with pooler(database_url) as url:
+        yield url
 
 
 def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled_url, serve, db, tmp_path, wait_until):
@@ -76,4 +38,28 @@ def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled
 
     wait_until(lambda: "direct host" in replicas[1].log())
     assert replicas[1].log().count("direct host") == 1
-    assert "unavailable" not in replicas[1].log()
+    assert "not ready" not in replicas[1].log()
+
+
+def test_no_default_of_the_role_reaches_a_write(postgres, pooled_url, serve, db):
+    for setting in ("default_transaction_isolation = 'repeatable read'", "synchronous_commit = off"):
+        postgres.execute(f"alter database {{}} set {setting}", db.info.dbname)
+    # A deferred trigger sees the settings that the commit will.
+    db.execute("""
+        create table seen (setting text);
+        create function note() returns trigger language plpgsql as $$ begin
+            insert into agentkit.seen
+            values (current_setting('transaction_isolation') || ', ' || current_setting('synchronous_commit'));
+            return null;
+        end $$;
+        create constraint trigger note after insert or update or delete on _queue initially deferred
+        for each row execute function note()
+    """)
+    replicas = serve.several(2, url=pooled_url)
+
+    def turn(n):
+        return call(replicas[n % 2], script(("count", 1)), session_id=f"s{n % 3}").status_code
+
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(turn, range(48))) == {200}
+    assert db.execute("select distinct setting from seen").fetchall() == [{"setting": "read committed, on"}]

@@ -11,13 +11,15 @@ def inside(server):
     return server.http.get("/inside").json()
 
 
-def request(server, head: str, body: str = "", receive_buffer: int | None = None) -> socket.socket:
+def request(
+    server, head: str, body: str = "", receive_buffer: int | None = None, headers="", withheld=0
+) -> socket.socket:
     connection = socket.socket()
     if receive_buffer:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
     connection.connect(("127.0.0.1", server.port))
-    headers = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-    connection.sendall(f"{head} HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
+    headers = f"{headers}Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    connection.sendall(f"{head} HTTP/1.1\r\n{headers}\r\n\r\n{body[: len(body) - withheld]}".encode())
     return connection
 
 

@@ -102,12 +102,22 @@ def test_a_repeated_or_conflicting_interrupt_cancels_nothing(engine):
     assert engine.column("select status from invocations") == ["queued", "queued"]
 
 
-def test_a_full_queue_stores_and_interrupts_nothing_but_still_answers_repeats(engine):
+def test_a_full_queue_stores_nothing_that_would_wait_but_still_answers_repeats(engine):
     first = request("s")
-    engine.accept(first)
-    new = [request("s", on_busy=on_busy) for on_busy in ("enqueue", "reject", "interrupt")]
-    assert engine.verdicts(first, first | {"input": "2"}, *new, full=True) == ["existing", "conflict", *["full"] * 3]
-    assert engine.column("select status from invocations") == ["queued"]
+    (running,) = engine.accept(first, slots=1)["claims"]
+    new = [request(), request("s"), request("s", on_busy="reject"), request("idle", on_busy="interrupt")]
+    assert engine.verdicts(first, first | {"input": "2"}, *new, full=True) == ["existing", "conflict", *["full"] * 4]
+    assert engine.column("select key from _standings where status = 'active'") == [running["key"]]
+    assert engine.value("select count(*) from _invocations") == 1
+
+
+def test_a_full_queue_takes_an_interrupt_and_as_many_as_there_are_unused_slots(engine):
+    running = engine.start("s")
+    engine.beat(running, worker="w2", concurrency=3)
+    engine.enqueue()
+    new = [request("s"), request("t"), request("t"), request(), request("s", on_busy="interrupt")]
+    assert engine.verdicts(*new, full=True) == ["full", "created", "full", "full", "created"]
+    assert engine.status(running["key"]) == "cancelled"
 
 
 def test_malformed_input_is_a_data_error_that_stores_nothing(engine):

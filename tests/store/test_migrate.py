@@ -1,8 +1,8 @@
 import re
 import subprocess
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from psycopg.sql import SQL, Identifier
@@ -11,9 +11,10 @@ from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.migrations.migrate import migrate, migration_sql
 from agentkit.store.migrations.schema import FORMAT, check_schema, register_agent
+from tests.cli.commands import Commands
 from tests.support.ports import free_port
 from tests.support.postgres import ROLE, connect
-from tests.support.servers import ROOT, environment
+from tests.support.servers import ROOT
 
 ODD_NAMES = ["My Agent", "select", "a\"b'c\\", "100%s:name $$", "代理.v2"]
 
@@ -51,11 +52,7 @@ TABLES = """
 
 @pytest.fixture
 def command(tmp_path):
-    def run(*arguments, **settings):
-        argv = [sys.executable, "-m", "agentkit", "migrate", *arguments]
-        return subprocess.run(argv, env=environment(**settings), cwd=tmp_path, capture_output=True, text=True)
-
-    return run
+    return partial(Commands(tmp_path).run, "migrate")
 
 
 def query(url, statement):

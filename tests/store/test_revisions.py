@@ -124,7 +124,7 @@ def test_grants_and_what_users_built_on_ours_survive_a_new_argument(postgres, db
         create function own() returns int return 1;
     """)
     add_arguments(release)
-    release.edit("concurrency,\n       started_at, heartbeat_at", "concurrency, started_at, heartbeat_at, 1 as more")
+    release.edit(") as warning", ") as warning, 1 as more")
     assert migrate(settings)
 
     with connect(postgres.url(db.info.dbname)) as user:

@@ -116,5 +116,7 @@ async def inside() -> dict:
         "attempts": len(worker.runner.attempts),
         "free": worker.slots.free,
         "tasks": len(asyncio.all_tasks()),
+        "in_doubt": len(worker.slots.in_doubt),
+        "buffered": worker.store.budgets.used,
         "hears": worker.listener.hears,
     }

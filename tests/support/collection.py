@@ -7,11 +7,15 @@ import pytest
 
 # These start first, so that no worker is left with a long file while the others have nothing to do.
 LONGEST = (
+    "tests/upgrade/test_chats.py",
+    "tests/upgrade/test_manual.py",
     "tests/cli/test_dev.py",
     "tests/console/test_console.py",
     "tests/frameworks/test_langgraph.py",
     "tests/databricks/test_end_to_end.py",
     "tests/engine/test_crashes.py",
+    "tests/engine/test_blame.py",
+    "tests/engine/test_budgets.py",
     "tests/cli/test_init.py",
     "tests/engine/test_outages.py",
     "tests/test_install.py",

@@ -11,19 +11,27 @@ from typing import Any, TypeVar
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.outbox import Outbox
 from agentkit.engine.running.pins import Pins
+from agentkit.engine.running.stuck import StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import PAGE_BYTES
 from agentkit.errors import AttemptEnded
 from agentkit.settings import Settings
-from agentkit.store.errors import Contended, Unavailable
+from agentkit.store.budgets import SMALL_BYTES, Budget, Hold, current_owner
+from agentkit.store.errors import Contended, Strained, Unavailable
 from agentkit.store.functions import Functions
-from agentkit.store.records import Claim, Event, Fence, Json, Outcome, Step
+from agentkit.store.records import Claim, Event, Fence, Invocation, Json, Outcome, Step
+from agentkit.store.threads import Threads
 from agentkit.store.transactions import Transactions, Work
 from agentkit.telemetry.logs import current_claim, current_secret, logging_for
 
 log = logging.getLogger("agentkit")
 
 T = TypeVar("T")
+
+_SECONDS_TO_STOP = 5  # as long as the database keeps a stopped handler's session for it
+_SECONDS_FOR_NEIGHBOURS = 5
+_TRIES_UNDER_STRAIN = 20
+_BYTES_PER_PARSED_VALUE = 64
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,11 @@ class Services:
     reads: Functions
     memory: Transactions
     pins: Pins
+    inputs: Budget
+    step_threads: Threads
+    stuck: StuckHandlers
+    neighbours: Callable[[], int]
+    """How many other attempts the worker runs."""
     on_end: "Callable[[Attempt, Outcome | None], None]"
     """Called once, when the handler has stopped and its events are committed. An abandoned attempt has no outcome."""
 
@@ -44,13 +57,17 @@ class Attempt:
     def __init__(self, claim: Claim, services: Services) -> None:
         self.claim = claim
         self.fence = Fence(claim.key, claim.attempt)
-        self.outbox = Outbox(self.fence, claim.event_id, services.writer.events.put)
+        self.outbox = Outbox(self.fence, claim.owner, claim.event_id, services.writer.events.put)
         self.settings = services.settings
         self.started_at = time.monotonic()
         self.abandoned = False
         self.handler_is_running = False
         self.credential = None if claim.pin is None else services.pins.take(claim.pin)
+        self.step_threads = services.step_threads
+        self.hold = Hold(services.inputs, claim.owner)
+        """Room for a large input, until the attempt's end is stored."""
         self._services = services
+        self._has_ended = False
         self.task = asyncio.create_task(self._run(), name=f"invocation {claim.id}")
 
     def abandon(self) -> None:
@@ -61,6 +78,7 @@ class Attempt:
                 self.credential.withdraw()
             if self.handler_is_running:
                 self.task.cancel()
+                self.task.get_loop().call_later(_SECONDS_TO_STOP, self._stop_waiting_for_handler)
                 with logging_for(self.claim):
                     log.info("Stopping the handler: it was cancelled, timed out or was handed to another worker.")
             self.outbox.fail(AttemptEnded("it was cancelled, timed out or was handed to another worker"))
@@ -75,7 +93,7 @@ class Attempt:
         # A later attempt will skip this step, so what it emitted must not be lost while its result survives.
         await self.outbox.flush()
         self.outbox.require_open()
-        await self._services.writer.save_step(Step(self.claim.key, self.claim.attempt, name, result))
+        await self._services.writer.save_step(self.claim.owner, Step(self.claim.key, self.claim.attempt, name, result))
 
     async def use_memory(self, work: Work[T], *, writes: bool) -> T:
         """Runs one transaction on the memory schema. A write commits only while this attempt is the active one."""
@@ -84,6 +102,7 @@ class Attempt:
 
     async def _run(self) -> None:
         current_claim.set(self.claim)
+        current_owner.set(self.claim.owner)
         if self.credential:
             current_secret.set(self.credential)
         elif self.claim.pin is not None:
@@ -95,8 +114,9 @@ class Attempt:
         self.handler_is_running = True
         try:
             if not self.abandoned:
-                output = await self._services.handler(json.loads(await self._input()), self)
-                outcome = outcomes.of_output(output, self.settings)
+                if self.claim.runs_alone:
+                    await self._wait_until_alone()
+                outcome = outcomes.of_output(await self._services.handler(await self._input(), self), self.settings)
         except BaseException as error:  # SystemExit, or a CancelledError that is not ours, is a failure like any other
             if not self.abandoned:
                 outcome = outcomes.of_exception(error, self.settings)
@@ -105,26 +125,64 @@ class Attempt:
             self.credential.erase()
         self.outbox.close(lambda: self._end(outcome))
 
+    def _stop_waiting_for_handler(self) -> None:
+        if self.handler_is_running:
+            with logging_for(self.claim):
+                self._services.stuck.add(self.task, _SECONDS_TO_STOP)
+            self._end(None)
+
+    async def _wait_until_alone(self) -> None:
+        """The worker starts nothing else now. Short runs that end first are spared a crash, and leave no doubt."""
+        log.warning("This invocation is suspected of crashing its workers, so it is tried alone.")
+        deadline = time.monotonic() + _SECONDS_FOR_NEIGHBOURS
+        while self._services.neighbours() and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
     def _end(self, outcome: Outcome | None) -> None:
+        if self._has_ended:
+            return
+        self._has_ended = True
         if self.abandoned:
             outcome = None
         elif self.outbox.failure:
-            outcome = outcomes.of_refusal(self.claim, f"An event could not be stored: {self.outbox.failure}")
+            message = f"An event could not be stored: {self.outbox.failure}"
+            outcomes.log_refusal(self.claim, message)
+            outcome = outcomes.of_refusal(message)
         self._services.on_end(self, outcome)
 
-    async def _input(self) -> Json:
-        if self.claim.input is not None:
-            return self.claim.input
-        stored = await self._patiently(lambda: self._services.reads.read_invocation(self.claim.key, ["input"]))
+    async def _input(self) -> Any:
+        """A large one waits for room in the budget, and is not kept in memory meanwhile."""
+        text, self.claim.input = self.claim.input, None
+        while True:
+            text = text or await self._read_input()
+            if len(text) <= SMALL_BYTES or self.hold.try_take(size := _size_when_parsed(text)):
+                return json.loads(text)
+            text = None
+            await self.hold.take(size)
+
+    async def _read_input(self) -> Json:
+        def read(reads: Functions) -> Awaitable[Invocation | None]:
+            return reads.read_invocation(self.claim.key, ["input"])
+
+        stored = await self._patiently(lambda: self._services.reads.read_within(self.hold, read))
         if stored is None or stored.input is None:
             raise AttemptEnded("the invocation was purged")
         return stored.input
 
     async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
         """Waits out an outage, which is no failure of the handler's."""
+        strains = 0
         while True:
             try:
                 return await read()
-            except (Unavailable, Contended):
+            except (Unavailable, Contended, Strained) as error:
+                strains += isinstance(error, Strained)
+                if strains == _TRIES_UNDER_STRAIN:
+                    raise
                 self.outbox.require_open()
                 await asyncio.sleep(0.25)
+
+
+def _size_when_parsed(text: Json) -> int:
+    """An estimate. Punctuation inside strings counts too, so it errs on the high side for prose."""
+    return len(text) + _BYTES_PER_PARSED_VALUE * sum(map(text.count, ",[{"))

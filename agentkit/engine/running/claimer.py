@@ -6,6 +6,7 @@ from agentkit.engine.loops import Loop
 from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.store.batching import MAX_ROWS
+from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
 
 
@@ -14,6 +15,7 @@ class Claimer:
         self, functions: Functions, slots: Slots, runner: Runner, can_recover: bool, interval: Callable[[], float]
     ) -> None:
         self.loop = Loop(self._claim, interval)
+        self.failure: StoreError | None = None
         self._functions = functions
         self._slots = slots
         self._runner = runner
@@ -26,6 +28,15 @@ class Claimer:
             self.loop.wake()
 
     async def _claim(self) -> None:
+        try:
+            await self._fill_slots()
+        except StoreError as error:
+            # An outage is for the link's probe to report: a single lost connection is none.
+            self.failure = None if isinstance(error, Unavailable) else error
+        else:
+            self.failure = None
+
+    async def _fill_slots(self) -> None:
         await self._adopt_lost_claims()
         while count := min(self._slots.free, MAX_ROWS):
             with self._slots.offer(count) as offer:

@@ -15,10 +15,11 @@ MAX_BYTES = 1024 * 1024
 class Outbox:
     """Numbers events and bounds how many are uncommitted. An event that has its id is never withdrawn."""
 
-    def __init__(self, fence: Fence, last_id: int, put: "Callable[[PendingEvent], None]") -> None:
+    def __init__(self, fence: Fence, owner: str, last_id: int, put: "Callable[[PendingEvent], None]") -> None:
         self.fence = fence
         self.failure: Exception | None = None
         """Why no more events will be committed, if that is so."""
+        self._owner = owner
         self._put = put
         self._last_id = self._committed_id = last_id
         self._uncommitted_bytes = 0
@@ -33,7 +34,7 @@ class Outbox:
         # No await from here to put(), so a cancellation cannot leave a gap in the ids.
         id = self._last_id = self._last_id + 1
         self._uncommitted_bytes += len(data)
-        self._put(PendingEvent(self.fence.key, len(data), self, Event(id, self.fence.attempt, type, data)))
+        self._put(PendingEvent(self.fence.key, self._owner, len(data), self, Event(id, self.fence.attempt, type, data)))
         while wait and self._committed_id < id:
             await self._progress()
         return id

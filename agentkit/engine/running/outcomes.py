@@ -40,11 +40,14 @@ def of_exception(error: BaseException, settings: Settings) -> Outcome:
     return failure("HANDLER_ERROR", summary, 500, trace, type=type(error).__name__, traceback=trace)
 
 
-def of_refusal(claim: Claim, message: str) -> Outcome:
+def of_refusal(message: str) -> Outcome:
     """For an attempt whose event or result Postgres would not store."""
+    return failure("INVALID_OUTPUT", message, 500)
+
+
+def log_refusal(claim: Claim, message: str) -> None:
     with logging_for(claim):
         log.error("%s", message)
-    return failure("INVALID_OUTPUT", message, 500)
 
 
 def of_lost_credential() -> Outcome:

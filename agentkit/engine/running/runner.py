@@ -10,16 +10,20 @@ from agentkit.engine.running import outcomes
 from agentkit.engine.running.attempt import Attempt, Services
 from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.slots import Slots
+from agentkit.engine.running.stuck import StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import Feed
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
-from agentkit.store.errors import Rejected
+from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, StoredResult
 from agentkit.store.store import Store
+from agentkit.store.threads import Threads
 
 Handler = Callable[[Any, Attempt], Awaitable[Any]]
+
+_SECONDS_BETWEEN_ROUNDS = 1.0
 
 
 @dataclass(slots=True)
@@ -27,6 +31,8 @@ class PendingEnding(Item):
     attempt: Attempt
     outcome: Outcome | None
     on_failure: "Callable[[PendingEnding, Exception], None]"
+    instead_of: "PendingEnding | None" = None
+    """If this is the failure that says why another ending could not be stored, that other."""
 
     def fail(self, error: Exception) -> None:
         self.on_failure(self, error)
@@ -48,13 +54,32 @@ class Runner:
         """Every attempt that holds a slot: from its start until its end is stored."""
         self.writer = Writer(store, feed, worker, self.abandon)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
-        self._services = Services(settings, handler, self.writer, store.reads, store.memory, pins, self._end)
+        self.step_threads = Threads(settings.step_threads, "agentkit step")
+        self._services = Services(
+            settings=settings,
+            handler=handler,
+            writer=self.writer,
+            reads=store.reads,
+            memory=store.memory,
+            pins=pins,
+            inputs=store.budgets.inputs,
+            step_threads=self.step_threads,
+            stuck=StuckHandlers(store.metrics.stuck),
+            neighbours=lambda: len(self.attempts) - 1,
+            on_end=self._end,
+        )
+        self._unstorable: dict[Fence, Exception] = {}
         self._metrics = store.metrics
         self._feed = feed
         self._slots = slots
         self._on_deadline = on_deadline
         self._latest: dict[int, Attempt] = {}
         self._timers: dict[Fence, asyncio.TimerHandle] = {}
+
+    @property
+    def failure(self) -> Exception | None:
+        """Why some attempt's end cannot be stored, not even as a failure."""
+        return next(iter(self._unstorable.values()), None)
 
     def start(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
@@ -84,17 +109,25 @@ class Runner:
         if attempt := self._latest.get(key):
             attempt.abandon()
 
-    def _end(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        size = len(outcome.result) if outcome else 0
-        self.endings.put(PendingEnding(attempt.fence.key, size, attempt, outcome, self._end_differently))
+    def _end(self, attempt: Attempt, outcome: Outcome | None, instead_of: PendingEnding | None = None) -> None:
+        claim, size = attempt.claim, len(outcome.result) if outcome else 0
+        self.endings.put(PendingEnding(claim.key, claim.owner, size, attempt, outcome, self._end_otherwise, instead_of))
 
-    def _end_differently(self, pending: PendingEnding, error: Exception) -> None:
-        if isinstance(error, Rejected) and pending.outcome and pending.outcome.status == "completed":
-            self._end(
-                pending.attempt, outcomes.of_refusal(pending.attempt.claim, f"The result was not stored: {error}")
-            )
+    def _end_otherwise(self, pending: PendingEnding, error: Exception) -> None:
+        """Stores the cause as a failure. If that fails too, the result was not at fault, and both are tried again."""
+        attempt = pending.attempt
+        if isinstance(error, Unavailable):  # the server is shutting down, and another will recover the invocation
+            self._forget(attempt)
+        elif pending.outcome and not pending.instead_of:
+            message = f"The result was not stored: {error}"
+            if attempt.fence not in self._unstorable:
+                outcomes.log_refusal(attempt.claim, message)
+            self._end(attempt, outcomes.of_refusal(message), instead_of=pending)
         else:
-            self._forget(pending.attempt)  # its heartbeat stops, so it will be recovered
+            self._unstorable[attempt.fence] = error
+            asyncio.get_running_loop().call_later(
+                _SECONDS_BETWEEN_ROUNDS, self.endings.put, pending.instead_of or pending
+            )
 
     async def _finish(self, functions: Functions, batch: list[PendingEnding]) -> None:
         endings = [Ending(item.attempt.fence.key, item.attempt.fence.attempt, item.outcome) for item in batch]
@@ -121,6 +154,8 @@ class Runner:
             if self._timers and (timer := self._timers.pop(attempt.fence, None)):
                 timer.cancel()
             self._metrics.active.set(len(self.attempts))
+            self._unstorable.pop(attempt.fence, None)
+            attempt.hold.release()
             self._metrics.durations.observe(time.monotonic() - attempt.started_at)
             self._slots.vacate()
 

@@ -27,8 +27,8 @@ class Writer:
         self._worker = worker
         self._on_refused = on_refused
 
-    async def save_step(self, step: Step) -> None:
-        pending = PendingStep(step.key, len(step.result), asyncio.get_running_loop().create_future(), step)
+    async def save_step(self, owner: str, step: Step) -> None:
+        pending = PendingStep(step.key, owner, len(step.result), asyncio.get_running_loop().create_future(), step)
         self.steps.put(pending)
         await pending.done
 

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable
 
 from agentkit.engine.loops import Loop
 from agentkit.engine.streams.subscription import Subscription
+from agentkit.store.budgets import SMALL_BYTES, Hold
 from agentkit.store.functions import Functions
 from agentkit.store.records import Event, Invocation, Progress
 
 PAGE_BYTES = 256 * 1024
 _REMEMBERED = 4096
+
+_Place = tuple[Functions, int, int]
 
 
 class Feed:
@@ -23,13 +26,13 @@ class Feed:
         self._closed = False
         self._subscriptions: dict[int, set[Subscription]] = {}
         self._unchecked: set[int] = set()
-        self._pages: dict[tuple[int, int], asyncio.Task[list[Event]]] = {}
+        self._pages: dict[_Place, asyncio.Task[list[Event]]] = {}
         # News of an invocation can arrive before accept's reply has told its subscriber the key, so it is kept.
         self._unclaimed_news: OrderedDict[int, Progress] = OrderedDict()
 
-    def subscription(self, after: int | None) -> Subscription:
+    def subscription(self, after: int | None, hold: Hold) -> Subscription:
         """A subscription that is yet to be attached to an invocation. Its holder must `detach` it."""
-        return Subscription(after, self._read_page)
+        return Subscription(after, hold, self._read_page)
 
     def attach(self, subscription: Subscription, key: int) -> None:
         if self._closed or subscription.closed:
@@ -58,10 +61,12 @@ class Feed:
         """Passes on a result that this process has just committed."""
         if invocation.key not in self._subscriptions:
             self._remember(Progress(invocation.key, invocation.last_event_id, ended=True))
+        size = len(invocation.result or "")
         for subscription in self._subscriptions.get(invocation.key, ()):
             if subscription.cursor is None:
-                subscription.invocation = invocation
-            else:
+                if size <= SMALL_BYTES or subscription.hold.try_take(size):
+                    subscription.invocation = invocation
+            elif size <= SMALL_BYTES:
                 type, data = f"run.{invocation.status}", f"{event_opening}{invocation.result}}}"
                 subscription.offer([Event(invocation.last_event_id, invocation.attempt, type, data)])
             subscription.advance(invocation.last_event_id, ended=True)
@@ -112,15 +117,18 @@ class Feed:
             for news in await self._reads.read_progress(known):
                 self.advance(news)
 
-    async def _read_page(self, key: int, after: int) -> list[Event]:
+    async def _read_page(self, key: int, after: int, hold: Hold) -> list[Event]:
+        return await self._reads.read_within(hold, lambda reads: self._read_shared(reads, key, after))
+
+    async def _read_shared(self, reads: Functions, key: int, after: int) -> list[Event]:
         """Readers at the same place share one query, which none of them can cancel."""
-        place = (key, after)
+        place = (reads, key, after)
         if place not in self._pages:
-            self._pages[place] = asyncio.create_task(self._reads.read_events(key, after, PAGE_BYTES))
+            self._pages[place] = asyncio.create_task(reads.read_events(key, after, PAGE_BYTES))
             self._pages[place].add_done_callback(lambda _: self._forget_page(place))
         return await asyncio.shield(self._pages[place])
 
-    def _forget_page(self, place: tuple[int, int]) -> None:
+    def _forget_page(self, place: _Place) -> None:
         task = self._pages.pop(place)
         if not task.cancelled():
             task.exception()  # or asyncio would log a failure that all readers have left behind

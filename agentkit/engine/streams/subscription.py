@@ -1,12 +1,17 @@
 """One client's place in one invocation."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 
-from agentkit.store.errors import StoreError
+from agentkit.store.budgets import SMALL_BYTES, Hold
+from agentkit.store.errors import Contended, Failed, Unavailable
 from agentkit.store.records import Event, Invocation
 
+log = logging.getLogger("agentkit")
+
 MAX_INBOX_BYTES = 256 * 1024
+_TRIES = 20
 _BYTES_PER_EVENT = 128
 
 
@@ -27,11 +32,16 @@ class Subscription:
         "cursor",
         "ended",
         "head",
+        "hold",
         "invocation",
         "key",
     )
 
-    def __init__(self, cursor: int | None, read_page: Callable[[int, int], Awaitable[list[Event]]]) -> None:
+    def __init__(
+        self, cursor: int | None, hold: Hold, read_page: Callable[[int, int, Hold], Awaitable[list[Event]]]
+    ) -> None:
+        self.hold = hold
+        """Room for a large event or result, from before it is read until the client has it."""
         self.key = 0
         self.cursor = cursor
         self.head = 0
@@ -55,6 +65,8 @@ class Subscription:
     async def read(self) -> list[Event] | None:
         """The next events; an empty list after a nudge; `None` once there will be no more."""
         assert self.cursor is not None
+        self.hold.release()
+        failures = 0
         while True:
             if self._inbox:
                 return self._hand_over(self._inbox)
@@ -67,8 +79,14 @@ class Subscription:
                 await self._wait()
                 continue
             try:
-                page = await self._read_page(self.key, self.cursor)
-            except StoreError:
+                page = await self._read_page(self.key, self.cursor, self.hold)
+            except (Unavailable, Contended):
+                await asyncio.sleep(0.25)
+            except Failed as error:
+                failures += 1
+                if failures == _TRIES:
+                    log.warning("A stream is closed, because its events cannot be read: %s", error)
+                    return None
                 await asyncio.sleep(0.25)
             else:
                 return self._hand_over(page) if page else None  # an empty page means that it was purged
@@ -77,8 +95,10 @@ class Subscription:
         if self.cursor is not None:
             expected = (self._inbox[-1].id if self._inbox else self.cursor) + 1
             if events[0].id == expected and self._inbox_bytes < MAX_INBOX_BYTES:
-                self._inbox += events
-                self._inbox_bytes += sum(len(event.data) + _BYTES_PER_EVENT for event in events)
+                sizes = [len(event.data) for event in events]
+                if max(sizes) <= SMALL_BYTES:
+                    self._inbox += events
+                    self._inbox_bytes += sum(sizes) + _BYTES_PER_EVENT * len(events)
         self.advance(events[-1].id, ended=False)
 
     def advance(self, head: int, ended: bool) -> None:

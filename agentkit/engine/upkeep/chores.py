@@ -15,7 +15,12 @@ from agentkit.store.store import Store
 
 log = logging.getLogger("agentkit")
 
-_ENDS_AS = {"apply_cancel_requests": "cancelled", "fail_overdue": "failed", "fail_unrecoverable": "failed"}
+_ENDS_AS = {
+    "apply_cancel_requests": "cancelled",
+    "fail_overdue": "failed",
+    "fail_unrecoverable": "failed",
+    "fail_crashing": "failed",
+}
 _SWEEP_PAUSE_SECONDS = 1.0
 _MAX_RETENTION_DAYS = 365_000  # much more would reach back past the first date that Postgres knows
 
@@ -35,7 +40,13 @@ class Chores:
         self._functions = functions = store.control
         self._metrics = store.metrics
         self._intake = intake
-        self._chores: list[Chore] = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped"]
+        self._chores: list[Chore] = [
+            "apply_cancel_requests",
+            "admit_submitted",
+            "fail_overdue",
+            "free_stopped",
+            "fail_crashing",
+        ]
         if not can_recover and settings.concurrency > 0:
             self._chores.append("fail_unrecoverable")
         self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
@@ -52,7 +63,7 @@ class Chores:
                 done.append(await self._functions.do_chore(chore, MAX_ROWS))
                 if chore in _ENDS_AS:
                     self._metrics.count_finished(_ENDS_AS[chore], done[-1])
-        if MAX_ROWS in done:
+        if max(done) >= MAX_ROWS:
             self.loop.wake()
         else:
             await self._intake.recount(self._functions)

@@ -1,4 +1,4 @@
-"""Tells the database which attempts this process really runs."""
+"""Tells the database that this process lives, and with it all of its attempts."""
 
 import asyncio
 import logging
@@ -7,16 +7,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentkit.engine.failures import FailureLog
 from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
+from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.connections.database import Database
 from agentkit.store.connections.link import Link
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.migrations.schema import FORMAT
-from agentkit.store.records import Fence, WorkerState
+from agentkit.store.records import WorkerState
+from agentkit.store.threads import in_own_thread
 
 log = logging.getLogger("agentkit")
 
@@ -24,7 +25,12 @@ log = logging.getLogger("agentkit")
 class Heartbeat:
     """Beats from a thread with its own connection, so that a handler which blocks the loop is not taken for dead."""
 
-    def __init__(self, worker: str, settings: Settings, database: Database, slots: Slots, runner: Runner) -> None:
+    def __init__(
+        self, worker: str, application: str, settings: Settings, database: Database, slots: Slots, runner: Runner
+    ) -> None:
+        self.failure: Exception | None = None
+        self._application = application
+        self._strangers: set[str] = set()
         self.on_record = False
         self._worker = worker
         self._settings = settings
@@ -45,20 +51,18 @@ class Heartbeat:
 
     async def stop(self) -> None:
         self._stopping.set()
-        await asyncio.to_thread(self._thread.join, 0.5)
+        await in_own_thread(self._thread.join, 0.5)
 
     async def _run(self) -> None:
-        link = Link(self._database, "heartbeat", deadline=self._settings.stale_after / 2)
+        link = Link(self._database, "heartbeat", deadline=self._settings.stale_after / 2, upkeep=True)
         functions = Functions(link, self._settings.schema_name)
-        failures = FailureLog("The heartbeat")
         while not self._stopping.is_set():
             due = time.monotonic() + self._settings.heartbeat_interval
             try:
                 if self._loop_responds():
                     await self._beat_or_reconnect(functions)
-                    failures.note_success()
             except StoreError as error:
-                failures.note_failure(error)
+                self.failure = error
             except Exception:
                 log.exception("A heartbeat failed.")
             self._tell_loop(self._mark_loop_seen)
@@ -72,21 +76,29 @@ class Heartbeat:
             await self._beat(functions)
 
     async def _beat(self, functions: Functions) -> None:
-        # The loop's thread lists an attempt before it drops its offer. Reading the offers first thus misses neither.
-        tokens = [offer.token for offer in self._slots.offers.copy().values() if offer.slots]
-        running = list(self._runner.attempts.copy())
         settings = self._settings
         state = WorkerState(
-            self._worker,
-            settings.heartbeat_interval,
-            settings.stale_after,
-            settings.concurrency,
-            self._slots.closed,
-            FORMAT,
+            id=self._worker,
+            heartbeat_interval=settings.heartbeat_interval,
+            stale_after=settings.stale_after,
+            concurrency=settings.concurrency,
+            active=len(self._runner.attempts),
+            draining=self._slots.closed,
+            format=FORMAT,
+            application=self._application,
+            max_crashes=settings.max_crashes,
         )
-        if lost := await functions.record_heartbeat(state, running, tokens):
-            self._tell_loop(lambda: self._abandon(lost))
+        renewal = await functions.renew_worker(state)
         self.on_record = True
+        self.failure = SetupError("a newer AgentKit has migrated the schema. Upgrade it.") if renewal.outgrown else None
+        for stranger in set(renewal.strangers) - self._strangers:
+            self._strangers.add(stranger)
+            log.warning(
+                "The application %r shares its schema with %r, and each runs the other's invocations. "
+                "Give each a schema of its own with AGENTKIT_SCHEMA.",
+                self._application,
+                stranger,
+            )
 
     def _loop_responds(self) -> bool:
         silence = time.monotonic() - self._loop_seen_at - self._settings.heartbeat_interval
@@ -102,7 +114,3 @@ class Heartbeat:
     def _mark_loop_seen(self) -> None:
         self._loop_seen_at = time.monotonic()
         self._tried.set()
-
-    def _abandon(self, lost: set[Fence]) -> None:
-        for fence in lost:
-            self._runner.abandon(fence)

@@ -5,18 +5,18 @@ import time
 from contextlib import suppress
 
 from agentkit.store.errors import StoreError
-from agentkit.store.functions import Functions
 from agentkit.store.records import Backlog
-from agentkit.telemetry.metrics import Metrics
+from agentkit.store.store import Store
 
 _TICK_SECONDS = 0.1
 _PATIENCE_SECONDS = 2.0
 
 
 class Vitals:
-    def __init__(self, metrics: Metrics, reads: Functions, concurrency: int) -> None:
-        self._metrics = metrics
-        self._reads = reads
+    def __init__(self, store: Store, concurrency: int) -> None:
+        self._metrics = store.metrics
+        self._reads = store.reads
+        self._budgets = store.budgets
         self._concurrency = concurrency
         self._reading: asyncio.Task[Backlog | None] | None = None
 
@@ -28,8 +28,9 @@ class Vitals:
                 due = time.monotonic() + _TICK_SECONDS
                 await asyncio.sleep(_TICK_SECONDS)
                 self._metrics.loop_lag.observe(max(time.monotonic() - due, 0))
+                self._metrics.buffered.set(self._budgets.used)
         finally:
-            for gauge in (self._metrics.processes, self._metrics.slots, self._metrics.active):
+            for gauge in (self._metrics.processes, self._metrics.slots, self._metrics.active, self._metrics.buffered):
                 gauge.set(0)
             if self._reading:
                 self._reading.cancel()

@@ -32,9 +32,12 @@ _QUERY = {"stream": "true for the events.", "starting_after": "The sequence numb
 @post(operation_class=operation(_RESPONSE, body=Parameters), operation_id="createResponse", summary="Run the agent")
 async def create(request: AnyRequest) -> ASGIApp:
     invocations = invocations_of(request)
-    parameters = read_parameters(await parsing.read_json(request, invocations.settings.max_payload_bytes))
+    parameters = read_parameters(
+        await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold)
+    )
     key = request.headers.get("idempotency-key")
     asked = await _invocation_for(invocations, parameters, names.new_invocation_id(key))
+    parameters.input = parameters.custom_inputs = None  # parsed, they may be large
     try:
         accepted = await invocations.accept(asked)
     except AgentError as error:

@@ -1,22 +1,19 @@
 """How a server connects to its database, and how long it waits for an answer."""
 
 import asyncio
-import logging
-import socket
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import psycopg
 from psycopg import AsyncConnection, AsyncRawCursor
+from psycopg.conninfo import conninfo_attempts
 
 from agentkit.databricks.lakebase import Password
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
+from agentkit.store.connections.rationing import Need, Rationing, sever
 from agentkit.store.connections.target import Target
-from agentkit.store.errors import StoreError
-
-log = logging.getLogger("agentkit")
+from agentkit.store.threads import in_own_thread
 
 DEADLINE = 15.0
 _SECONDS_FOR_A_PASSWORD = 10.0
@@ -25,57 +22,40 @@ Arguments = Sequence[bytes | None]
 """UTF-8 text without a type, which takes that of the function's parameter."""
 
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
-# The functions count on seeing what committed while they waited for a lock, and clients on a commit being on disk.
-_INSIST = """
-    select set_config(name, wanted, false)
-    from (values ('default_transaction_isolation', 'read committed'), ('synchronous_commit', 'on')) s (name, wanted)
-    where current_setting(name) in ('repeatable read', 'serializable', 'off')
-"""
 
 
 class Channel(Protocol):
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
-        """Runs one autocommit statement and returns its one value. Raises a `StoreError`."""
+        """Runs one statement in a transaction of its own, and returns its one value. Raises a `StoreError`."""
 
 
 class Database:
-    """How to connect, and whether that has worked lately."""
-
     def __init__(self, settings: Settings) -> None:
         self.target = Target(settings)
-        self._down = False
+        self._rationing = Rationing()
 
-    async def open(self, job: str) -> AsyncConnection:
-        """A connection as the server hands it over. A password that is refused gets one successor."""
+    async def connect(self, job: str, need: Need = Need.WRITING) -> AsyncConnection:
+        """A connection as the server hands it over. Nothing is set on it, since a pooler would not keep that."""
+        self._rationing.require_turn(need)
+        try:
+            connection = await self._sign_in(job)
+        except psycopg.Error as error:
+            self._rationing.note_failure(error, need)
+            raise
+        self._rationing.note_open(connection, need)
+        return connection
+
+    async def _sign_in(self, job: str) -> AsyncConnection:
+        """A password that is refused gets one successor."""
         second_try = False
         while True:
             password = await self._password()
             try:
-                return await AsyncConnection.connect(**self._parameters(job, password))
+                return await _connect(self._parameters(job, password))
             except psycopg.Error as error:
                 if not self.target.discard_if_refused(password, error) or second_try:
                     raise
                 second_try = True
-
-    async def connect(self, job: str) -> AsyncConnection:
-        """A connection that is fit for writes."""
-        connection = await self.open(job)
-        try:
-            await fetch(connection, _INSIST.encode(), (), DEADLINE)
-        except BaseException:
-            await connection.close()
-            raise
-        return connection
-
-    def note_failure(self, error: StoreError) -> None:
-        if not self._down:
-            self._down = True
-            log.warning("The database is unavailable: %s", error)
-
-    def note_success(self) -> None:
-        if self._down:
-            self._down = False
-            log.info("The database is available again.")
 
     def _parameters(self, job: str, password: Password | None) -> dict[str, Any]:
         return {
@@ -99,6 +79,17 @@ class Database:
             raise psycopg.OperationalError(str(error)) from None
 
 
+async def _connect(parameters: dict[str, Any]) -> AsyncConnection:
+    """Tries each address in turn. Left to psycopg, looking them up would wait for asyncio's executor."""
+    failures = []
+    for attempt in await in_own_thread(conninfo_attempts, parameters):
+        try:
+            return await AsyncConnection.connect(**cast(dict[str, Any], attempt))
+        except psycopg.Error as error:
+            failures.append(str(error))
+    raise psycopg.OperationalError("\n".join(failures))
+
+
 async def fetch(connection: AsyncConnection, query: bytes, arguments: Arguments, deadline: float) -> bytes:
     texts = [None if argument is None else argument.decode() for argument in arguments]
     # Cancelling a query makes psycopg wait for the server, which may be the very thing that has gone silent.
@@ -107,11 +98,6 @@ async def fetch(connection: AsyncConnection, query: bytes, arguments: Arguments,
         cursor = await AsyncRawCursor(connection).execute(query, texts)
     finally:
         watchdog.cancel()
-    result = cursor.pgresult
-    return (result and result.ntuples and result.get_value(0, 0)) or b"null"
-
-
-def sever(connection: AsyncConnection) -> None:
-    """Makes whatever waits on the connection fail at once."""
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
-        duplicate.shutdown(socket.SHUT_RDWR)
+    async with cursor:  # left open, it would keep a large result until the collector's next round
+        result = cursor.pgresult
+        return (result and result.ntuples and result.get_value(0, 0)) or b"null"

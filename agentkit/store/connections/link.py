@@ -3,44 +3,59 @@
 import asyncio
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ConnStatus, ExecStatus
 from psycopg.pq.abc import PGresult
 
+from agentkit.store.budgets import Budget, Turn
 from agentkit.store.connections.database import DEADLINE, Arguments, Database
 from agentkit.store.errors import Unavailable, classify
 
 _SLOWEST_BYTES_PER_SECOND = 500_000
 
+# The functions count on seeing what was committed while they waited for a lock, and clients on a commit being on disk.
+# A role's defaults may say otherwise, and a pooler keeps no setting of a connection, so each transaction sets its own.
+_BEGIN = b"begin isolation level read committed"
+_DURABLY = (
+    b", case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end"
+)
+_WITHOUT_TIMEOUT = b"set local statement_timeout = 0"
+
 
 class Link:
-    """One connection, opened when needed and replaced when it fails. Callers take turns."""
+    """One connection, opened when needed and replaced when it fails. Callers take turns, owner by owner.
 
-    def __init__(self, database: Database, job: str, deadline: float = DEADLINE) -> None:
+    A role's `statement_timeout` applies to what users store. It must not stop `upkeep`, which all of them depend on.
+    """
+
+    def __init__(self, database: Database, job: str, deadline: float = DEADLINE, *, upkeep: bool = False) -> None:
+        self.needs_probe = True
+        """Set by any failure, which may be one item's or the link's. Whoever finds out which clears it."""
         self._database = database
         self._job = job
         self._deadline = deadline
+        self._opening = (_BEGIN, _WITHOUT_TIMEOUT) if upkeep else (_BEGIN,)
         self._wire: _Wire | None = None
-        self._turn = asyncio.Lock()
+        self._turns = Budget(1)
 
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
+        """`query` is a `select` without a `from`."""
         deadline = self._deadline + sum(map(len, filter(None, arguments))) / _SLOWEST_BYTES_PER_SECOND
-        async with self._turn:
+        async with Turn(self._turns):
             try:
                 if self._wire is None or self._wire.closed:
                     self._wire = _Wire(await self._database.connect(self._job))
-                value = await self._wire.fetch(query, arguments, deadline)
+                return await self._wire.transact(self._opening, query + _DURABLY, arguments, deadline)
             except psycopg.Error as cause:
+                self.needs_probe = True
                 error = classify(cause)
                 if isinstance(error, Unavailable):
-                    self._database.note_failure(error)
                     self.close()
                 raise error from None
-        self._database.note_success()
-        return value
 
     def close(self) -> None:
         if self._wire:
@@ -58,6 +73,7 @@ class _Wire:
         self._connection = connection
         self._libpq = connection.pgconn
         self._libpq.notify_handler = None
+        self._libpq.enter_pipeline_mode()
         try:
             self._socket = socket.dup(connection.fileno())  # libpq closes its own on a failure, while it is watched
         except OSError as error:  # out of descriptors, which passes like any other outage
@@ -68,23 +84,34 @@ class _Wire:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
 
-    async def fetch(self, query: bytes, arguments: Arguments, deadline: float) -> bytes:
+    async def transact(self, opening: Sequence[bytes], query: bytes, arguments: Arguments, deadline: float) -> bytes:
+        """Sends a whole transaction at once, so it takes one round trip and no lock waits for this process."""
+        for statement in opening:
+            self._libpq.send_query_params(statement, None)
         self._libpq.send_query_params(query, arguments)
+        results = await self._end_with(b"commit", deadline)
+        for result in results:  # a commit can fail after the row has been sent
+            if result.status == ExecStatus.FATAL_ERROR:
+                with suppress(psycopg.Error):  # the connection has then been closed, which does as well
+                    await self._end_with(b"rollback", deadline)
+                raise error_from_result(result)
+        return results[-2].get_value(0, 0) or b"null"
+
+    async def _end_with(self, statement: bytes, deadline: float) -> Sequence[PGresult]:
+        self._libpq.send_query_params(statement, None)
+        self._libpq.pipeline_sync()
         if self._libpq.flush():
             self._loop.add_writer(self._socket, self._write)
-        self._reply = reply = self._loop.create_future()
+        self._reply = self._loop.create_future()
         watchdog = self._loop.call_later(deadline, self._give_up)
         try:
-            results = await reply
+            return await self._reply
         except asyncio.CancelledError:
             self.close()
             raise
         finally:
             watchdog.cancel()
-        for result in results:  # a commit can fail after the row has been sent
-            if result.status != ExecStatus.TUPLES_OK:
-                raise error_from_result(result)
-        return results[0].get_value(0, 0) or b"null"
+            self._reply = None
 
     def close(self, reason: psycopg.Error | None = None) -> None:
         if not self.closed:
@@ -111,14 +138,15 @@ class _Wire:
     def _read(self) -> None:
         try:
             self._libpq.consume_input()
-            while not self._libpq.is_busy():
-                if result := self._libpq.get_result():
-                    self._results.append(result)
-                    continue
-                if self._results and self._reply and not self._reply.done():
+            while self._reply and not self._reply.done() and not self._libpq.is_busy():
+                if (result := self._libpq.get_result()) is None:  # it stands between the statements' results
+                    if self._libpq.status == ConnStatus.BAD:
+                        raise psycopg.OperationalError("the connection was lost")
+                elif result.status == ExecStatus.PIPELINE_SYNC:
                     self._reply.set_result(self._results)
-                self._results = []
-                break
+                    self._results = []
+                else:
+                    self._results.append(result)
             # Behind a pooler, the listener's notifications can turn up on any connection, where they would pile up.
             while self._libpq.notifies():
                 pass

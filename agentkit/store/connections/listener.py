@@ -12,6 +12,7 @@ from psycopg import AsyncConnection, sql
 
 from agentkit.databricks.lakebase import describe_pooler, is_pooler_host
 from agentkit.store.connections.database import Database, fetch
+from agentkit.store.connections.rationing import Need
 from agentkit.store.errors import StoreError
 from agentkit.store.functions import Functions
 from agentkit.store.records import Progress
@@ -19,6 +20,9 @@ from agentkit.telemetry.metrics.instruments import Number
 
 log = logging.getLogger("agentkit")
 
+# While Postgres waits to send a hint to a frozen process, its snapshot holds back vacuum. So it must hang up.
+_LISTEN = sql.SQL("listen {}; set tcp_user_timeout = {}")
+_LONGEST_STALL_MS = 30_000
 _PROBE_SECONDS = 2.0
 _DEAF_CONNECTIONS_OF_A_POOLER = 2
 _POSITION = re.compile(r"(\d{1,19}):(\d{1,19})")
@@ -27,6 +31,7 @@ _POSITION = re.compile(r"(\d{1,19}):(\d{1,19})")
 @dataclass(slots=True)
 class Hint:
     topic: str
+    sender: str
     progress: list[Progress]
 
 
@@ -41,10 +46,13 @@ class Listener:
         prober: Functions,
         on_hint: Callable[[Hint], None],
         gauge: Number,
+        stale_after: float,
     ) -> None:
         self.hears = False
         self._database = database
-        self._listen = sql.SQL("listen {}").format(sql.Identifier(schema)).as_bytes(None)
+        self._listen = _LISTEN.format(sql.Identifier(schema), min(int(5000 * stale_after), _LONGEST_STALL_MS)).as_bytes(
+            None
+        )
         self._worker = worker
         self._prober = prober
         self._on_hint = on_hint
@@ -58,7 +66,7 @@ class Listener:
             log.warning("%s Until then AgentKit polls, which is correct but slower.", describe_pooler(host))
         while True:
             with suppress(psycopg.Error, StoreError):
-                connection = await self._database.connect("listener")
+                connection = await self._database.connect("listener", Need.LISTENING)
                 try:
                     await self._listen_until_deaf(connection)
                 finally:
@@ -113,11 +121,11 @@ class Listener:
             # A newer schema may send other topics, whose numbers mean something else.
             found = _POSITION.findall(positions) if topic in ("events", "ended") else []
             progress = [Progress(int(key), int(id), topic == "ended") for key, id in found]
-            self._on_hint(Hint(topic, progress))
+            self._on_hint(Hint(topic, sender, progress))
         elif topic == "probe":
             if not self.hears:
                 self.hears = True
                 self._gauge.set(1)
-                self._on_hint(Hint("listening", []))
+                self._on_hint(Hint("listening", sender, []))
             return True
         return False

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psycopg
 from psycopg import AsyncConnection
-from psycopg_pool import AsyncConnectionPool
+from psycopg.pq import TransactionStatus
 
-from agentkit.store.connections.database import DEADLINE, Arguments, Database, fetch, sever
+from agentkit.store.budgets import Budget, Turn
+from agentkit.store.connections.database import DEADLINE, Arguments, Database, fetch
+from agentkit.store.connections.rationing import Need, is_no_room, sever
 from agentkit.store.errors import StoreError, Unavailable, classify
 
 POOL_SIZE = 3
@@ -18,50 +20,36 @@ Work = Callable[[AsyncConnection], Awaitable[T]]
 
 
 class Pool:
-    """Whatever runs here must be safe to repeat on a connection that turns out to be dead."""
+    """Connects as needed, and makes do with fewer connections if the database has no more. Owners take turns.
+
+    Whatever runs here must be safe to repeat on a connection that turns out to be dead.
+    """
 
     def __init__(self, database: Database) -> None:
-        class Connector(AsyncConnection):
-            """The pool's only way to let `database` see a failure to connect, and so replace a refused password."""
-
-            @classmethod
-            async def connect(cls, *_: Any, **__: Any) -> Any:
-                return await database.open("reads")
-
-        async def configure(connection: AsyncConnection) -> None:
-            # Behind a pooler, the listener's notifications can turn up here, where psycopg would hoard them.
-            connection.add_notify_handler(lambda _: None)
-
-        # A short reconnect_timeout keeps the pool's back-off from outlasting an outage: the next read starts afresh.
-        self._pool: AsyncConnectionPool = AsyncConnectionPool(
-            connection_class=Connector,
-            configure=configure,
-            min_size=1,
-            max_size=POOL_SIZE,
-            reconnect_timeout=0.5,
-            open=False,
-        )
-        # Reads queue here without a time limit. A timeout of the pool then means an outage, not many readers.
-        self._turns = asyncio.Semaphore(POOL_SIZE)
+        self._database = database
+        self._turns = Budget(POOL_SIZE)
         self._failure: StoreError | None = None
+        self._idle: list[AsyncConnection] = []
         self._busy: set[AsyncConnection] = set()
-
-    async def open(self) -> None:
-        await self._pool.open()
+        self._opening = 0
+        self._changed = asyncio.Event()
+        self._closed = False
 
     def sever(self) -> None:
         for connection in self._busy:
             sever(connection)
 
     async def close(self) -> None:
-        await self._pool.close(timeout=0.5)
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().close()
 
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
         return await self.run(lambda connection: fetch(connection, query, arguments, DEADLINE))
 
     async def run(self, work: Work[T]) -> T:
         known = self._failure
-        async with self._turns:
+        async with Turn(self._turns):
             if self._failure is not known:
                 raise Unavailable(str(self._failure))  # an earlier read met an outage while this one queued
             try:
@@ -75,7 +63,7 @@ class Pool:
     async def _run_on_live_connection(self, work: Work[T]) -> T:
         tries_left = POOL_SIZE + 1
         while True:
-            connection = await self._pool.getconn(timeout=3)
+            connection = await self._take()
             self._busy.add(connection)
             try:
                 return await work(connection)
@@ -84,5 +72,41 @@ class Pool:
                 if not (connection.broken and tries_left):
                     raise
             finally:
-                self._busy.discard(connection)
-                await self._pool.putconn(connection)
+                await self._put_back(connection)
+
+    async def _take(self) -> AsyncConnection:
+        while not self._idle:
+            if self._closed:
+                raise psycopg.OperationalError("the pool is closed")
+            try:
+                return await self._open(Need.READING_FASTER if self._busy or self._opening else Need.READING)
+            except psycopg.Error as error:
+                if not (is_no_room(error) and (self._idle or self._busy or self._opening)):
+                    raise
+            if not self._idle:
+                await self._changed.wait()
+        return self._idle.pop()
+
+    async def _open(self, need: Need) -> AsyncConnection:
+        self._opening += 1
+        try:
+            connection = await self._database.connect("reads", need)
+        finally:
+            self._opening -= 1
+            if not (self._busy or self._opening):
+                self._announce()  # those who wait may have nobody left to wait for
+        # Behind a pooler, the listener's notifications can turn up here, where psycopg would hoard them.
+        connection.add_notify_handler(lambda _: None)
+        return connection
+
+    async def _put_back(self, connection: AsyncConnection) -> None:
+        self._busy.discard(connection)
+        self._announce()
+        if self._closed or connection.info.transaction_status != TransactionStatus.IDLE:
+            await connection.close()
+        else:
+            self._idle.append(connection)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()

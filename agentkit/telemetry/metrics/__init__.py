@@ -22,6 +22,9 @@ class Metrics(Instruments):
         super().__init__()
         self.processes = self.gauge("processes", "Processes of this server whose engine runs.")
         self.listeners = self.gauge("listeners", "Processes that notifications reach. The others poll.")
+        self.unready = self.gauge("unready_processes", "Processes that cannot store, start or finish work.")
+        self.stuck = self.gauge("stuck_handlers", "Handlers that were told to stop, and still run.")
+        self.buffered = self.gauge("buffered_bytes", "How much of max_buffered_bytes is in use.")
         self.active = self.gauge("active_attempts", "Attempts that hold a slot.")
         self.slots = self.gauge("slots", "Attempts that can run at once.")
         self.finished = {

@@ -2,3 +2,4 @@
 
 drop function if exists enqueue_by_policy(jsonb);
 drop function if exists report_outcome();
+drop function if exists request_hash(json, text);

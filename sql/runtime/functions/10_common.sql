@@ -1,6 +1,6 @@
 -- A tour
 --
--- Every change of state is one of these functions, called as one autocommit statement; only the public ones, in
+-- Every change of state is one of these functions, called in a transaction of its own; only the public ones, in
 -- 85_functions.sql, run in a user's transaction. An unfinished invocation has a row in _queue, which moves like this:
 --
 --   submit ──> submitted ──admit──┐
@@ -10,7 +10,7 @@
 --
 -- An invocation with nothing to wait for skips states: accept and finish usually make it active themselves.
 -- A stop (cancel or timeout) can come in any state. An invocation that acts as its caller is pinned to one worker:
--- see 62_pins.sql.
+-- see 62_pins.sql. One that keeps crashing is kept apart from the others: see 61_blame.sql.
 --
 -- Locks are taken in one order: advisory locks (sessions and the claim token) sorted by number, then rows of _queue
 -- sorted by key. A session's lock guards which of its invocations is the head. A row's lock is the fence: a write by
@@ -87,9 +87,9 @@ begin
 end $$;
 
 
--- What makes two requests the same: input and session, whatever their key order, white space, escapes or way of
--- writing a number. It is computed only when an id comes again.
-create or replace function request_hash(p_input json, p_session_id text) returns bytea
+-- An input in a form that is equal for all spellings of one value, whatever their key order, white space, escapes or
+-- way of writing a number. It is computed only when an id comes again.
+create or replace function comparable(p_input json) returns jsonb
 language plpgsql immutable as $$
 declare
     -- From here on every backslash starts an escape.
@@ -105,13 +105,7 @@ begin
         -- Pairs hide as \U meanwhile. A lookbehind would read the text from its start again for every match.
         v_text := regexp_replace(v_text, '\\u(d[89ab]..)\\u(d[c-f]..)', '\\U\1\\U\2', 'g');
     end if;
-    v_text := replace(regexp_replace(v_text, '\\u(?=0000|d[89a-f])', '\\u005cu', 'g'), '\U', '\u');
-    v_text := jsonb_build_array(v_text::jsonb, p_session_id)::text;
-    -- jsonb keeps trailing zeros. Drop those that stand outside strings.
-    if v_text ~ '\.\d*0[],}]' then
-        v_text := regexp_replace(v_text, '("(?:[^"\\]|\\.)*")|(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)', '\1\2', 'g');
-    end if;
-    return sha256(convert_to(v_text, 'UTF8'));
+    return replace(regexp_replace(v_text, '\\u(?=0000|d[89a-f])', '\\u005cu', 'g'), '\U', '\u')::jsonb;
 end $$;
 
 
@@ -123,13 +117,20 @@ language sql stable as $$
 $$;
 
 
--- Whether a request repeats the stored invocation of the same id. Equal text needs no hashing.
+-- Whether a stored value is short. Asking for its length instead would unpack it.
+create or replace function is_small(p_stored json) returns boolean
+language sql stable as $$
+    select pg_column_size(p_stored) <= 1024 and pg_column_compression(p_stored) is null
+$$;
+
+
+-- Whether a request repeats the stored invocation of the same id. Equal text needs no parsing.
 create or replace function repeats_request(p_stored _invocations, p_input text, p_session_id text) returns boolean
 language plpgsql immutable as $$
 begin
     return p_stored.session_id is not distinct from p_session_id and (
         p_stored.input::text = p_input
-        or request_hash(p_stored.input, p_stored.session_id) = request_hash(p_input::json, p_session_id)
+        or comparable(p_stored.input) = comparable(p_input::json)
     );
 end $$;
 

@@ -19,17 +19,6 @@ begin
 end $$;
 
 
--- The holders whose invocations a worker may start, where '' stands for those that any worker may.
-create or replace function holders_open_to(p_worker text) returns text[]
-language plpgsql stable as $$
-begin
-    if may_start_any(p_worker) then
-        return array['', p_worker];
-    end if;
-    return array(select p_worker from _agent where format_of(p_worker) >= oldest_format);
-end $$;
-
-
 -- Whether a server written for p_format is of use. One that may start nothing is, while another worker does so for it.
 create or replace function supports_format(p_format int) returns boolean
 language plpgsql stable as $$

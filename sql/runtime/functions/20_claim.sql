@@ -16,7 +16,22 @@ end $$;
 create or replace function may_start_at_once(p_worker text) returns boolean
 language plpgsql as $$
 begin
-    return not work_is_waiting(p_worker) and may_start_any(p_worker);
+    return not work_is_waiting(p_worker) and may_start_any(p_worker) and trial_on(p_worker) ^@ '!' is not true;
+end $$;
+
+
+-- The holders whose invocations a worker may start now: '' for those that any worker may, its own id for those pinned
+-- to it, and a group of suspects.
+create or replace function holders_open_to(p_worker text, p_can_recover boolean) returns text[]
+language plpgsql stable as $$
+declare
+    v_trial text;
+begin
+    if not may_start_any(p_worker) then
+        return array(select p_worker from _agent where format_of(p_worker) >= oldest_format);
+    end if;
+    v_trial := coalesce(trial_on(p_worker), case when p_can_recover then next_trial(p_worker) end);
+    return array_remove(array[p_worker, v_trial, case when v_trial ^@ '!' then null else '' end], null);
 end $$;
 
 
@@ -34,13 +49,11 @@ begin
         select json_agg(claim)
         from (
             select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, q.pin, i.*,
-                   q.last_event_id as event_id, started_event(q.attempt),
+                   q.last_event_id as event_id, started_event(q.attempt), q.holder ^@ '!' as runs_alone,
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (
-                select id, created_at, metadata,
-                       case when pg_column_size(input) <= 1024 and pg_column_compression(input) is null
-                            then input::text end as input
+                select id, created_at, metadata, case when is_small(input) then input::text end as input
                 from _invocations where key = q.key limit 1
             ) i
             order by q.priority desc, q.position
@@ -80,7 +93,7 @@ begin
     with started as (
         update _queue q
         set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1,
-            worker = p_worker, claim_token = p_token, resume_at = null,
+            worker = p_worker, claim_token = p_token, resume_at = null, trial_ends_at = v_now + trial,
             attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
             deadline = coalesce(deadline, deadline_after(v_now, timeout))
         where key = any(p_keys)
@@ -106,7 +119,7 @@ begin
     perform pg_advisory_xact_lock(p_token);
     v_keys := array(
         select first.key
-        from unnest(holders_open_to(p_worker)) allowed,
+        from unnest(holders_open_to(p_worker, p_can_recover)) allowed,
         lateral (
             select key, priority, position from _queue q
             where state = 'ready' and holder = allowed

@@ -88,8 +88,22 @@ begin
 end $$;
 
 
--- Says what became of each request of a batch, given the keys of the invocations that the batch created.
-create or replace function judge_requests(p_requests jsonb, p_created bigint[], p_full boolean) returns json
+-- How many free slots no ready invocation is about to take. Those of other workers are as of their last heartbeats.
+create or replace function unused_slots(p_worker text, p_idle int) returns int
+language plpgsql stable as $$
+declare
+    v_free int := least(1e9, p_idle + coalesce(sum(greatest(concurrency - active, 0)), 0)) from _workers
+        where id <> p_worker and not draining and heartbeat_at > now() - stale_after and may_start_any(id);
+begin
+    return v_free - count(*) from (select from _queue where state = 'ready' and holder = '' limit v_free) taken;
+end $$;
+
+
+-- Says what became of each request of a batch, given the keys of the invocations that the batch created. Comparing
+-- with a large stored input can take seconds, so unless p_thorough, such a repeat is only called costly.
+create or replace function judge_requests(
+    p_requests jsonb, p_created bigint[], p_full boolean, p_thorough boolean default true
+) returns json
 language plpgsql as $$
 declare
     v_receipts json;
@@ -102,7 +116,10 @@ begin
         jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
     ) with ordinality r
     left join lateral (
-        select key, repeats_request(i, r.input, r.session_id) as same from invocation_by_id(r.id, r.owner) i limit 1
+        select key, case
+            when p_thorough or key = any(p_created) or is_small(input) then repeats_request(i, r.input, r.session_id)
+        end as same
+        from invocation_by_id(r.id, r.owner) i limit 1
     ) stored on true,
     lateral (
         select case
@@ -110,6 +127,7 @@ begin
                 when p_full then 'full'
                 when r.on_busy = 'reject' and unfinished_in_session(r.owner, r.session_id, 1) <> '{}' then 'busy'
             end
+            when stored.same is null then 'costly'
             when not stored.same then 'conflict'
             when stored.key = any(p_created) then 'created'
             else 'existing'
@@ -119,18 +137,20 @@ begin
         -- The insert met an id that is free by now. The worker sends the batch again, as it does after a lock.
         raise serialization_failure using message = 'a repeated invocation was purged meanwhile';
     end if;
-    return v_receipts;
+    return coalesce(v_receipts, '[]');
 end $$;
 
 
--- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores none.
+-- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores only
+-- what adds no backlog: requests that interrupt, and those for which a slot is free, p_idle of them on this worker.
 -- Returns the attempts it started, how many invocations it cancelled, and a verdict per request: created, existing,
--- conflict, busy or full.
+-- conflict, busy, full or costly.
 -- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
 -- of a repeat are ignored.
 -- Locks: sessions and the token; then, only to interrupt, rows.
 create or replace function accept_invocations(
-    p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean
+    p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean,
+    p_idle int default 0, p_thorough boolean default true
 ) returns json
 language plpgsql as $$
 declare
@@ -142,6 +162,7 @@ declare
     v_request jsonb;
     v_enqueued record;
     v_cancelled int := 0;
+    v_room int;
 begin
     perform pg_advisory_xact_lock(lock) from (
         select p_token
@@ -153,13 +174,18 @@ begin
         p_slots := 0;
     end if;
 
-    if p_full then
-        null;
-    elsif not p_requests @? '$[*] ? (@.on_busy != "enqueue")' then
+    if not p_full and not p_requests @? '$[*] ? (@.on_busy != "enqueue")' then
         v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
     else
         -- Each request must see what the one before it did. None starts here, as the next may interrupt it.
+        v_room := case when p_full then unused_slots(p_worker, p_idle) end;
         for v_request in select jsonb_array_elements(p_requests) loop
+            if p_full and unfinished_in_session(v_request ->> 'owner', v_request ->> 'session_id', 1) <> '{}' then
+                continue when v_request ->> 'on_busy' <> 'interrupt';
+            elsif p_full then
+                continue when v_room <= 0;
+                v_room := v_room - 1;
+            end if;
             v_enqueued := enqueue_with_policy(v_request);
             v_rows := v_rows || v_enqueued.p_rows;
             v_cancelled := v_cancelled + v_enqueued.p_cancelled;
@@ -176,6 +202,6 @@ begin
 
     return json_build_object('claims', open_attempts(v_active), 'cancelled', v_cancelled, 'receipts', case
         when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
-        else judge_requests(p_requests, v_keys, p_full)
+        else judge_requests(p_requests, v_keys, p_full, p_thorough)
     end);
 end $$;

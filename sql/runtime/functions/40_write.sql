@@ -36,7 +36,7 @@ begin
     if v_keys is null then
         return '[]';
     end if;
-    -- A busy stream's row is often locked when the heartbeat comes by, so an append counts as one.
+    -- An append is a sign of life. Format 1 needs that, because its heartbeat skips a row that is locked.
     update _queue
     set last_event_id = v_last_ids[array_position(v_keys, key)], heartbeat_at = clock_timestamp()
     where key = any(v_keys);

@@ -1,62 +1,56 @@
 -- Who is alive, and what happens to the attempts of a worker that is not.
+--
+-- An attempt is as alive as its worker. A heartbeat writes the worker's own row and nothing else, so no lock on an
+-- invocation can hold it up, and it costs the same however many attempts run.
 
 
--- Says that a worker lives, and so do the attempts it names, [{key, attempt}], and those claimed with tokens whose
--- replies it has yet to read. Returns the named attempts that are no longer active.
--- Locks: the worker's own row, once the row of _agent, then rows of _queue, skipping any that are locked.
-create or replace function record_heartbeat(p_worker jsonb, p_attempts jsonb, p_tokens bigint[]) returns json
+-- Says that a worker lives. Returns whether the schema has outgrown it, and what other applications are running.
+-- Locks: the worker's own row and, once after an upgrade, the row of _agent.
+create or replace function renew_worker(p_worker jsonb) returns json
 language plpgsql as $$
 declare
-    v_worker text := p_worker ->> 'id';
-    v_alive bigint[];
-    v_lost json;
+    v_worker _workers;
 begin
     insert into _workers as w (
-        id, heartbeat_at, steady_since, heartbeat_interval, stale_after, concurrency, active, draining, format
+        id, heartbeat_at, steady_since, heartbeat_interval, stale_after, concurrency, active, draining, format,
+        application, max_crashes, backend
     )
-    select v_worker, now(), now(), make_interval(secs => heartbeat_interval), make_interval(secs => stale_after),
-           concurrency, jsonb_array_length(p_attempts), draining, coalesce(format, 1)
-    from jsonb_to_record(p_worker)
-        as r (heartbeat_interval float8, stale_after float8, concurrency int, draining bool, format int)
+    select id, now(), now(), make_interval(secs => heartbeat_interval), make_interval(secs => stale_after),
+           concurrency, active, draining, coalesce(format, 1), application, max_crashes, pg_backend_pid()
+    from jsonb_to_record(p_worker) as r (
+        id text, heartbeat_interval float8, stale_after float8, concurrency int, active int, draining bool, format int,
+        application text, max_crashes int
+    )
     on conflict (id) do update
-    set heartbeat_at = now(), active = excluded.active, draining = excluded.draining,
-        steady_since = case when now() - w.heartbeat_at <= w.stale_after / 2 then w.steady_since else now() end;
-    if p_worker @@ '$.format >= 2 && $.concurrency > 0' then
+    set heartbeat_at = now(), active = excluded.active, draining = excluded.draining, backend = excluded.backend,
+        partly_released = false,
+        steady_since = case when now() - w.heartbeat_at <= w.stale_after / 2 then w.steady_since else now() end
+    returning * into v_worker;
+
+    if v_worker.format >= 2 and v_worker.concurrency > 0 then
         update _agent set oldest_claiming_format = 2 where oldest_claiming_format < 2;
     end if;
+    return json_build_object(
+        'outgrown', v_worker.format < (select oldest_format from _agent),
+        'strangers', array(select distinct stranger from _strangers where worker = v_worker.id)
+    );
+end $$;
 
-    with named as materialized (
-        select a.key, a.attempt, coalesce(q.state = 'active' and q.attempt = a.attempt, false) as alive
-        from jsonb_to_recordset(p_attempts) as a (key bigint, attempt int)
-        left join lateral (select state, attempt from _queue where key = a.key limit 1) q on true
-    )
-    select array_agg(key) filter (where alive),
-           json_agg(json_build_object('key', key, 'attempt', attempt)) filter (where not alive)
-    into v_alive, v_lost
-    from named;
 
-    if cardinality(p_tokens) > 0 then
-        v_alive := v_alive || array(
-            select key from _queue where state = 'active' and worker = v_worker and claim_token = any(p_tokens)
-        );
-    end if;
-    update _queue set heartbeat_at = clock_timestamp()
-    where key = any(array(
-        -- Look again under the lock: an attempt may have been taken over since.
-        select key from _queue where key = any(v_alive) and state::text = 'active' and worker = v_worker
-        for update skip locked
-    ));
-    return coalesce(v_lost, '[]');
+-- The attempts that are active on a worker, for it to compare with those that it runs.
+-- Locks: none.
+create or replace function read_attempts_of(p_worker text) returns json
+language plpgsql stable as $$
+begin
+    return coalesce(json_agg(json_build_object('key', key, 'attempt', attempt, 'token', claim_token)), '[]')
+    from _queue where state = 'active' and worker = p_worker;
 end $$;
 
 
 -- Ends attempts without a result, for a 'crash' or a 'drain', and makes their invocations ready again. They keep
--- their places. From the third crash on they wait: 2 seconds, doubling up to a minute. A pinned one gets no further
--- attempt, and is left to fail_stranded(). The caller holds the rows.
+-- their places. A pinned one gets no further attempt, and is left to fail_stranded(). The caller holds the rows.
 create or replace function release_attempts(p_keys bigint[], p_reason text) returns int
 language plpgsql as $$
-declare
-    v_crashed int := (p_reason = 'crash')::int;
 begin
     if cardinality(p_keys) = 0 then
         return 0;
@@ -66,15 +60,33 @@ begin
     from _queue where key = any(p_keys);
 
     update _queue
-    set state = 'ready', recovery_reason = p_reason, crashes = crashes + v_crashed,
-        worker = null, claim_token = null, heartbeat_at = null,
-        holder = case when pin is null then '' else '-' end,
-        resume_at = case when pin is null then now() end + make_interval(
-            secs => case when v_crashed = 1 and crashes >= 2 then least(2 ^ least(crashes - 1, 6), 60) else 0 end
-        )
+    set state = 'ready', recovery_reason = p_reason, worker = null, claim_token = null, heartbeat_at = null,
+        trial = null, trial_ends_at = null,
+        holder = case when pin is null then '' else '-' end, resume_at = case when pin is null then now() end
     where key = any(p_keys);
     perform send_hint('ready');
+    if p_reason = 'crash' then
+        perform send_hint('released');  -- the worker may only have been frozen
+    end if;
     return cardinality(p_keys);
+end $$;
+
+
+-- Releases attempts, [{key, attempt}], that a worker has found it does not run. A claim that reached Postgres only
+-- after the worker had given up on it leaves such. Returns how many.
+-- Locks: rows.
+create or replace function release_strays(p_attempts jsonb) returns int
+language plpgsql as $$
+begin
+    return release_attempts(
+        array(
+            select a.key
+            from (select * from jsonb_to_recordset(p_attempts) as a (key bigint, attempt int) order by key) a,
+            lateral (select state, attempt from _queue where key = a.key for update) q
+            where q.state = 'active' and q.attempt = a.attempt
+        ),
+        'crash'
+    );
 end $$;
 
 
@@ -87,20 +99,61 @@ language sql stable as $$
 $$;
 
 
--- Takes attempts whose heartbeat has stopped away from their workers, each judged by its own worker's stale_after.
--- Returns how many.
--- Locks: rows, skipping any that are locked.
+-- Releases all attempts of a worker if it has been silent for too long, and returns how many. Starting an attempt or
+-- storing an event is a sign of life too.
+-- Locks: the worker's row, so that one judge gets them all; then rows of _queue. Any that are locked are skipped.
+create or replace function release_if_dead(p_worker text) returns int
+language plpgsql as $$
+declare
+    v_worker _workers;
+    v_last_sign timestamptz;
+    v_active int;
+    v_rows _queue[];
+begin
+    select * into v_worker from _workers where id = p_worker for update skip locked;
+    select greatest(v_worker.heartbeat_at, max(heartbeat_at)), count(*) into v_last_sign, v_active
+    from _queue where state = 'active' and worker = p_worker;
+    if (v_last_sign < now() - patience_with(v_worker)) is not true then
+        return 0;
+    end if;
+
+    v_rows := array(select q from _queue q where state = 'active' and worker = p_worker for update skip locked);
+    if cardinality(v_rows) < v_active and not v_worker.partly_released then
+        update _workers set partly_released = true where id = p_worker;
+    end if;
+    return release_crashed(v_rows, v_last_sign, v_active = 1 and not v_worker.partly_released, v_worker.max_crashes);
+end $$;
+
+
+-- Takes attempts away from workers that have stopped, each judged by its own stale_after. Returns how many.
+-- It reads one entry of _queue_active for each worker that is alive.
+-- Locks: rows of _workers, then of _queue, skipping any that are locked.
 create or replace function release_stale(p_worker text, p_limit int) returns int
 language plpgsql as $$
 declare
     v_judge _workers;
-    v_spans jsonb;
+    v_id text := '';
+    v_other _workers;
+    v_span interval;
+    v_released int := 0;
 begin
     select * into v_judge from _workers where id = p_worker;
     if not coalesce(is_steady(v_judge, v_judge.stale_after), false) then
         return 0;
     end if;
-    select jsonb_object_agg(id, extract(epoch from stale_after)) into v_spans from _workers;
+
+    while v_released < p_limit loop
+        v_id := (select worker from _queue where state = 'active' and worker > v_id order by worker limit 1);
+        exit when v_id is null;
+        select * into v_other from _workers where id = v_id;
+        v_span := coalesce(v_other.stale_after, v_judge.stale_after);
+        continue when not is_steady(v_judge, v_span);
+        if coalesce(v_other.format, 1) = 1 then
+            v_released := v_released + release_unrenewed(v_id, v_span, p_limit);
+        elsif v_other.heartbeat_at < now() - v_span then
+            v_released := v_released + release_if_dead(v_id);
+        end if;
+    end loop;
 
     delete from _workers
     where id = any(array(
@@ -108,17 +161,7 @@ begin
         where heartbeat_at < now() - stale_after - interval '1 hour'
         for update skip locked
     ));
-    return release_attempts(
-        array(
-            select key
-            from _queue q,
-            coalesce(make_interval(secs => (v_spans -> q.worker)::float8), v_judge.stale_after) span
-            where state = 'active' and heartbeat_at < now() - span and is_steady(v_judge, span)
-            limit p_limit
-            for update of q skip locked
-        ),
-        'crash'
-    );
+    return v_released;
 end $$;
 
 

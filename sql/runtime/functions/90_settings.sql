@@ -16,7 +16,8 @@ declare
         'find_invocation', 'finish_attempts', 'free_stopped', 'read_events', 'read_invocation', 'read_progress',
         'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
         'supports_format', 'list_invocations', 'purge_finished', 'read_backlog', 'fail_stranded', 'spent_pins',
-        'require_attempt', 'fail_unrecoverable', 'keys_matching'
+        'require_attempt', 'fail_unrecoverable', 'keys_matching', 'renew_worker', 'read_attempts_of',
+        'release_strays', 'fail_crashing'
     ];
 begin
     for v_function, v_name, v_only_reads in

@@ -8,7 +8,9 @@ select i.key, i.id, i.owner, i.session_id, i.input, i.metadata, i.priority, i.cr
        coalesce(r.attempt, q.attempt) as attempt,
        coalesce(r.started_at, q.started_at) as started_at,
        coalesce(r.event_id, q.last_event_id) as last_event_id,
-       case when q.state = 'active' then q.heartbeat_at end as heartbeat_at,
+       case when q.state = 'active' then greatest(
+           q.heartbeat_at, (select heartbeat_at from _workers where id = q.worker and format >= 2)
+       ) end as heartbeat_at,
        r.finished_at, r.http_status, r.result
 from _invocations i
 left join _queue q using (key)
@@ -37,3 +39,10 @@ create or replace view _history as
 select key, attempt, worker, started_at, finished_at, outcome, traceback from _attempts
 union all
 select key, attempt, worker, attempt_started_at, null, null, null from _queue where state::text = 'active';
+
+
+-- For each worker that runs attempts, the other applications whose live workers would run its invocations too.
+create or replace view _strangers as
+select own.id as worker, other.application as stranger
+from _workers own join _workers other on other.application <> own.application
+where own.concurrency > 0 and other.concurrency > 0 and other.heartbeat_at > clock_timestamp() - other.stale_after;

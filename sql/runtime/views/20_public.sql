@@ -123,8 +123,12 @@ comment on column sessions.last_invoked_at is 'When the newest one was accepted.
 
 create or replace view workers as
 select id, heartbeat_at > clock_timestamp() - stale_after as alive, draining, active, concurrency,
-       started_at, heartbeat_at
-from _workers;
+       started_at, heartbeat_at, application,
+       (
+           select 'Another application runs this schema''s invocations too: ' || string_agg(distinct stranger, ', ')
+           from _strangers where worker = w.id and w.heartbeat_at > clock_timestamp() - w.stale_after
+       ) as warning
+from _workers w;
 
 comment on view workers is
     'One row for each server process. One that stops cleanly leaves at once, a dead one after an hour.';
@@ -135,3 +139,5 @@ comment on column workers.active is 'How many attempts it ran at its last heartb
 comment on column workers.concurrency is 'How many it may run at once; 0 if it only serves HTTP.';
 comment on column workers.started_at is 'Its first heartbeat.';
 comment on column workers.heartbeat_at is 'Its last heartbeat.';
+comment on column workers.application is 'The folder and the name of its invoke handler.';
+comment on column workers.warning is 'What is wrong with how it was set up; null if nothing.';

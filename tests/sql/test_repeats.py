@@ -1,8 +1,10 @@
 import json
-from collections import defaultdict
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
+from tests.sql.engine import request
 
 # Each row spells one value, and no two rows the same one.
 SPELLINGS = [
@@ -48,27 +50,37 @@ PIECES = ["\\", "\0", "\ud83d", "\ude00", "u0000", "ud83d", "U", '"', "1.10", "0
 texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
-def test_spellings_of_one_value_share_a_hash_that_no_other_value_has(engine):
-    by_hash = defaultdict(list)
-    for row in SPELLINGS:
-        for text in row:
-            by_hash[engine.call("request_hash", text, None)].append(text)
-    assert list(by_hash.values()) == SPELLINGS
+def classes(engine, texts):
+    """The texts, in groups that count as the same input."""
+    query = """
+        select array_agg(text order by n) from unnest(%s::text[]) with ordinality given (text, n)
+        group by comparable(text::json) order by min(n)
+    """
+    return engine.column(query, list(texts))
 
 
-def test_the_session_is_part_of_the_hash(engine):
+def test_spellings_of_one_value_are_the_same_input_and_no_other_value_is(engine):
+    assert classes(engine, [text for row in SPELLINGS for text in row]) == SPELLINGS
+
+
+def test_the_session_is_part_of_the_request(engine):
     sessions = [None, "null", "1.1]", "1.10]"]
-    assert len({engine.call("request_hash", "1.0", session) for session in sessions}) == len(sessions)
+    for stored in sessions:
+        first = request(stored, "1.0")
+        engine.accept(first)
+        verdicts = engine.verdicts(*(first | {"session_id": session} for session in sessions))
+        assert verdicts == ["existing" if session == stored else "conflict" for session in sessions]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
 @given(st.lists(texts, min_size=20, max_size=40))
-def test_awkward_strings_have_one_hash_each(engine, strings):
+def test_awkward_strings_are_all_different_inputs(engine, strings):
     spelled = {json.dumps([string, 1.0]) for string in strings}
-    assert len({engine.call("request_hash", text, None) for text in spelled}) == len(spelled)
+    assert len(classes(engine, spelled)) == len(spelled)
 
 
-def test_a_payload_made_of_escapes_does_not_take_quadratic_time(engine):
+@pytest.mark.parametrize("value", ["\0\ude00😀" * 50_000, [1e300] * 200_000], ids=["escapes", "long numbers"])
+def test_comparing_does_not_take_quadratic_time(engine, value):
     engine.db.execute("set statement_timeout = '20s'")
-    text = json.dumps("\0\ude00😀" * 50_000)
-    assert engine.call("request_hash", text, None) == engine.call("request_hash", f" {text}", None)
+    text = json.dumps(value)
+    assert len(classes(engine, [text, f" {text}"])) == 1

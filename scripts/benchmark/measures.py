@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
+from .culprits import culprits
 from .figures import Figure
 from .growth import backlog, history, replicas
 from .latency import latency
+from .pressure import pressure
 from .recovery import active, kill
 from .replay import replay
 from .rig import Rig
+from .snapshot import snapshot
 from .streams import idle, no_wait
 
 MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
@@ -19,5 +22,8 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "backlog": backlog,
     "replicas": replicas,
     "replay": replay,
+    "pressure": pressure,
+    "culprits": culprits,
+    "snapshot": snapshot,
     "latency": latency,
 }

@@ -38,13 +38,16 @@ class Rig:
             self.postgres.drop_database(url)
 
     @contextmanager
-    def serve(self, app: str, url: str, env: Mapping[str, str] | None = None, **settings: object) -> Iterator[Server]:
+    def serve(
+        self, app: str, url: str, env: Mapping[str, str] | None = None, wait: bool = True, **settings: object
+    ) -> Iterator[Server]:
         """Runs a module of `apps`: a peer with plain uvicorn, an agent with `agentkit serve`."""
         is_peer = app.startswith("peer_")
         runner = ["uvicorn", "--log-level", "warning"] if is_peer else ["agentkit", "serve"]
         variables = {**environment(**settings), "DATABASE_URL": url, **(env or {})}
         with self.process([*runner, f"{__package__}.apps.{app}:app"], variables) as server:
-            wait_until(lambda: _answers(server, "/healthz" if is_peer else "/readyz"), timeout=60)
+            if wait:
+                wait_until(lambda: _answers(server, "/healthz" if is_peer else "/readyz"), timeout=60)
             yield server
 
     @contextmanager

@@ -1,6 +1,7 @@
-"""AgentKit with what the measures need besides the common work: handlers that wait, and large or unwaited events."""
+"""AgentKit with what the measures need besides the common work: handlers that wait or crash, and other events."""
 
 import asyncio
+import ctypes
 import os
 from collections import defaultdict
 from functools import partial
@@ -16,6 +17,8 @@ gates: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
 @app.invoke
 async def invoke(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
+    if "sleep" in input:
+        return await misbehave(input)
     if "gate" in input:
         await gates[input["gate"]].wait()
         return {"process": os.getpid()}
@@ -27,7 +30,15 @@ async def invoke(input: dict[str, Any], context: InvocationContext) -> dict[str,
 
 @app.recover
 async def recover(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
-    return {"process": os.getpid()}
+    return await misbehave(input) if "sleep" in input else {"process": os.getpid()}
+
+
+async def misbehave(input: dict[str, Any]) -> dict[str, Any]:
+    await asyncio.sleep(input["sleep"])
+    if input.get("exit"):
+        os._exit(1)
+    ctypes.PyDLL(None).sleep(input.get("hog", 0))  # PyDLL keeps the global lock during the call
+    return {}
 
 
 @app.post("/gates/{name:str}", status_code=200)

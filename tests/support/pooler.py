@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -31,25 +31,44 @@ server_login_retry = 0.2
 """
 
 
+class Pooler:
+    """`url` leads through it to the database. It keeps its port when it is started again."""
+
+    def __init__(self, url: str, size: int = 5) -> None:
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        assert program, "PgBouncer is not installed; scripts/test installs it"
+        direct, self._port = conninfo_to_dict(url), free_port()
+        self.url = make_conninfo(url, port=self._port)
+        self._folder = tempfile.TemporaryDirectory()
+        folder = Path(self._folder.name)
+        folder.chmod(0o755)
+        (folder / "users").write_text(f'"{direct["user"]}" "{direct["password"]}"\n')
+        config = folder / "config"
+        config.write_text(CONFIG.format(upstream=direct["port"], port=self._port, folder=folder, size=size))
+        self._command = [program, "--quiet", str(config)]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self._command, cwd="/", **unprivileged())
+        wait_until(self._listens)
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self._folder.cleanup()
+
+    def _listens(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+
 @contextmanager
 def pooler(url: str, size: int = 5) -> Iterator[str]:
     """Gives the URL that leads to `url` through it."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "PgBouncer is not installed; scripts/test installs it"
-    direct, port = conninfo_to_dict(url), free_port()
-
-    def listens() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        (folder / "users").write_text(f'"{direct["user"]}" "{direct["password"]}"\n')
-        (folder / "config").write_text(CONFIG.format(upstream=direct["port"], port=port, folder=folder, size=size))
-        with subprocess.Popen([program, "--quiet", folder / "config"], cwd="/", **unprivileged()) as process:
-            try:
-                wait_until(listens)
-                yield make_conninfo(url, port=port)
-            finally:
-                process.kill()
+    with closing(Pooler(url, size)) as running:
+        running.start()
+        yield running.url

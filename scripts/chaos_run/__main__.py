@@ -4,7 +4,9 @@ import shutil
 import signal
 import sys
 import tempfile
+from bisect import bisect
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -17,15 +19,17 @@ SHOWN_PER_KIND = 3
 @click.command()
 @click.option("--seed", default=1, show_default=True, help="Chooses the calls and the faults, but not their timing.")
 @click.option("--seconds", default=60, show_default=True, type=click.IntRange(min=1), help="The load's least length.")
+@click.option("--faults", default=0, type=click.IntRange(min=0), help="Goes on until this many faults have struck.")
 @click.option(
     "--without-fencing", is_flag=True, help="Breaks the throwaway database, to show that the checks can fail."
 )
-def main(seed: int, seconds: int, without_fencing: bool) -> None:
+def main(seed: int, seconds: int, faults: int, without_fencing: bool) -> None:
     """Runs three replicas under load and faults, and exits with 1 if a guarantee was broken."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     directory = Path(tempfile.mkdtemp(prefix="agentkit-chaos-"))
-    click.echo(f"Seed {seed}, {seconds} s or more. Logs and data are in {directory}, and stay there on a failure.")
-    report = run(directory, seed, seconds, fencing=not without_fencing)
+    length = f"{seconds} s and {faults} faults" if faults else f"{seconds} s"
+    click.echo(f"Seed {seed}, {length} or more. Logs and data are in {directory}, and stay there on a failure.")
+    report = run(directory, seed, seconds, faults, fencing=not without_fencing)
     show(report)
     if report.violations:
         sys.exit(1)
@@ -38,6 +42,8 @@ def show(report: Report) -> None:
     kinds = Counter(violation.kind for violation in report.violations)
     lines = {
         "faults": _tally(report.faults),
+        "progress": _progress(report),
+        "poison": _poison(report),
         "invocations": _tally(Counter(each.error["code"] if each.error else each.status for each in stored)),
         "attempts": _tally(Counter(attempt.outcome or "running" for attempt in attempts)),
         "calls": f"{len(calls)}, of which {sum(call.sends > 1 for call in calls)} were sent again "
@@ -46,6 +52,7 @@ def show(report: Report) -> None:
         f"by clients, {sum(call.reconnections for call in calls)} tries to resume a stream",
         "steps": f"{sum(len(each.steps) for each in stored)} stored, "
         f"{sum(step.attempt < each.attempt for each in stored for step in each.steps)} by an earlier attempt",
+        "memory": f"{len(report.records.items)} items in transcripts, {len(report.records.memories)} memories",
         "violations": _tally(kinds),
     }
     for name, line in lines.items():
@@ -53,6 +60,28 @@ def show(report: Report) -> None:
     for kind in kinds:
         for violation in [each for each in report.violations if each.kind == kind][:SHOWN_PER_KIND]:
             click.echo(f"  {kind}: {violation.subject}: {violation.detail[:400]}")
+
+
+def _progress(report: Report) -> str:
+    ends = sorted(each.finished_at for each in report.records.stored if each.finished_at and each.status == "completed")
+    times = sorted(strike.at for strike in report.strikes)
+    gaps = [bisect(ends, later) - bisect(ends, earlier) for earlier, later in pairwise(times)]
+    pace = (times[-1] - times[0]).total_seconds() / len(gaps)
+    return f"a fault every {pace:.1f} s; invocations completed in {sum(map(bool, gaps))} of the {len(gaps)} gaps"
+
+
+def _poison(report: Report) -> str:
+    stored = report.records.stored
+    poisons = [each for each in stored if each.input["poison"]]
+    lives = [
+        (each.finished_at - each.started_at).total_seconds() for each in poisons if each.finished_at and each.started_at
+    ]
+    deaths = sum(note.did == "exit" for note in report.records.notes)
+    innocents = sum(each.crashed_too_often and not each.input["poison"] for each in stored)
+    return (
+        f"{len(poisons)} ended {deaths} processes, and the longest lasted {max(lives, default=0):.0f} s; "
+        f"{innocents} other invocations reached max_crashes"
+    )
 
 
 def _tally(counts: Counter[str]) -> str:

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import os
 import secrets
 from pathlib import Path
 from typing import Any
 
-from agentkit import AgentError, DurableAgentServer, InvocationContext
+from agentkit import AgentError, AgentKitClient, DurableAgentServer, InvocationContext
+
+from .records import ITEMS_PER_APPEND, POISON_EXIT_CODE
 
 NOTES = "notes.jsonl"
 """In the replica's working directory."""
@@ -25,13 +28,29 @@ async def side_effect(context: InvocationContext, name: str, seconds: float) -> 
     return {"attempt": context.attempt, "nonce": secrets.token_hex(4)}
 
 
+async def remember(context: InvocationContext, round: int) -> None:
+    """Not in a step, so that every attempt writes, and one that was superseded has something to be refused."""
+    client = AgentKitClient(context)
+    signed = {"invocation_id": context.invocation_id, "attempt": context.attempt, "round": round}
+    items = [{**signed, "part": part} for part in range(ITEMS_PER_APPEND)]
+    await client.sessions.append(context.session_id or context.invocation_id, items)
+    note(context, "append", round)
+    await client.memories.add(context.invocation_id, json.dumps(signed))
+    note(context, "add", round)
+
+
 @app.recover
 @app.invoke
 async def run(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
-    """Goes through `rounds`. Each has a step if `steps`, then `unwaited` events, then a waited one if `waited`."""
+    """Goes through `rounds`, and then returns, fails if `fails`, or ends its process if `poison`.
+
+    A round has writes to memory if `remembers`, a step if `steps`, `unwaited` events, and a waited one if `waited`.
+    """
     note(context, "start")
     steps, emitted = {}, 0
     for round in range(input["rounds"]):
+        if input["remembers"]:
+            await remember(context, round)
         if input["steps"]:
             name = f"step {round}"
             steps[name] = await context.step(name, side_effect, context, name, input["pause"] / 2)
@@ -41,6 +60,9 @@ async def run(input: dict[str, Any], context: InvocationContext) -> dict[str, An
             if wait:
                 note(context, "emit", id)
         await asyncio.sleep(input["pause"])
+    if input["poison"]:
+        note(context, "exit", os.getpid())
+        os._exit(POISON_EXIT_CODE)
     if input["fails"]:
         raise AgentError("PLANNED", f"attempt {context.attempt}")
     return {"attempt": context.attempt, "emitted": emitted, "steps": steps}

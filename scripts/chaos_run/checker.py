@@ -7,6 +7,8 @@ from itertools import pairwise
 
 from tests.support.calls import FINAL
 
+from .crash_rules import check_crashes
+from .memory_rules import check_memory
 from .records import Call, Note, Outcome, Records, Stored, Violation
 
 FINAL_EVENTS = {f"run.{status}" for status in FINAL}
@@ -43,7 +45,7 @@ def check(records: Records) -> list[Violation]:
         violations += [Violation(kind, case.stored.id, detail) for case in cases for detail in rule(case)]
     for kind, session_rule in SESSION_RULES.items():
         violations += [Violation(kind, id, detail) for id, turns in sessions.items() for detail in session_rule(turns)]
-    return violations
+    return [*violations, *check_crashes(records), *check_memory(records)]
 
 
 def _check_ids(records: Records) -> Iterator[Violation]:
@@ -96,6 +98,7 @@ def _ended_for_a_reason(case: Case) -> Iterator[str]:
         "PLANNED": call.input["fails"],
         "TIMEOUT": call.timeout is not None,
         "cancelled": call.cancel_sent or case.interruptible,
+        "TOO_MANY_CRASHES": True,  # crash_rules.py counts its crashes
     }
     if stored.status in FINAL and not possible.get(stored.error["code"] if stored.error else stored.status):
         yield f"nothing asked for {stored.outcome}"

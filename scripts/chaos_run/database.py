@@ -3,13 +3,31 @@
 import re
 import time
 
-from tests.support.postgres import connect
+import psycopg
+from psycopg.sql import DEFAULT, SQL, Identifier
 
-from .records import Stored, StoredAttempt, StoredEvent, StoredStep
+from tests.support.postgres import ROLE, Postgres, connect
 
-FENCED_FUNCTIONS = ("append_events", "save_steps", "finish_attempts")
+from .records import Stored, StoredAttempt, StoredEvent, StoredStep, StoredWrite
+
+FENCED_FUNCTIONS = ("append_events", "save_steps", "finish_attempts", "require_attempt")
 FENCE = re.compile(r"\b(\w+\.)?\w*attempt = (\w+\.)?\w*attempt\b")
 """A comparison of one attempt's number with another's."""
+IMMUNE = "-c statement_timeout=0 -c default_transaction_read_only=off"
+
+
+def set_hostile_defaults(postgres: Postgres) -> None:
+    """A server that accepts these reads stale rows after a lock, and acknowledges commits that a crash undoes."""
+    postgres.execute("alter role {} set default_transaction_isolation = 'repeatable read'", ROLE)
+    postgres.execute("alter role {} set synchronous_commit = off", ROLE)
+    set_for_all(postgres, "wal_writer_delay", "10s")  # so that such a commit stays in memory for longer
+
+
+def set_for_all(postgres: Postgres, setting: str, value: str | None) -> None:
+    """None resets it. Unlike a role's default, this reaches open connections too, and those that a pooler keeps."""
+    with psycopg.connect(postgres.url(), autocommit=True, options=IMMUNE) as db:
+        db.execute(SQL("alter system set {} to {}").format(Identifier(setting), DEFAULT if value is None else value))
+        db.execute("select pg_reload_conf()")
 
 
 def remove_fencing(url: str) -> None:
@@ -45,9 +63,22 @@ def read_views(url: str) -> list[Stored]:
         for row in db.execute("select invocation_id::text, id, attempt, type, data, created_at from events order by 2"):
             by_id[row.pop("invocation_id")].events.append(StoredEvent(**row))
         for row in db.execute(
-            "select invocation_id::text, attempt, outcome, started_at, finished_at from attempts order by 2"
+            "select invocation_id::text, attempt, outcome, started_at, finished_at, worker from attempts order by 2"
         ):
             by_id[row.pop("invocation_id")].attempts.append(StoredAttempt(**row))
         for row in db.execute("select invocation_id::text, name, attempt, result, created_at from steps order by 2"):
             by_id[row.pop("invocation_id")].steps.append(StoredStep(**row))
     return invocations
+
+
+def read_transcripts(url: str) -> list[StoredWrite]:
+    return _read_writes(url, "select session_id, created_at, item from agentkit_memory.transcripts order by position")
+
+
+def read_memories(url: str) -> list[StoredWrite]:
+    return _read_writes(url, "select actor, created_at, content::json from agentkit_memory.memories order by 2")
+
+
+def _read_writes(url: str, query: str) -> list[StoredWrite]:
+    with psycopg.connect(url) as db:
+        return [StoredWrite(place, created_at, **signed) for place, created_at, signed in db.execute(query)]

@@ -1,130 +1,124 @@
-"""Breaks things on a seeded schedule. Faults overlap, but a replica or Postgres suffers one at a time."""
+"""The ways to break a replica, the pooler or Postgres. Each heals what it broke, and counts only if it struck."""
 
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
+from contextlib import ExitStack, contextmanager
 from random import Random
 
+from tests.support.pooler import Pooler
 from tests.support.postgres import Postgres
-from tests.support.waiting import wait_until
 
-from .records import Violation
+from .database import set_for_all
+from .records import Strike, Violation
 from .replicas import STALE_AFTER, Replica
 
-SECONDS_BETWEEN = (1.5, 3.5)
 SECONDS_TO_EXIT = 15
-WRITES = ("accept_invocations", "append_events", "save_steps", "finish_attempts")
-
-Fault = Callable[[Replica, Random], None]
+SECONDS_TO_BITE = 5
+WRITES = ("accept_invocations", "append_events", "save_steps", "finish_attempts", "require_attempt")
 
 
 class Faults:
-    def __init__(self, seed: int, postgres: Postgres, replicas: list[Replica]) -> None:
-        self.injected: list[str] = []
+    def __init__(self, postgres: Postgres, pooler: Pooler, replicas: list[Replica], pooled: Replica) -> None:
+        self.strikes: list[Strike] = []
         self.violations: list[Violation] = []
-        self._random = Random(f"faults {seed}")
+        self.replicas = replicas
         self._postgres = postgres
-        self._replicas = replicas
-        self._crashes = 0
-        """Goes up as an outage starts and as it ends, so it is odd while Postgres is down."""
+        self._pooler = pooler
+        self._pooled = pooled
 
-    def inject_until(self, end: float) -> None:
-        """Goes past `end` if some kind has yet to be tried. Returns once the last fault has healed."""
-        latest: dict[Replica | Postgres, Future[None]] = {}
-        with ThreadPoolExecutor(len(self._replicas) + 1) as pool:
-            for fault in self._deal(end):
-                dice = Random(self._random.random())
-                targets: list[Replica | Postgres] = [*dice.sample(self._replicas, len(self._replicas))]
-                targets = targets if fault else [self._postgres]
-                target = next((each for each in targets if each not in latest or latest[each].done()), targets[0])
-                if target in latest:
-                    latest[target].result()
-                if fault and isinstance(target, Replica):
-                    latest[target] = pool.submit(self._strike, fault, target, dice)
-                else:
-                    latest[target] = pool.submit(self._crash_postgres, dice)
-        for future in latest.values():
-            future.result()
-        for replica in self._replicas:
-            self._await_ready(replica)
-
-    def _deal(self, end: float) -> Iterator[Fault | None]:
-        """Every kind once, shuffled, over and over, with a pause before each. None stands for Postgres's crash."""
-        deck = [self._kill, self._freeze, self._terminate, self._cut, self._silence, self._lose_reply, None]
-        for round in count():
-            for fault in self._random.sample(deck, len(deck)):
-                time.sleep(self._random.uniform(*SECONDS_BETWEEN))
-                # The first round is always finished, so that a short run meets every kind on a slow machine too.
-                if round and time.monotonic() >= end:
-                    return
-                yield fault
-
-    def _strike(self, fault: Fault, replica: Replica, dice: Random) -> None:
-        self._await_ready(replica)
-        fault(replica, dice)
-
-    def _kill(self, replica: Replica, dice: Random) -> None:
+    def kill(self, replica: Replica, dice: Random) -> None:
         replica.server.kill()
-        self.injected.append("SIGKILL")
-        time.sleep(dice.uniform(0, 1))
-        self._restart(replica)
+        if replica.server.process.returncode == -signal.SIGKILL:  # or else it had just died, which is a death
+            self.strikes.append(Strike("SIGKILL"))
+            time.sleep(dice.uniform(0, 1))
+            replica.restart()
 
-    def _freeze(self, replica: Replica, dice: Random) -> None:
+    def freeze(self, replica: Replica, dice: Random) -> None:
         replica.server.signal(signal.SIGSTOP)
-        self.injected.append("SIGSTOP")
-        time.sleep(STALE_AFTER + dice.uniform(0.5, 2))
-        replica.server.signal(signal.SIGCONT)
+        if replica.alive:
+            self.strikes.append(Strike("SIGSTOP"))
+            time.sleep(STALE_AFTER + dice.uniform(0.5, 2))
+            replica.server.signal(signal.SIGCONT)
 
-    def _terminate(self, replica: Replica, _: Random) -> None:
+    def terminate(self, replica: Replica, _: Random) -> None:
+        if not replica.alive:
+            return
         replica.server.signal(signal.SIGTERM)
-        self.injected.append("SIGTERM")
+        self.strikes.append(Strike("SIGTERM"))
         try:
             replica.server.wait(SECONDS_TO_EXIT)
         except subprocess.TimeoutExpired:
             self.violations.append(Violation("process", replica.name, f"alive {SECONDS_TO_EXIT} s after SIGTERM"))
-        self._restart(replica)
+        replica.restart()
 
-    def _cut(self, replica: Replica, _: Random) -> None:
-        replica.proxy.cut_all()
-        self.injected.append("connections cut")
+    def cut(self, replica: Replica, _: Random) -> None:
+        if replica.alive:
+            replica.proxy.cut_all()
+            self.strikes.append(Strike("connections cut"))
 
-    def _silence(self, replica: Replica, dice: Random) -> None:
+    def silence(self, replica: Replica, dice: Random) -> None:
         if replica.proxy.silence(""):
-            self.injected.append("connections silent")
+            self.strikes.append(Strike("connections silent"))
         time.sleep(dice.uniform(0.5, 2 * STALE_AFTER))
         replica.proxy.cut_all()
 
-    def _lose_reply(self, replica: Replica, dice: Random) -> None:
-        if replica.proxy.lose_reply(dice.choice(WRITES)).wait(10):
-            self.injected.append("reply lost")
+    def lose_reply(self, replica: Replica, dice: Random) -> None:
+        lost = replica.proxy.lose_reply(dice.choice(WRITES))
+        happens(lambda: lost.is_set() or not replica.alive, SECONDS_TO_BITE)
+        if lost.is_set():
+            self.strikes.append(Strike("reply lost"))
 
-    def _crash_postgres(self, dice: Random) -> None:
-        self._crashes += 1
-        self._postgres.crash()
-        self.injected.append("Postgres crash")
-        time.sleep(dice.choice([0, 0.5, 1.5, 3]) * STALE_AFTER)
-        self._postgres.start()
-        self._crashes += 1
+    def kill_pooler(self, dice: Random) -> None:
+        with self._pooled.outage():
+            self._pooler.kill()
+            if self._pooled.alive:
+                self.strikes.append(Strike("pooler killed"))
+            time.sleep(dice.choice([0, 0.25, 1.5]) * STALE_AFTER)
+            self._pooler.start()
 
-    def _restart(self, replica: Replica) -> None:
-        """Starts it again as a supervisor would: a server that finds no database at startup may exit."""
-        while True:
-            wait_until(lambda: self._crashes % 2 == 0, timeout=120)
-            before = self._crashes // 2 * 2  # an outage may have begun since the wait
-            replica.restart()
-            if self._comes_up(replica) or self._crashes == before:
-                return
+    def crash_postgres(self, dice: Random) -> None:
+        with self._outage():
+            self._postgres.crash()
+            self.strikes.append(Strike("Postgres crash"))
+            time.sleep(dice.choice([0, 0, 0.5, 1.5, 3]) * STALE_AFTER)
+            self._postgres.start()
 
-    def _await_ready(self, replica: Replica) -> None:
-        if not self._comes_up(replica):
-            detail = f"process {replica.server.pid} exited unasked, with {replica.server.process.returncode}"
-            self.violations.append(Violation("process", replica.name, detail))
-            self._restart(replica)
+    def make_read_only(self, dice: Random) -> None:
+        seconds = dice.choice([0.25, 0.5, 1.5]) * STALE_AFTER
+        self._spell("read-only spell", "default_transaction_read_only", "on", "in a read-only transaction", seconds)
 
-    def _comes_up(self, replica: Replica) -> bool:
-        process = replica.server.process
-        wait_until(lambda: process.poll() is not None or replica.server.ready(), timeout=120)
-        return process.poll() is None
+    def shorten_statements(self, dice: Random) -> None:
+        limit = dice.choice(["1ms", "3ms", "10ms"])
+        self._spell("timeout spell", "statement_timeout", limit, "due to statement timeout", dice.uniform(0.5, 2))
+
+    def _spell(self, kind: str, setting: str, value: str, complaint: str, seconds: float) -> None:
+        """It has struck once Postgres logs the `complaint`, and lasts for `seconds` more."""
+        with self._outage(), (self._postgres.directory / "log").open("rb") as log:
+            start = log.seek(0, 2)
+
+            def has_bitten() -> bool:
+                log.seek(start)
+                return complaint.encode() in log.read()
+
+            set_for_all(self._postgres, setting, value)
+            if happens(has_bitten, SECONDS_TO_BITE):
+                self.strikes.append(Strike(kind))
+                time.sleep(seconds)
+            set_for_all(self._postgres, setting, None)
+
+    @contextmanager
+    def _outage(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for replica in self.replicas:
+                stack.enter_context(replica.outage())
+            yield
+
+
+def happens(condition: Callable[[], bool], seconds: float) -> bool:
+    """Waits for it, but not for longer than `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return holds

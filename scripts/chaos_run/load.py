@@ -12,6 +12,7 @@ from .records import Call
 
 USERS = 24
 LEFT_RUNNING = 4
+REST_PER_POISONED_SECOND = 2
 SESSIONS = [f"session {n}" for n in range(8)]
 CONTESTED_SESSIONS = ["contested 0", "contested 1"]
 """Only these see on_busy, so elsewhere a cancellation that nobody asked for stands out."""
@@ -20,6 +21,8 @@ CONTESTED_SESSIONS = ["contested 0", "contested 1"]
 class User:
     def __init__(self, seed: str, urls: list[str], give_up: Flag) -> None:
         self.calls: list[Call] = []
+        self.served = 0
+        """How often it has got all the answers that it waited for."""
         self._dice = Random(seed)
         self._running: list[Call] = []
         self._give_up = give_up
@@ -30,6 +33,7 @@ class User:
         with closing(self._client):
             while not (enough.is_set() or self._give_up.is_set()):
                 self._dice.choices(habits, weights=[4, 5, 5, 1, 1, 2])[0]()
+                self.served += 1
                 time.sleep(self._dice.uniform(0, 0.3))
             self._collect(leave=0)
 
@@ -97,6 +101,8 @@ class User:
             "unwaited": dice.choice([0, 0, 2, 8]),
             "waited": dice.random() < 0.7,
             "fails": dice.random() < 0.05,
+            "remembers": dice.random() < (0.6 if session_id else 0.25),
+            "poison": False,
             "padding": "x" * dice.choice([0, 0, 0, 3000]),  # a large input is read apart from its claim
         }
         timeout = dice.uniform(0.02, 5 if long else 0.2) if dice.random() < 0.08 else None
@@ -104,6 +110,30 @@ class User:
             Call(str(uuid.UUID(int=dice.getrandbits(128), version=4)), input, session_id, timeout=timeout)
         )
         return self.calls[-1]
+
+
+class Poisoner(User):
+    """Sends invocations that end their process, one at a time. Each has a harmless turn queued behind it."""
+
+    def work_until(self, enough: Flag) -> None:
+        with closing(self._client):
+            while not (enough.is_set() or self._give_up.is_set()):
+                began = time.monotonic()
+                self._poison(f"poisoned {self.served}")
+                self.served += 1
+                # A poison holds up its neighbours, so most of a run must be free of it.
+                enough.wait(REST_PER_POISONED_SECOND * (time.monotonic() - began))
+
+    def _poison(self, session: str) -> None:
+        turns = [self._plan(session), self._plan(session)]
+        turns[0].input.update(poison=True, fails=False, rounds=self._dice.randint(0, 2))
+        turns[0].timeout = None
+        for call in turns:
+            with _recording(call):
+                self._client.send(call, background=True)
+        for call in turns:
+            with _recording(call):
+                self._client.poll(call)
 
 
 @contextmanager

@@ -1,10 +1,14 @@
-"""The evidence of a run, from three sources: clients, handlers and the database's public views."""
+"""The evidence of a run, from four sources: clients, handlers, supervisors and the database's public views."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from tests.support.calls import Event
+
+ITEMS_PER_APPEND = 2
+POISON_EXIT_CODE = 113
+MAX_CRASHES = 2
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,33 @@ class Call:
 
 @dataclass(frozen=True)
 class Note:
-    """What a handler really did: it started, ran the step `value`, or was told that event `value` is committed."""
+    """What a handler really did.
+
+    It started, ran the step `value`, or made process `value` exit. Or it was told that something is committed: event
+    `value`, or the append to its transcript or the added memory of round `value`.
+    """
 
     invocation_id: str
     attempt: int
-    did: Literal["start", "step", "emit"]
+    did: Literal["start", "step", "exit", "emit", "append", "add"]
     value: int | str | None = None
+
+
+@dataclass(frozen=True)
+class Death:
+    """A replica's process ended, and no fault had signalled it."""
+
+    replica: str
+    pid: int
+    exit_code: int
+
+
+@dataclass(frozen=True)
+class Strike:
+    """A fault that is known to have reached its target."""
+
+    kind: str
+    at: datetime = field(default_factory=lambda: datetime.now().astimezone())
 
 
 @dataclass
@@ -75,6 +100,7 @@ class StoredAttempt:
     outcome: str | None
     started_at: datetime
     finished_at: datetime | None
+    worker: str
 
 
 @dataclass
@@ -106,9 +132,29 @@ class Stored:
     def outcome(self) -> Outcome:
         return Outcome(self.status, self.output, self.error)
 
+    @property
+    def crashed_too_often(self) -> bool:
+        return bool(self.error) and self.error["code"] == "TOO_MANY_CRASHES"
+
+
+@dataclass
+class StoredWrite:
+    """An item of a transcript, or a memory, as its handler signed it. `place` is the session or the actor."""
+
+    place: str
+    created_at: datetime
+    invocation_id: str
+    attempt: int
+    round: int
+    part: int = 0
+
 
 @dataclass
 class Records:
     calls: list[Call]
     notes: list[Note]
     stored: list[Stored]
+    items: list[StoredWrite] = field(default_factory=list)
+    """Each transcript's are in their order."""
+    memories: list[StoredWrite] = field(default_factory=list)
+    deaths: list[Death] = field(default_factory=list)

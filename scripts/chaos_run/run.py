@@ -2,64 +2,110 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event as Flag
 
+from tests.support.pooler import Pooler
 from tests.support.ports import free_port
 from tests.support.postgres import running_postgres
 
 from . import database
 from .checker import check
 from .faults import Faults
-from .load import USERS, User
-from .records import Call, Records, Violation
+from .load import USERS, Poisoner, User
+from .records import Call, Records, Strike, Violation
 from .replicas import Replica
+from .schedule import Schedule
 
-REPLICAS = 3
+DIRECT_REPLICAS = 2
 SECONDS_TO_SETTLE = 90
 """Longer than the longest crash back-off."""
+SECONDS_FOR_A_POISON = 180
 
 
 @dataclass(frozen=True)
 class Report:
-    faults: Counter[str]
+    strikes: list[Strike]
     records: Records
     violations: list[Violation]
 
+    @property
+    def faults(self) -> Counter[str]:
+        return Counter(strike.kind for strike in self.strikes)
 
-def run(directory: Path, seed: int, seconds: float, *, fencing: bool = True) -> Report:
+
+def run(directory: Path, seed: int, seconds: float, least_faults: int = 0, *, fencing: bool = True) -> Report:
     with ExitStack() as stack:
         postgres = stack.enter_context(running_postgres(directory / "postgres", free_port()))
         url = postgres.create_database()
+        database.set_hostile_defaults(postgres)
         if not fencing:
             database.remove_fencing(url)
-        replicas = [stack.enter_context(closing(Replica(directory / f"replica-{n}", url))) for n in range(REPLICAS)]
+        pooler = stack.enter_context(closing(Pooler(url)))
+        pooler.start()
+        replicas = [
+            stack.enter_context(closing(Replica(directory / f"replica-{n}", way)))
+            for n, way in enumerate([pooler.url, *[url] * DIRECT_REPLICAS])
+        ]
         for replica in replicas:
             replica.server.wait_ready()
 
-        faults = Faults(seed, postgres, replicas)
-        calls = _load_until_settled(seed, seconds, [replica.server.url for replica in replicas], faults, url)
-        notes = [note for replica in replicas for note in replica.notes()]
-        records = Records(calls, notes, database.read_views(url))
-    return Report(Counter(faults.injected), records, faults.violations + check(records))
+        faults = Faults(postgres, pooler, replicas, pooled=replicas[0])
+        with _supervised(replicas):
+            calls = _load_under_faults(seed, seconds, least_faults, faults)
+            database.settle(url, time.monotonic() + SECONDS_TO_SETTLE)
+        records = Records(
+            calls,
+            [note for replica in replicas for note in replica.notes()],
+            database.read_views(url),
+            database.read_transcripts(url),
+            database.read_memories(url),
+            [death for replica in replicas for death in replica.deaths],
+        )
+    return Report(faults.strikes + _poisonings(records), records, faults.violations + check(records))
 
 
-def _load_until_settled(seed: int, seconds: float, urls: list[str], faults: Faults, database_url: str) -> list[Call]:
+@contextmanager
+def _supervised(replicas: list[Replica]) -> Iterator[None]:
+    over = Flag()
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        try:
+            supervisors = [pool.submit(replica.supervise, over) for replica in replicas]
+            yield
+        finally:
+            over.set()
+    for supervisor, replica in zip(supervisors, replicas, strict=True):
+        supervisor.result()
+        replica.await_ready()
+
+
+def _load_under_faults(seed: int, seconds: float, least_faults: int, faults: Faults) -> list[Call]:
     enough, give_up = Flag(), Flag()
-    users = [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
+    urls = [replica.server.url for replica in faults.replicas]
+    users: list[User] = [Poisoner(f"poisoner {seed}", urls, give_up)]
+    users += [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
+    schedule = Schedule(seed, faults, lambda: sum(user.served for user in users))
     end = time.monotonic() + seconds
-    with ThreadPoolExecutor(USERS) as pool:
+    with ThreadPoolExecutor(len(users)) as pool:
         try:
             working = [pool.submit(user.work_until, enough) for user in users]
-            faults.inject_until(end)
+            schedule.inject_until(lambda: time.monotonic() >= end and len(faults.strikes) >= least_faults)
             enough.set()
+            wait(working[:1], SECONDS_FOR_A_POISON)
             wait(working, SECONDS_TO_SETTLE)
         finally:
             give_up.set()
+            enough.set()
     for future in working:
         future.result()
-    database.settle(database_url, time.monotonic() + SECONDS_TO_SETTLE)
     return [call for user in users for call in user.calls]
+
+
+def _poisonings(records: Records) -> list[Strike]:
+    """A poison is one fault, however many processes it ended."""
+    deadly = {note.invocation_id for note in records.notes if note.did == "exit"}
+    return [Strike("poison", each.started_at) for each in records.stored if each.id in deadly and each.started_at]

@@ -66,13 +66,13 @@ class Replica:
     def restart(self) -> None:
         """A server that finds no database at startup may exit, and gets another try. Any other exit is a death."""
         while True:
-            wait_until(lambda: all(over.is_set() for over in self._outages), timeout=120)
-            past = sum(over.is_set() for over in self._outages)  # an outage may have begun since the wait
+            past = sum(over.is_set() for over in self._outages)
             self.server.kill()
             self.server.http.close()
             self.server = self._start()
             if self._comes_up() or len(self._outages) == past or "startup complete" in self.server.log():
                 return
+            wait_until(lambda: all(over.is_set() for over in self._outages), timeout=120)
 
     def notes(self) -> list[Note]:
         return [Note(*json.loads(line)) for line in self._notes.read_text().splitlines()]

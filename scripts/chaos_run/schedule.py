@@ -12,8 +12,9 @@ from .faults import Faults, happens
 from .replicas import Replica
 
 SECONDS_BETWEEN = (0.4, 1.2)
-SECONDS_FOR_PROGRESS = 1.5
-"""The next fault waits this long for a user to be served. Not for ever, so that faults strike during outages too."""
+SERVED_BETWEEN = 5
+SECONDS_FOR_PROGRESS = 2
+"""The next fault waits this long for users to be served. Not for ever, so that faults strike during outages too."""
 SECONDS_TO_HEAL = 300
 
 Job = Callable[[Random], None]
@@ -49,10 +50,10 @@ class Schedule:
             future.result()
 
     def _deck(self) -> list[Card]:
-        """Those that heal at once come twice. More of the others would leave the load no time to run."""
+        """Those that need no restart and stop one replica at most come twice. More of the others would stall the load."""
         faults = self._faults
-        of_replicas = [faults.kill, faults.freeze, faults.terminate, faults.silence]
-        of_replicas += [faults.cut, faults.lose_reply] * 2
+        of_replicas = [faults.kill, faults.terminate]
+        of_replicas += [faults.freeze, faults.silence, faults.cut, faults.lose_reply] * 2
         return [
             *({each.name: partial(_strike, fault, each) for each in faults.replicas} for fault in of_replicas),
             {"pooler": faults.kill_pooler},
@@ -66,7 +67,7 @@ class Schedule:
         time.sleep(shortest)  # for the last fault to take effect
         before = self._served()
         time.sleep(self._random.uniform(0, longest - shortest))
-        happens(lambda: self._served() > before, SECONDS_FOR_PROGRESS)
+        happens(lambda: self._served() >= before + SERVED_BETWEEN, SECONDS_FOR_PROGRESS)
 
     def _first_playable(self, hand: list[Card]) -> Card | None:
         return next((card for card in hand if self._free_targets(card)), None)

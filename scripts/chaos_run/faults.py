@@ -15,6 +15,7 @@ from .records import Strike, Violation
 from .replicas import STALE_AFTER, Replica
 
 SECONDS_TO_EXIT = 15
+SECONDS_TO_START = 30
 SECONDS_TO_BITE = 5
 WRITES = ("accept_invocations", "append_events", "save_steps", "finish_attempts", "require_attempt")
 
@@ -71,9 +72,10 @@ class Faults:
             self.strikes.append(Strike("reply lost"))
 
     def kill_pooler(self, dice: Random) -> None:
+        has_a_client = happens(lambda: self._pooled.has_started, SECONDS_TO_START)
         with self._pooled.outage():
             self._pooler.kill()
-            if self._pooled.alive:
+            if has_a_client:
                 self.strikes.append(Strike("pooler killed"))
             time.sleep(dice.choice([0, 0.25, 1.5]) * STALE_AFTER)
             self._pooler.start()
@@ -87,14 +89,14 @@ class Faults:
 
     def make_read_only(self, dice: Random) -> None:
         seconds = dice.choice([0.25, 0.5, 1.5]) * STALE_AFTER
-        self._spell("read-only spell", "default_transaction_read_only", "on", "in a read-only transaction", seconds)
+        self._spell("read-only spell", "default_transaction_read_only", ["on"], "in a read-only transaction", seconds)
 
     def shorten_statements(self, dice: Random) -> None:
-        limit = dice.choice(["1ms", "3ms", "10ms"])
-        self._spell("timeout spell", "statement_timeout", limit, "due to statement timeout", dice.uniform(0.5, 2))
+        limits = ["10ms", "3ms", "1ms"][dice.randrange(3) :]
+        self._spell("timeout spell", "statement_timeout", limits, "due to statement timeout", dice.uniform(0.5, 2))
 
-    def _spell(self, kind: str, setting: str, value: str, complaint: str, seconds: float) -> None:
-        """It has struck once Postgres logs the `complaint`, and lasts for `seconds` more."""
+    def _spell(self, kind: str, setting: str, values: list[str], complaint: str, seconds: float) -> None:
+        """Tries each value until Postgres logs the `complaint`. It has then struck, and lasts for `seconds` more."""
         with self._outage(), (self._postgres.directory / "log").open("rb") as log:
             start = log.seek(0, 2)
 
@@ -102,10 +104,12 @@ class Faults:
                 log.seek(start)
                 return complaint.encode() in log.read()
 
-            set_for_all(self._postgres, setting, value)
-            if happens(has_bitten, SECONDS_TO_BITE):
-                self.strikes.append(Strike(kind))
-                time.sleep(seconds)
+            for value in values:
+                set_for_all(self._postgres, setting, value)
+                if happens(has_bitten, SECONDS_TO_BITE if value == values[-1] else 1):
+                    self.strikes.append(Strike(kind))
+                    time.sleep(seconds)
+                    break
             set_for_all(self._postgres, setting, None)
 
     @contextmanager

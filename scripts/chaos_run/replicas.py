@@ -20,6 +20,8 @@ from .records import MAX_CRASHES, Death, Note
 STALE_AFTER = QUICK_TAKEOVER["stale_after"]
 DRAIN_TIMEOUT = 1
 """Shorter than the long invocations, so that a drain both finishes some and hands some over."""
+STARTED = "startup complete"
+"""What a server logs once it has reached its database."""
 
 
 class Replica:
@@ -41,6 +43,10 @@ class Replica:
     @property
     def alive(self) -> bool:
         return self.server.process.poll() is None
+
+    @property
+    def has_started(self) -> bool:
+        return self.alive and STARTED in self.server.log()
 
     @contextmanager
     def outage(self) -> Iterator[None]:
@@ -70,7 +76,7 @@ class Replica:
             self.server.kill()
             self.server.http.close()
             self.server = self._start()
-            if self._comes_up() or len(self._outages) == past or "startup complete" in self.server.log():
+            if self._comes_up() or len(self._outages) == past or STARTED in self.server.log():
                 return
             wait_until(lambda: all(over.is_set() for over in self._outages), timeout=120)
 

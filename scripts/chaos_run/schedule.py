@@ -50,7 +50,7 @@ class Schedule:
             future.result()
 
     def _deck(self) -> list[Card]:
-        """Those that need no restart and stop one replica at most come twice. More of the others would stall the load."""
+        """Those that hit one replica and need no restart come twice. More of the others would stall the load."""
         faults = self._faults
         of_replicas = [faults.kill, faults.terminate]
         of_replicas += [faults.freeze, faults.silence, faults.cut, faults.lose_reply] * 2

@@ -52,5 +52,9 @@ begin
     end if;
 end $$;
 
--- Everybody else queues behind a statement that waits for a table. So it gives up sooner than the engine's calls do.
-set local lock_timeout = '50ms';
+-- Everybody else queues behind a statement that waits for a table. So it gives up sooner than the engine's calls do,
+-- which wait 100 ms. `migrate` tries again, and now and then asks for a longer wait.
+do $$
+begin
+    perform set_config('lock_timeout', coalesce(nullif(current_setting('agentkit.lock_wait', true), ''), '50ms'), true);
+end $$;

@@ -47,8 +47,8 @@ def _serving_endpoint(name: str) -> Endpoint:
         raise SetupError("AGENTKIT_MODEL must name the serving endpoint, as in databricks:/my-endpoint.")
     config = workspace_client().config
 
-    async def token() -> str:
+    async def credential() -> str:
         # The SDK keeps its token, and blocks when it has to renew it.
         return (await asyncio.to_thread(config.authenticate))["Authorization"].removeprefix("Bearer ")
 
-    return Endpoint(name, f"{config.host}/serving-endpoints", token)
+    return Endpoint(name, f"{config.host}/serving-endpoints", credential)

@@ -7,7 +7,7 @@ from databricks.sdk import WorkspaceClient
 from databricks.sdk.service import apps
 from databricks.sdk.service.apps import App, AppDeploymentState, AppUpdateUpdateStatusUpdateState, ComputeState
 
-from agentkit.deploy.databases import Database
+from agentkit.deploy.databases import LakebaseDatabase
 from agentkit.deploy.steps import if_found, wait_for
 from agentkit.errors import SetupError
 
@@ -73,7 +73,13 @@ def compute_of(app: App) -> ComputeState | None:
 
 
 def create(
-    client: WorkspaceClient, name: str, database: Database | None, *, server: str, scopes: list[str], forward: bool
+    client: WorkspaceClient,
+    name: str,
+    database: LakebaseDatabase | None,
+    *,
+    server: str,
+    scopes: list[str],
+    forward: bool,
 ) -> None:
     app = App(
         name=name,
@@ -85,7 +91,9 @@ def create(
     client.apps.create(app)
 
 
-def update(client: WorkspaceClient, name: str, database: Database | None, *, scopes: list[str], forward: bool) -> None:
+def update(
+    client: WorkspaceClient, name: str, database: LakebaseDatabase | None, *, scopes: list[str], forward: bool
+) -> None:
     """Adds what is missing. A list in the mask is replaced whole, so it must carry what others have put there."""
     app = _settled(client, name)
     change = App(name=name)
@@ -155,7 +163,7 @@ def delete(client: WorkspaceClient, name: str) -> None:
     wait_for("the app to go", lambda: if_found(lambda: client.apps.get(name)) is None)
 
 
-def _resource(database: Database) -> apps.AppResource:
+def _resource(database: LakebaseDatabase) -> apps.AppResource:
     permission = apps.AppResourcePostgresPostgresPermission.CAN_CONNECT_AND_CREATE
     postgres = apps.AppResourcePostgres(branch=database.branch, database=database.name, permission=permission)
     return apps.AppResource(name=RESOURCE, postgres=postgres)

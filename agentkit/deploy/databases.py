@@ -20,7 +20,7 @@ _DEFAULT_DATABASE = "databricks_postgres"
 
 
 @dataclass(frozen=True)
-class Database:
+class LakebaseDatabase:
     name: str  # projects/P/branches/B/databases/D
     endpoint: str
     host: str
@@ -35,7 +35,7 @@ class Database:
         return self.name.partition("/branches/")[0]
 
 
-def locate(client: WorkspaceClient, typed: str) -> Database:
+def locate(client: WorkspaceClient, typed: str) -> LakebaseDatabase:
     """The database that a connection string or the name of a project, a branch or a database stands for."""
     resource = _RESOURCE.fullmatch(typed.strip().strip("/"))
     if resource is None:
@@ -76,7 +76,7 @@ def provide(client: WorkspaceClient, name: str) -> None:
     _finish(client, client.postgres.create_project(postgres.Project(spec=spec), project_id).name())
 
 
-def wait_until_provided(client: WorkspaceClient, name: str) -> Database:
+def wait_until_provided(client: WorkspaceClient, name: str) -> LakebaseDatabase:
     """A project shows before its parts do, and the deploy that began it may have been interrupted."""
     project = project_of(name)
 
@@ -89,7 +89,7 @@ def wait_until_provided(client: WorkspaceClient, name: str) -> Database:
     return locate(client, project)
 
 
-def is_alone_in_project(client: WorkspaceClient, database: Database) -> bool:
+def is_alone_in_project(client: WorkspaceClient, database: LakebaseDatabase) -> bool:
     branches = client.postgres.list_branches(database.project)
     databases = client.postgres.list_databases(database.branch)
     return len(list(islice(branches, 2))) == len(list(islice(databases, 2))) == 1
@@ -109,7 +109,7 @@ def _finish(client: WorkspaceClient, name: str) -> None:
         raise SetupError(f"Lakebase failed: {error.message}")
 
 
-def _at_address(client: WorkspaceClient, typed: str) -> Database:
+def _at_address(client: WorkspaceClient, typed: str) -> LakebaseDatabase:
     parts = conninfo_to_dict(Settings(database_url=typed).conninfo) if re.search("://|=", typed) else {}
     host = str(parts.get("host", ""))
     if not is_lakebase_host(host):
@@ -120,7 +120,7 @@ def _at_address(client: WorkspaceClient, typed: str) -> Database:
     return _in_branch(client, branch, str(parts.get("dbname", "")))
 
 
-def _in_branch(client: WorkspaceClient, branch: str, wanted: str | None) -> Database:
+def _in_branch(client: WorkspaceClient, branch: str, wanted: str | None) -> LakebaseDatabase:
     """`wanted` is a database's name in the API or in Postgres."""
     known = {
         str(each.name): str(each.status.postgres_database)
@@ -138,7 +138,7 @@ def _in_branch(client: WorkspaceClient, branch: str, wanted: str | None) -> Data
     if not writable:
         raise SetupError(f"{branch} has no read-write endpoint. Add a compute to it in Lakebase.")
     endpoint, host = writable.popitem()
-    return Database(name=matches[0], endpoint=endpoint, host=host, postgres_name=known[matches[0]])
+    return LakebaseDatabase(name=matches[0], endpoint=endpoint, host=host, postgres_name=known[matches[0]])
 
 
 def _writable(client: WorkspaceClient, branch: str) -> dict[str, str]:

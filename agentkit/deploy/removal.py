@@ -7,7 +7,7 @@ from databricks.sdk import WorkspaceClient
 from databricks.sdk.errors import PermissionDenied
 
 from agentkit.deploy import apps, databases, folders
-from agentkit.deploy.databases import Database
+from agentkit.deploy.databases import LakebaseDatabase
 from agentkit.deploy.names import project_of
 from agentkit.deploy.schemas import Schemas
 from agentkit.deploy.steps import Step, if_found
@@ -35,7 +35,7 @@ class Removal:
             hint = "`agentkit deployments list` shows those there are."
             raise SetupError(" ".join([f'There is no deployment "{name}".', *(self.kept or [hint])]))
 
-    def _find_database(self, typed: str | None) -> Database | None:
+    def _find_database(self, typed: str | None) -> LakebaseDatabase | None:
         attached = apps.database_of(self._app) if self._app else None
         if typed is not None:
             named = databases.locate(self._client, typed)
@@ -48,7 +48,7 @@ class Removal:
             return databases.locate(self._client, attached) if exists else None
         return databases.locate(self._client, project_of(self._name)) if self._is_provided else None
 
-    def _plan_data(self, database: Database) -> tuple[list[Step], list[Step]]:
+    def _plan_data(self, database: LakebaseDatabase) -> tuple[list[Step], list[Step]]:
         """The steps to take before the app is deleted, and those to take after."""
         schemas = Schemas(self._client, database, self._user, self._name)
         schemas.require_right_to_drop()

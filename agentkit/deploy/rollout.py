@@ -10,7 +10,7 @@ from agentkit.config.project import Project
 from agentkit.databricks.tools import user_scopes
 from agentkit.deploy import apps, databases, folders
 from agentkit.deploy.bundle import build_bundle, has_health_check
-from agentkit.deploy.databases import Database
+from agentkit.deploy.databases import LakebaseDatabase
 from agentkit.deploy.names import project_of, schema_of
 from agentkit.deploy.schemas import Schemas, app_variables
 from agentkit.deploy.steps import Step
@@ -78,7 +78,7 @@ class Rollout:
             changes.append(f"request the scopes {', '.join(scopes)}")
         return " and ".join(changes)
 
-    def _choose_database(self, typed: str | None) -> Database | None:
+    def _choose_database(self, typed: str | None) -> LakebaseDatabase | None:
         """The database that was named, now or at the first deploy. None stands for one that AgentKit provides."""
         attached = apps.database_of(self._app) if self._app else None
         if typed is None:
@@ -92,11 +92,11 @@ class Rollout:
         return named
 
     @cached_property
-    def _database(self) -> Database:
+    def _database(self) -> LakebaseDatabase:
         return self._chosen or databases.wait_until_provided(self._client, self._name)
 
     @property
-    def _attached(self) -> Database | None:
+    def _attached(self) -> LakebaseDatabase | None:
         return self._database if self._has_database else None
 
     @cached_property

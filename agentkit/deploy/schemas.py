@@ -14,7 +14,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 
 from agentkit.databricks.lakebase import mint_password
-from agentkit.deploy.databases import Database
+from agentkit.deploy.databases import LakebaseDatabase
 from agentkit.deploy.names import schema_of
 from agentkit.deploy.steps import wait_for
 from agentkit.errors import SetupError
@@ -44,7 +44,7 @@ def app_variables(name: str) -> dict[str, str]:
 class Schemas:
     """Acts as `user`. Each method looks before it changes, so it needs no right for what is already done."""
 
-    def __init__(self, client: WorkspaceClient, database: Database, user: str, name: str) -> None:
+    def __init__(self, client: WorkspaceClient, database: LakebaseDatabase, user: str, name: str) -> None:
         self._client, self._database, self._user = client, database, user
         self._role = self.runtime = schema_of(name)
         self.memory = Settings(schema=self.runtime).memory_schema

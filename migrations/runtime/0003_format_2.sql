@@ -1,5 +1,5 @@
 -- The tables that users' transactions touch come first, so that a try which fails has held up as little as possible.
-alter table _agent add checksum text, add oldest_claiming_format int not null default 1;
+alter table _agent add checksum text;
 drop trigger if exists _results_report_outcome on _results;
 alter table _workers
     add format int not null default 1,

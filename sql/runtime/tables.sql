@@ -12,8 +12,7 @@ create table _agent (
     -- For submit(): the settings of the server that started last.
     max_payload_bytes int not null default 16777216,
     timeout float8,
-    checksum text,               -- of the revisions and the SQL that were applied last
-    oldest_claiming_format int not null default 1  -- see may_start_any()
+    checksum text                -- of the revisions and the SQL that were applied last
 );
 create unique index _agent_is_one_row on _agent ((true));
 
@@ -67,7 +66,7 @@ create table _queue (
     session_id text collate "C",
     -- See 61_blame.sql for these.
     convictions int not null default 0,   -- crashes that were put down to it
-    lone_crashes int not null default 0,  -- those of them in which its worker ran nothing else
+    lone_crashes int not null default 0,  -- crashes in which its worker ran nothing else, however long ago
     trial interval,                       -- how long a suspect must run to be cleared
     trial_ends_at timestamptz
 ) with (

@@ -94,6 +94,21 @@ def test_suspects_are_halved_until_the_culprit_runs_alone_and_only_it_backs_off(
     assert cluster.pause_of(poison) == 2
 
 
+def test_a_culprit_is_found_as_quickly_among_invocations_that_have_crashed_more_often(engine, cluster):
+    crowd = cluster.start(16)
+    engine.db.execute("update _queue set crashes = 2 * (key - %s)", [crowd[0]])
+    company = []
+    cluster.crash()
+    while claims := engine.claim():
+        if crowd[0] in keys(claims):
+            company.append(len(claims))
+            cluster.crash()
+        else:
+            engine.finish(*map(ending, claims))
+    assert (company[-1], len(company) <= 4) == (1, True)
+    assert engine.column("select key from _queue") == crowd[:1]
+
+
 def test_a_worker_tries_one_group_at_a_time_beside_new_work_until_it_has_outlived_its_trial(engine, cluster):
     crowd = cluster.start(6)
     cluster.crash_repeatedly(3)
@@ -180,3 +195,7 @@ def test_a_worker_that_tries_suspects_may_be_silent_for_longer_while_it_is_conne
     assert engine.take_over() == 0
     cluster.silence(seconds=9)
     assert engine.take_over() == 2
+
+    cluster.renew()
+    tried = engine.claim()
+    assert cluster.crash(seconds=5) == len(tried) > 0

@@ -3,7 +3,7 @@
 from tests.sql.engine import WORKER, ending, keys, pinned, request
 
 
-def test_format_1_starts_only_what_is_pinned_to_it_once_a_newer_worker_has_run(engine):
+def test_format_1_starts_only_what_is_pinned_to_it_while_a_newer_worker_is_alive(engine):
     engine.beat()
     engine.beat(worker="front", format=2, concurrency=0)
     running = engine.start("s")
@@ -18,11 +18,13 @@ def test_format_1_starts_only_what_is_pinned_to_it_once_a_newer_worker_has_run(e
     assert keys(engine.claim(worker="new")) == [follower, shared]
 
 
-def test_format_1_is_of_use_while_a_newer_worker_starts_attempts_for_it(engine):
+def test_format_1_takes_over_again_when_the_newer_workers_are_gone(engine):
+    engine.beat()
     engine.beat(worker="new", format=2)
-    assert engine.call("supports_format", 1)
+    key = engine.enqueue()
+    assert engine.claim() == []
     engine.call("retire_worker", "new")
-    assert [engine.call("supports_format", format) for format in (1, 2)] == [False, True]
+    assert keys(engine.claim()) == [key]
 
 
 def test_format_1_leaves_it_to_newer_workers_whether_to_recover(engine):

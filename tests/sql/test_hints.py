@@ -45,7 +45,7 @@ def test_whatever_leaves_work_for_others_says_so(engine, heard):
     (claim,) = engine.claim()
     assert heard() == [f"events w1 {head}:1"]
     engine.crash(claim)
-    assert heard() == ["ready -"]
+    assert heard() == ["ready -", "released -"]
     engine.cancel(head)
     assert sorted(heard()) == [f"ended - {head}:2", "ready -"]
     assert keys(engine.claim()) == [follower]

@@ -112,6 +112,64 @@ def test_behind_an_open_transaction_it_waits_and_says_so_while_calls_and_heartbe
     assert (get(server, running)["status"], get(server, running)["attempt"]) == ("active", 1)
 
 
+def test_it_names_short_transactions_that_leave_no_gap_and_gets_past_them(release, settings, caplog):
+    release.add_revision(NEW_STATE)
+    done, overlapping = threading.Event(), threading.Barrier(4)
+
+    def keep_reading(number):
+        with connect(settings.conninfo) as user:
+            user.execute("set application_name = 'report'")
+            user.execute("begin; select from _queue")
+            overlapping.wait()
+            user.execute(f"select pg_sleep(0.3 + {number} / 5.0); commit")
+            while not done.is_set():
+                user.execute("select (select count(*) from _queue), pg_sleep(0.6)")
+
+    with ThreadPoolExecutor(3) as pool:
+        readers = pool.map(keep_reading, range(3))
+        overlapping.wait()
+        try:
+            assert migrate(settings)
+        finally:
+            done.set()
+        list(readers)
+    assert any("short transactions" in line and "'report'" in line for line in caplog.messages)
+
+
+def test_a_roles_statement_timeout_does_not_stop_an_index(postgres, db, release, settings):
+    db.execute("""
+        select submit(gen_random_uuid(), '1');
+        create function slowly(bigint) returns bigint immutable language plpgsql
+        as 'begin perform pg_sleep(0.5); return $1; end'
+    """)
+    postgres.execute("alter database {} set statement_timeout = '400ms'", db.info.dbname)
+    release.add_revision("", Index("_slow", "_invocations", "(agentkit.slowly(key))"))
+    assert migrate(settings)
+    assert query(settings.conninfo, VALID.format("_slow")) == [True]
+
+
+def test_a_servers_own_role_gets_what_is_new_and_a_readers_role_does_not(postgres, db, release, settings):
+    server, reader = (f"role_{new_id().replace('-', '')}" for _ in range(2))
+    postgres.execute("create role {}; create role {}", server, reader)
+    db.execute(f"""
+        grant usage on schema agentkit to {server}, {reader};
+        grant select on all tables in schema agentkit to {reader};
+        grant all on all tables in schema agentkit to {server};
+        grant execute on all functions in schema agentkit to {server};
+    """)
+    release.add_revision("create table _more (n bigserial);")
+    release.edit(
+        "-- Starting attempts.",
+        "create function more() returns void language sql as 'insert into _more default values';",
+    )
+    assert migrate(settings)
+    with connect(postgres.url(db.info.dbname)) as user:
+        user.execute(f"set role {server}; select more(); set role {reader}")
+        for statement in ("select more()", "select from _more"):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                user.execute(statement)
+
+
 def test_grants_and_what_users_built_on_ours_survive_a_new_argument(postgres, db, release, settings):
     role = f"role_{new_id().replace('-', '')}"
     postgres.execute("create role {}", role)
@@ -122,6 +180,7 @@ def test_grants_and_what_users_built_on_ours_survive_a_new_argument(postgres, db
         create view public.done as select id from invocations;
         create function public.ask() returns text begin atomic select submit(gen_random_uuid(), '1'::json); end;
         create function own() returns int return 1;
+        alter view invocations set (security_barrier);
     """)
     add_arguments(release)
     release.edit(") as warning", ") as warning, 1 as more")
@@ -135,6 +194,8 @@ def test_grants_and_what_users_built_on_ours_survive_a_new_argument(postgres, db
                    has_function_privilege('claim_invocations'::regproc, 'execute') as claim
         """).fetchone() == {"submit": True, "cancel": True, "claim": False}
     assert len(query(settings.conninfo, "select * from public.done")) == 2
+    options = "select reloptions from pg_class where oid = 'invocations'::regclass"
+    assert query(settings.conninfo, options) == [["security_barrier=true"]]
 
 
 def test_what_an_administrator_migrates_belongs_to_the_agents_role(postgres, db, release):
@@ -186,6 +247,16 @@ def test_a_printed_upgrade_does_the_same_and_only_once(postgres, release, settin
     assert (migration_sql(settings, upgrade=True), migrate(settings)) == ("", False)
     with pytest.raises(subprocess.CalledProcessError):
         psql(postgres, settings.conninfo, printed)
+
+
+def test_a_printed_upgrade_does_not_undo_a_later_one(postgres, release, settings):
+    add_arguments(release)
+    printed = migration_sql(settings, upgrade=True)
+    release.set(FORMAT=schema.FORMAT + 1)
+    assert migrate(settings)
+    with pytest.raises(subprocess.CalledProcessError):
+        psql(postgres, settings.conninfo, printed)
+    assert not migrate(settings)
 
 
 def test_a_new_schema_waits_for_no_snapshot_to_build_its_indexes(release, settings):

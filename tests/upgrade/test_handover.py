@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.calls import call, get, submit
+from tests.support.calls import call, submit
 from tests.support.workspace import Workspace
 from tests.upgrade.versions import Caller, caller, wait_for, wait_until
 
@@ -42,7 +42,7 @@ def test_the_old_server_runs_everything_while_new_ones_only_serve_http(site, old
     assert readiness(old_server) == 200
 
 
-def test_once_a_new_worker_has_started_the_old_server_only_finishes_its_runs_and_serves_http(site, old_server, new):
+def test_while_a_new_worker_is_alive_the_old_server_only_finishes_its_runs_and_serves_http(site, old_server, new):
     user = caller(old_server)
     drained = submit(user, {"steps": ["a"], "gate": "drained", "later_steps": ["b"]})
     wait_until(lambda: site.ledger(drained))
@@ -55,14 +55,11 @@ def test_once_a_new_worker_has_started_the_old_server_only_finishes_its_runs_and
     assert [wait_for(user, id)["output"]["pid"] for id in (running, follower)] == [old_server.pid, worker.pid]
     assert readiness(old_server) == 200
 
-    # With no new server alive, nobody would run what the old one accepts, so it must not look ready.
+    # A deploy that is rolled back leaves the old server to do the work again.
     stop(worker)
-    wait_until(lambda: readiness(old_server) == 503)
-    waiting = submit(user, {})
-    assert get(user, waiting)["status"] == "queued"
+    assert (runner_of(user), readiness(old_server)) == (old_server.pid, 200)
     successor = site.serve(new)
-    assert wait_for(user, waiting)["output"]["pid"] == successor.pid
-    wait_until(lambda: readiness(old_server) == 200)
+    assert runner_of(user) == successor.pid
 
     # The deploy ends as the manual says, with SIGTERM.
     stop(old_server)

@@ -1,6 +1,7 @@
 """Says whose transactions a migration is waiting for."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ log = logging.getLogger("agentkit")
 APPLICATION = "agentkit migrate"
 
 _QUIET_SECONDS = 1.0
+_PATIENT_SECONDS = 2.0
 _POLL_SECONDS = 0.025  # a migration's try at a lock lasts twice as long
 
 # A prepared transaction is given as process 0, and has no row in the other views.
@@ -32,6 +34,9 @@ _BLOCKERS = """
     left join pg_stat_activity other on other.pid = blocker.pid
     where own.application_name = %s and own.datname = current_database()
 """
+
+
+_Kind = tuple[str | None, str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -51,31 +56,54 @@ class _Blocker:
         )
 
 
+class Blockers:
+    """Names a transaction that stays in the way, or else the kind of short ones that keep getting there."""
+
+    def __init__(self) -> None:
+        self._first_seen: dict[_Blocker, float] = {}
+        self._kinds_first_seen: dict[_Kind, float] = {}
+        self._named: set[_Blocker | _Kind] = set()
+        self._lasting_seen_at = -math.inf
+
+    @property
+    def one_is_lasting(self) -> bool:
+        return time.monotonic() - self._lasting_seen_at < _PATIENT_SECONDS
+
+    def note(self, blocker: _Blocker) -> None:
+        now, kind = time.monotonic(), (blocker.role, blocker.application, blocker.relation)
+        if now - self._first_seen.setdefault(blocker, now) >= _QUIET_SECONDS:
+            self._lasting_seen_at = now
+            self._say_once(blocker, f"{blocker}. It goes on when that ends")
+        elif now - self._kinds_first_seen.setdefault(kind, now) >= _PATIENT_SECONDS and not self.one_is_lasting:
+            self._say_once(kind, f"a gap between short transactions, such as {blocker}")
+
+    def _say_once(self, about: _Blocker | _Kind, what: str) -> None:
+        if about not in self._named:
+            self._named.add(about)
+            log.warning("The migration is waiting for %s.", what)
+
+
 @contextmanager
-def naming_blockers(settings: Settings) -> Iterator[None]:
+def watching_blockers(settings: Settings) -> Iterator[Blockers]:
     """Watches from a thread, because the migration's own connection is busy waiting. A quick one is never watched."""
-    done = threading.Event()
-    threading.Thread(target=_watch, args=(settings, done), name="agentkit blockers", daemon=True).start()
+    blockers, done = Blockers(), threading.Event()
+    threading.Thread(target=_watch, args=(settings, blockers, done), name="agentkit blockers", daemon=True).start()
     try:
-        yield
+        yield blockers
     finally:
         done.set()
 
 
-def _watch(settings: Settings, done: threading.Event) -> None:
+def _watch(settings: Settings, blockers: Blockers, done: threading.Event) -> None:
     if done.wait(_QUIET_SECONDS):
         return
-    first_seen: dict[_Blocker, float] = {}
-    named: set[_Blocker] = set()
     try:
         with closing(connect(settings)) as connection:
             connection.autocommit = True
             cursor = connection.cursor(row_factory=class_row(_Blocker))
             while not done.wait(_POLL_SECONDS):
-                for blocker in set(cursor.execute(_BLOCKERS, [APPLICATION])) - named:
-                    if time.monotonic() - first_seen.setdefault(blocker, time.monotonic()) >= _QUIET_SECONDS:
-                        named.add(blocker)
-                        log.warning("The migration is waiting for %s. It goes on when that ends.", blocker)
+                for blocker in cursor.execute(_BLOCKERS, [APPLICATION]):
+                    blockers.note(blocker)
     except (SetupError, psycopg.Error) as error:
         if not done.is_set():
             log.warning("The migration is taking a while, and cannot tell what it waits for: %s", error)

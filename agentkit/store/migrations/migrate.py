@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 
 import psycopg
 from psycopg import errors, sql
@@ -12,12 +13,14 @@ from psycopg import errors, sql
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.connections.blocking import connect, explain_permissions
-from agentkit.store.migrations.blockers import APPLICATION, naming_blockers
-from agentkit.store.migrations.plan import Step, plan
+from agentkit.store.migrations.blockers import APPLICATION, Blockers, watching_blockers
+from agentkit.store.migrations.plan import Stage, plan
 
 log = logging.getLogger("agentkit")
 
 _SECONDS_BETWEEN_TRIES = (0.2, 0.6)
+_TRIES_PER_LONG_WAIT = 10
+_LONG_WAIT = "set local agentkit.lock_wait = '1s';\n"
 
 # The wait is short and repeated, because an index that the lock's holder builds waits for this statement's snapshot.
 _TAKE_TURN = sql.SQL("""
@@ -34,28 +37,31 @@ def migrate(settings: Settings) -> bool:
     with _connection(settings) as connection:
         if not plan(settings, connection):
             return False
-        with _only_migration(settings), naming_blockers(settings):
-            steps = plan(settings, connection)
-            for step in steps:
-                _run(connection, step)
-        return bool(steps)
+        with _only_migration(settings), watching_blockers(settings) as blockers:
+            stages = plan(settings, connection)
+            for stage in stages:
+                _run(connection, stage, blockers)
+        return bool(stages)
 
 
 def migration_sql(settings: Settings, *, upgrade: bool = False) -> str:
     """A script for psql: for a new database, which needs no connection, or for what the configured one lacks."""
     if upgrade:
         with _connection(settings) as connection:
-            steps = plan(settings, connection)
+            stages = plan(settings, connection)
     else:
-        steps = plan(settings, None)
-    return "\n".join(script for step in steps for script in step)
+        stages = plan(settings, None)
+    return "\n".join(script for stage in stages for script in stage)
 
 
-def _run(connection: psycopg.Connection, step: Step) -> None:
-    while True:
+def _run(connection: psycopg.Connection, stage: Stage, blockers: Blockers) -> None:
+    for tries in count(1):
+        # Short transactions that overlap leave no gap, so the only way in is to queue for longer than they last.
+        waits_longer = tries % _TRIES_PER_LONG_WAIT == 0 and not blockers.one_is_lasting
         try:
-            for script in step:
-                connection.execute(script.encode())
+            for script in stage:
+                opening = _LONG_WAIT if waits_longer and script.startswith("begin;") else ""
+                connection.execute((opening + script).encode())
             return
         except (errors.LockNotAvailable, errors.DeadlockDetected):
             connection.rollback()
@@ -66,8 +72,16 @@ def _run(connection: psycopg.Connection, step: Step) -> None:
 def _connection(settings: Settings) -> Iterator[psycopg.Connection]:
     with explain_permissions(settings), closing(connect(settings, application_name=APPLICATION)) as connection:
         connection.autocommit = True
+        # An index is built outside any transaction. Through a pooler, this setting would reach other clients.
+        if connection.execute("select pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+            connection.execute("set statement_timeout = 0")
         try:
             yield connection
+        except errors.QueryCanceled as error:
+            raise SetupError(
+                f"The migration was stopped: {error.diag.message_primary}. Run it again, and it goes on from there. "
+                "Behind a pooler it cannot lift a statement_timeout, so give it the direct host."
+            ) from None
         except errors.RaiseException as error:
             raise SetupError(error.diag.message_primary) from None
 

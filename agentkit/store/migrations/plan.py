@@ -1,4 +1,4 @@
-"""The steps that bring a schema up to date. `migrate` runs them, and `migrate --sql` prints the very same.
+"""The stages that bring a schema up to date. `migrate` runs them, and `migrate --sql` prints the very same.
 
 Each revision is a short transaction of its own. The functions and views come last, in one more, which also records the
 format. Until then the old functions run on the new tables, and this code refuses to start.
@@ -16,8 +16,8 @@ from agentkit.store.migrations import schema as schemas
 from agentkit.store.migrations.revisions import Index, Revision, read_revisions
 from agentkit.store.migrations.schema import Schema, read_installed
 
-Step = list[str]
-"""Scripts that are sent one by one. A step that fails may be run again from its start."""
+Stage = list[str]
+"""Scripts that are sent one by one. A stage that fails may be run again from its start."""
 
 # A printed script may be run late, twice or on another database.
 _REQUIRE_REVISION = """\
@@ -28,18 +28,26 @@ begin
     end if;
 end $$;
 """
+_REQUIRE_FORMAT = """\
+do $$
+begin
+    if (select format from {}) > {} then
+        raise 'A newer AgentKit has migrated this schema, and this script would undo its work.';
+    end if;
+end $$;
+"""
 
 
-def plan(settings: Settings, connection: psycopg.Connection | None) -> list[Step]:
+def plan(settings: Settings, connection: psycopg.Connection | None) -> list[Stage]:
     """What the database still lacks or, without a connection, all that a new one needs."""
     runtime, memory = Schema.of_runtime(settings), Schema.of_memory(settings)
-    steps = [*_steps_for(runtime, connection), *_steps_for(memory, connection)]
+    stages = [*_stages_for(runtime, connection), *_stages_for(memory, connection)]
     if script := checkpoints.missing_script(connection, memory.name) if connection else checkpoints.script_from(0):
-        steps.append(_transaction(memory, None, script))
-    return steps
+        stages.append(_transaction(memory, None, script))
+    return stages
 
 
-def _steps_for(schema: Schema, connection: psycopg.Connection | None) -> Iterator[Step]:
+def _stages_for(schema: Schema, connection: psycopg.Connection | None) -> Iterator[Stage]:
     installed = read_installed(connection, schema) if connection else None
     if schema.is_met_by(installed):
         return
@@ -61,19 +69,20 @@ def _functions_and_views(schema: Schema) -> str:
     record = sql.SQL("update {} set format = {}, oldest_format = {}, checksum = {};\n").format(
         sql.Identifier(schema.format_table), schema.format, schema.oldest_format, schema.checksum
     )
+    check = sql.SQL(_REQUIRE_FORMAT).format(sql.Identifier(schema.format_table), schema.format).as_string()
     functions = [_read("before_functions.sql"), schema.read_sql("functions"), _read("after_functions.sql")]
     # Replacing a view locks out its readers until the commit, so the views come last.
-    return "\n".join([*functions, schema.read_sql("views"), record.as_string()])
+    return "\n".join([check, *functions, schema.read_sql("views"), _read("after_views.sql"), record.as_string()])
 
 
-def _transaction(schema: Schema, at_revision: str | None, script: str) -> Step:
+def _transaction(schema: Schema, at_revision: str | None, script: str) -> Stage:
     """One message with its commit, so that no lock is held while the database waits for this process."""
     preamble = _read("preamble.sql").replace(":'schema'", sql.Literal(schema.name).as_string())
     check = sql.SQL(_REQUIRE_REVISION).format(at_revision).as_string() if at_revision else ""
     return ["\n".join(filter(None, ["begin;\n", preamble, check, script, "commit;\n"]))]
 
 
-def _build(schema: Schema, index: Index) -> Step:
+def _build(schema: Schema, index: Index) -> Stage:
     """A concurrent build that is cut short leaves an index that is of no use, so that goes first."""
     name = sql.Identifier(schema.name, index.name).as_string()
     return [f"drop index concurrently if exists {name};\n", _create(schema, index, "concurrently ")]

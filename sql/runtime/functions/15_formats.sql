@@ -10,23 +10,29 @@ begin
 end $$;
 
 
--- Whether a worker may start invocations that are not pinned to it. Format 1 cannot pass over what it does not know,
--- so its workers start none once a newer worker has run. Later formats can, until the schema has outgrown them.
-create or replace function may_start_any(p_worker text) returns boolean
+-- Whether a worker of format 2 or later is there to start attempts.
+create or replace function newer_worker_is_alive() returns boolean
 language plpgsql stable as $$
 begin
-    return format_of(p_worker) >= greatest(oldest_format, oldest_claiming_format) from _agent;
+    return exists (
+        select from _workers where format >= 2 and concurrency > 0 and not draining and heartbeat_at > now() - stale_after
+    );
 end $$;
 
 
--- Whether a server written for p_format is of use. One that may start nothing is, while another worker does so for it.
+-- Whether a worker may start invocations that are not pinned to it. Format 1 would start even one that uses a feature
+-- it lacks, so it stands back while a newer worker is alive. Later formats go on until the schema has outgrown them.
+create or replace function may_start_any(p_worker text) returns boolean
+language plpgsql stable as $$
+declare
+    v_format int := format_of(p_worker);
+begin
+    return v_format >= oldest_format and (v_format >= 2 or not newer_worker_is_alive()) from _agent;
+end $$;
+
+
 create or replace function supports_format(p_format int) returns boolean
 language plpgsql stable as $$
 begin
-    return p_format between a.oldest_format and a.format and (
-        p_format >= a.oldest_claiming_format or exists (
-            select from _workers w
-            where w.format >= a.oldest_claiming_format and concurrency > 0 and heartbeat_at > now() - stale_after
-        )
-    ) from _agent a;
+    return p_format between oldest_format and format from _agent;
 end $$;

@@ -5,7 +5,7 @@
 
 
 -- Says that a worker lives. Returns whether the schema has outgrown it, and what other applications are running.
--- Locks: the worker's own row and, once after an upgrade, the row of _agent.
+-- Locks: the worker's own row.
 create or replace function renew_worker(p_worker jsonb) returns json
 language plpgsql as $$
 declare
@@ -27,9 +27,6 @@ begin
         steady_since = case when now() - w.heartbeat_at <= w.stale_after / 2 then w.steady_since else now() end
     returning * into v_worker;
 
-    if v_worker.format >= 2 and v_worker.concurrency > 0 then
-        update _agent set oldest_claiming_format = 2 where oldest_claiming_format < 2;
-    end if;
     return json_build_object(
         'outgrown', v_worker.format < (select oldest_format from _agent),
         'strangers', array(select distinct stranger from _strangers where worker = v_worker.id)
@@ -121,7 +118,7 @@ begin
     if cardinality(v_rows) < v_active and not v_worker.partly_released then
         update _workers set partly_released = true where id = p_worker;
     end if;
-    return release_crashed(v_rows, v_last_sign, v_active = 1 and not v_worker.partly_released, v_worker.max_crashes);
+    return release_crashed(v_rows, v_last_sign, v_active = 1 and not v_worker.partly_released, v_worker);
 end $$;
 
 

@@ -1,7 +1,7 @@
 -- Finding out which invocation keeps crashing its worker.
 --
--- Most crashes are nobody's fault, so after the first two an invocation simply goes on. From the third, those that
--- have crashed most often are suspects. They are split into two groups, and a worker tries one group at a time: until
+-- Most crashes are nobody's fault, so after the first two an invocation simply goes on. From the third, it is a
+-- suspect. Those with equally many crashes are split into two groups, and a worker tries one group at a time: until
 -- its attempts have ended, or have outlived their trial. The group that crashes again is split again, until one
 -- suspect is left. That one is tried alone, and its worker starts nothing else meanwhile.
 --
@@ -12,13 +12,13 @@
 -- Releases the attempts of one crash, and decides how each goes on. p_alone says that the worker ran nothing else.
 -- Returns how many. The caller holds the rows.
 create or replace function release_crashed(
-    p_rows _queue[], p_last_sign timestamptz, p_alone boolean, p_max_crashes int
+    p_rows _queue[], p_last_sign timestamptz, p_alone boolean, p_worker _workers
 ) returns int
 language plpgsql as $$
 declare
     v_released int := release_attempts(array(select key from unnest(p_rows)), 'crash');
-    -- Workers of format 1 would never start a suspect. While they do the work, all that crash often are held back.
-    v_has_trials boolean := (select oldest_claiming_format >= 2 from _agent);
+    -- Format 1 knows no trials. After a crash of such a worker, all that have crashed often are held back instead.
+    v_has_trials boolean := coalesce(p_worker.format >= 2, false);
     v_row record;
 begin
     for v_row in
@@ -28,29 +28,27 @@ begin
                    p_alone or not v_has_trials or (holder ^@ '!' and trial_ends_at > p_last_sign) is true as guilty
             from unnest(p_rows), greatest(p_last_sign - attempt_started_at, interval '0') lived
             where pin is null
-        ), compared as (
-            select *, v_has_trials and crashes >= 3 and (guilty or crashes = max(crashes) over ()) as suspect
+        ), halved as (
+            select *, v_has_trials and crashes >= 3 as suspect, ntile(2) over (partition by crashes order by key) as half
             from crashed
             where guilty or not exists (select from crashed where guilty)  -- its neighbours are not to blame
-        ), halved as (
-            select *, ntile(2) over (partition by suspect order by key) as half from compared
         )
         select *, case when count(*) over same = 1 then '!' else '?' end || min(key) over same as group_name
-        from halved window same as (partition by suspect, half)
+        from halved window same as (partition by crashes, half)
     loop
         v_row.convictions := case when v_row.crashes > 1 then v_row.convictions else 0 end + v_row.guilty::int;
         update _queue
         set crashes = v_row.crashes, convictions = v_row.convictions, lone_crashes = v_row.lone_crashes,
             holder = case when v_row.suspect then v_row.group_name else '' end,
             trial = case when v_row.suspect then least(
-                2 * v_row.lived + interval '10 seconds', doubled('30 seconds', v_row.crashes - 3, '2 hours')
+                2 * v_row.lived + interval '10 seconds', doubled('30 seconds', v_row.crashes - 3, '10 minutes')
             ) end,
             resume_at = now() + case
                 when v_row.crashes >= 3 and (p_alone or not v_has_trials)
                 then doubled('2 seconds', v_row.convictions - 3, '1 minute') else interval '0'
             end
         where key = v_row.key;
-        if p_alone and v_row.lone_crashes >= p_max_crashes then
+        if p_alone and v_row.lone_crashes >= p_worker.max_crashes then
             update _queue set holder = '-', resume_at = null where key = v_row.key;  -- left to fail_crashing()
         end if;
     end loop;
@@ -70,9 +68,9 @@ create or replace function patience_with(p_worker _workers) returns interval
 language plpgsql stable as $$
 begin
     return greatest(p_worker.stale_after, (
-        select doubled(p_worker.stale_after, 1 + max(convictions), '5 minutes') from _queue
+        select doubled(p_worker.stale_after, 1 + max(convictions), '1 minute') from _queue
         where worker = p_worker.id and trial_ends_at > p_worker.heartbeat_at
-          and exists (select from pg_stat_get_activity(p_worker.backend))
+          and p_worker.backend is not null and exists (select from pg_stat_get_activity(p_worker.backend))
         having count(*) > 0
     ));
 end $$;
@@ -97,7 +95,7 @@ begin
         (
             select holder from _queue
             where state = 'ready' and holder > '!' and holder < '"' and resume_at <= now() and (
-                resume_at <= now() - doubled('2 seconds', convictions, '5 minutes')
+                resume_at <= now() - doubled('2 seconds', convictions, '1 day')
                 or not exists (select from _queue where state = 'active' and worker = p_worker)
             )
             order by holder limit 1

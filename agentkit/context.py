@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.running.attempt import Attempt
+from agentkit.engine.running.step_threads import StepThreads
 from agentkit.store import values
-from agentkit.store.threads import Threads
 
 _RecoveryReason = Literal["crash", "drain"] | None
 
@@ -117,7 +117,7 @@ def _as_object(event: Any) -> dict[str, Any]:
     return dict(fields)
 
 
-async def _call(threads: Threads, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+async def _call(threads: StepThreads, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def in_thread() -> Any:
         try:
             return fn(*args, **kwargs)

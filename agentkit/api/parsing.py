@@ -120,20 +120,26 @@ async def _read_body(request: AnyRequest, max_bytes: int, hold: Hold) -> bytes:
 
 
 async def _receive(request: AnyRequest, expected: int, max_bytes: int, hold: Hold) -> tuple[list[bytes], int]:
-    chunks, size = [], 0
-    while size <= max_bytes:
-        if size > SMALL_BYTES:
+    chunks: list[bytes] = []
+    size = 0
+
+    async def receive_piece() -> bool:
+        """Returns whether more follows. A stall is judged by the piece, so that a trickle counts as one."""
+        nonlocal size
+        end = min(size + SMALL_BYTES, max_bytes)
+        while size <= end:
+            message: Any = await request.receive()
+            if message["type"] != "http.request":
+                raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            if not message.get("more_body"):
+                return False
+        return size <= max_bytes
+
+    try:
+        while await hold.unless_stalled(receive_piece()):
             await hold.take(expected)
-        try:
-            message: Any = await hold.unless_stalled(request.receive())
-        except Stalled:
-            raise AgentError(
-                "REQUEST_TIMEOUT", "The body stopped arriving, while other requests waited.", 408
-            ) from None
-        if message["type"] != "http.request":
-            raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if not message.get("more_body"):
-            break
+    except Stalled:
+        raise AgentError("REQUEST_TIMEOUT", "The body stopped arriving, while other requests waited.", 408) from None
     return chunks, size

@@ -71,6 +71,7 @@ class Worker:
             "keep its place among the workers": self._heartbeat,
             "start attempts": self._claimer,
             "finish an attempt": self.runner,
+            "do its chores": self._chores,
         }
         self.health = Health(self.id, store, parts)
         self._tasks: list[asyncio.Task[None]] = []

@@ -44,6 +44,7 @@ class Invocations:
         current_owner.set(owner)
 
     def close(self) -> None:
+        self._credential = None  # an idle connection keeps its last request, and so this
         self.body_hold.release()
         self.reply_hold.release()
 

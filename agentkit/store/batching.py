@@ -10,7 +10,7 @@ from itertools import chain, repeat
 from typing import Generic, TypeVar
 
 from agentkit.store.budgets import SMALL_BYTES, current_owner
-from agentkit.store.errors import Contended, Failed, Rejected, Strained, Unavailable
+from agentkit.store.errors import Contended, DiskFault, Failed, Rejected, Strained, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.telemetry.metrics import CommitMetrics
 
@@ -19,6 +19,7 @@ log = logging.getLogger("agentkit")
 MAX_ROWS = 256
 MAX_BYTES = 1024 * 1024
 _TRIES = 3
+_LOSSES = 5
 
 
 @dataclass(slots=True)
@@ -154,18 +155,25 @@ class Batcher(Generic[T]):
             await asyncio.sleep(pause)
 
     async def _send_through_outage(self, functions: Functions, batch: list[T]) -> None:
+        losses = 0
         # The first retry is immediate, since most often only the connection has died.
         for pause in chain((0, 0.1, 0.25), repeat(0.5) if self._patient else [None]):
             sent_at = time.monotonic()
             try:
                 await self._send_once(functions, batch)
-            except Unavailable:
+            except Unavailable as error:
                 if pause is None:
                     raise
                 await asyncio.sleep(pause)
+                # A large item may itself be why the connection is lost, so only tries between outages count.
+                if self._patient and batch and batch[0].is_costly and not isinstance(error, DiskFault):
+                    await self._send_through_outage(functions, [])
+                    if (losses := losses + 1) == _LOSSES:
+                        raise Rejected(f"the connection was lost at each of {_LOSSES} tries: {error}") from None
             else:
-                self._metrics.seconds.observe(time.monotonic() - sent_at)
-                self._metrics.size.observe(len(batch))
+                if batch:
+                    self._metrics.seconds.observe(time.monotonic() - sent_at)
+                    self._metrics.size.observe(len(batch))
                 return
 
     async def _send_once(self, functions: Functions, batch: list[T]) -> None:

@@ -13,6 +13,10 @@ class Unavailable(StoreError):
     """The database cannot be used right now. The call may or may not have committed."""
 
 
+class DiskFault(Unavailable):
+    """Postgres cannot write, as when its disk is full. A call that has nothing to store still succeeds."""
+
+
 class Contended(StoreError):
     """A lock was not to be had, and nothing was written. Try again."""
 
@@ -29,13 +33,14 @@ class Rejected(Failed):
     """Postgres will not store this data. Trying again cannot help."""
 
 
-# By SQLSTATE, or by its class. Only the errors that are listed as Unavailable or Contended pass by themselves.
+# By SQLSTATE, or by its class. Only an error that is listed, and is no kind of Failed, passes by itself.
 _KINDS: dict[str, type[StoreError]] = {
     "08": Unavailable,  # connection failure
     "25006": Unavailable,  # read-only
-    "53": Unavailable,  # out of disk or of connections
+    "53": Unavailable,  # out of connections
     "57": Unavailable,  # starting or shutting down
-    "58": Unavailable,  # I/O error
+    "53100": DiskFault,  # disk full
+    "58": DiskFault,  # I/O error
     "40": Contended,  # deadlock
     "55P03": Contended,  # lock timeout
     "53200": Strained,  # out of memory

@@ -73,7 +73,7 @@ class Judgement:
 
 @dataclass(slots=True)
 class AcceptReply:
-    receipts: list[Judgement]
+    receipts: list[Judgement]  # the name that format 1 gave them
     claims: list[Claim]
     cancelled: int
 

@@ -24,14 +24,13 @@ class Threads:
         self._idle = threading.Semaphore(0)
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
 
-    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Cancelling this withdraws a call that has not begun."""
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         if not self._idle.acquire(blocking=False) and self._started < self._size:
             threading.Thread(target=self._work, name=self._name, daemon=True).start()
             self._started += 1
         future: Future[T] = Future()
         self._jobs.put((future, partial(copy_context().run, function, *arguments)))
-        return await asyncio.wrap_future(future)
+        return future
 
     def close(self) -> None:
         """Lets each thread end once it is idle."""
@@ -56,6 +55,6 @@ def _do(future: Future[T], call: Callable[[], T]) -> None:
 async def in_own_thread(function: Callable[..., T], *arguments: Any) -> T:
     threads = Threads(1, "agentkit")
     try:
-        return await threads.run(function, *arguments)
+        return await asyncio.wrap_future(threads.submit(function, *arguments))
     finally:
         threads.close()

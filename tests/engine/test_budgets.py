@@ -9,6 +9,7 @@ import httpx
 
 from tests.engine.test_unruly import inside, request
 from tests.support.calls import API, HANG, call, events, get, new_id, script, submit, wait_for
+from tests.support.metrics import gauge
 from tests.support.postgres import connect
 
 MIB = 1024 * 1024
@@ -43,6 +44,27 @@ def test_a_drain_hands_over_sync_steps_and_does_not_wait_for_their_threads(serve
     server.wait()
     assert lines(began) == 3
     assert [row["outcome"] for row in db.execute("select outcome from attempts")] == ["drained"] * 41
+
+
+def test_owners_take_turns_at_the_step_threads(serve, tmp_path, wait_until):
+    server, began = serve(step_threads=1, trust_proxy=True, drain_timeout=0), tmp_path / "began"
+    step = f"lambda: (note({str(began)!r}, 1), time.sleep(0.1))"
+    many = f"import time\nawait asyncio.gather(*(context.step(str(n), {step}) for n in range(1000)))"
+    with As(server, "heavy") as heavy, As(server, "light") as light:
+        submit(heavy, script(("python", many)))
+        wait_until(lambda: lines(began))
+        assert call(light, script(("python", "await context.step('s', lambda: 1)"))).status_code == 200
+    assert lines(began) < 500
+
+
+def test_a_sync_step_that_never_returns_is_shown_and_its_thread_replaced(serve, tmp_path, wait_until):
+    server, began = serve(step_threads=1), tmp_path / "began"
+    code = f"import time\ndef hanging(): note({str(began)!r}, 1), time.sleep(600)\nawait context.step('s', hanging)"
+    id = submit(server, script(("python", code)))
+    wait_until(lambda: lines(began))
+    server.http.post(f"{API}/{id}/cancel")
+    assert call(server, script(("python", "await context.step('s', lambda: 1)"))).status_code == 200
+    assert (gauge(server, "stuck_handlers"), "in hanging" in server.log()) == (1, True)
 
 
 def test_a_full_queue_refuses_neither_what_can_start_nor_what_clears_it(serve, wait_until):
@@ -89,6 +111,13 @@ def test_large_inputs_wait_for_their_owners_share_while_small_ones_and_other_own
         assert lines(began) == 2
         gate.touch()
         assert {wait_for(heavy, id)["status"] for id in ids} == {"completed"}
+
+
+def test_long_runs_with_large_inputs_do_not_keep_out_the_ones_that_they_wait_for(serve, tmp_path, wait_until):
+    server, began = serve(max_buffered_bytes=MIB, drain_timeout=0), tmp_path / "began"
+    submit(server, script(("note", began), ("gate", tmp_path / "never"), padding="x" * 400_000))
+    wait_until(lambda: lines(began))
+    assert call(server, "x" * 400_000).status_code == 200
 
 
 def test_payloads_larger_than_the_whole_budget_go_through_one_by_one(serve):

@@ -110,6 +110,47 @@ def test_a_read_only_spell_shows_in_readiness_a_metric_and_one_log_line(serve, s
     wait_until(lambda: server.ready() and server.http.get("/inside").json()["free"] == 5)
 
 
+def test_a_full_disk_shows_in_readiness_and_loses_nothing(serve, db, wait_until):
+    server = serve()
+    before_insert(db, "_results", "raise disk_full using message = 'No space left on device'")
+    id = submit(server)
+    wait_until(lambda: is_unready(server))
+    assert "No space left" in warnings(server)[0]
+    db.execute("drop function meddle cascade")
+    assert wait_for(server, id)["output"] == {"echo": "hi"}
+    wait_until(server.ready)
+
+
+def test_a_result_that_kills_its_connection_each_time_fails_alone(serve, db):
+    kill = "perform pg_terminate_backend(pg_backend_pid()), pg_sleep(5)"
+    before_insert(db, "_results", f"if length(new.result::text) > 300000 then {kill}; end if")
+    server = serve()
+    reply = call(server, script(("python", "return [0.5] * 100_000")))
+    assert (reply.status_code, "connection was lost" in reply.json()["detail"]) == (500, True)
+    assert call(server, "x" * 280_000).status_code == 200
+
+
+def test_a_chore_that_fails_shows_in_readiness_and_the_others_are_done(serve, db, wait_until):
+    server = serve()
+    db.execute(f"revoke execute on function apply_cancel_requests from {ROLE}")
+    wait_until(lambda: is_unready(server))
+    assert call(server, HANG, timeout=0.05).status_code == 504
+    db.execute(f"grant execute on function apply_cancel_requests to {ROLE}")
+    wait_until(server.ready)
+
+
+def test_connections_that_were_opened_read_only_do_not_stay_so(serve, postgres, db, set_default, tmp_path, wait_until):
+    server, gate = serve(), tmp_path / "gate"
+    write = "from agentkit import AgentKitClient\nawait AgentKitClient(context).sessions.append('s', [{'n': 1}])"
+    id = submit(server, script(("gate", gate), ("python", write)))
+    set_default("default_transaction_read_only = on")
+    wait_until(lambda: is_unready(server))
+    assert get(server, id)["status"] == "active"
+    postgres.execute("alter database {} reset default_transaction_read_only", db.info.dbname)
+    gate.touch()
+    assert wait_for(server, id)["status"] == "completed"
+
+
 @pytest.fixture
 def limited(postgres, database_url):
     """Gives the URL for a role of this test's own, after limiting its connections."""

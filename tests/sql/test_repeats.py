@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.sql.engine import request
+from tests.sql.engine import WORKER, pinned, request
 
 # Each row spells one value, and no two rows the same one.
 SPELLINGS = [
@@ -84,3 +84,10 @@ def test_comparing_does_not_take_quadratic_time(engine, value):
     engine.db.execute("set statement_timeout = '20s'")
     text = json.dumps(value)
     assert len(classes(engine, [text, f" {text}"])) == 1
+
+
+def test_a_full_queue_takes_a_pinned_request_only_for_a_slot_of_its_own_worker(engine):
+    engine.beat(worker="other", format=2, concurrency=9)
+    batch = json.dumps([request(**pinned(1)), request(**pinned(2)), request()])
+    reply = engine.call("accept_invocations", batch, WORKER, 1, 0, True, 1)
+    assert [receipt["verdict"] for receipt in reply["receipts"]] == ["created", "full", "created"]

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.outbox import Outbox
 from agentkit.engine.running.pins import Pins
-from agentkit.engine.running.stuck import StuckHandlers
+from agentkit.engine.running.step_threads import StepThreads
+from agentkit.engine.running.stuck import SECONDS_TO_STOP, StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import PAGE_BYTES
 from agentkit.errors import AttemptEnded
@@ -20,7 +21,6 @@ from agentkit.store.budgets import SMALL_BYTES, Budget, Hold, current_owner
 from agentkit.store.errors import Contended, Strained, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Event, Fence, Invocation, Json, Outcome, Step
-from agentkit.store.threads import Threads
 from agentkit.store.transactions import Transactions, Work
 from agentkit.telemetry.logs import current_claim, current_secret, logging_for
 
@@ -28,7 +28,7 @@ log = logging.getLogger("agentkit")
 
 T = TypeVar("T")
 
-_SECONDS_TO_STOP = 5  # as long as the database keeps a stopped handler's session for it
+_SECONDS_OF_HOLDING_INPUT = 10
 _SECONDS_FOR_NEIGHBOURS = 5
 _TRIES_UNDER_STRAIN = 20
 _BYTES_PER_PARSED_VALUE = 64
@@ -45,7 +45,7 @@ class Services:
     memory: Transactions
     pins: Pins
     inputs: Budget
-    step_threads: Threads
+    step_threads: StepThreads
     stuck: StuckHandlers
     neighbours: Callable[[], int]
     """How many other attempts the worker runs."""
@@ -65,7 +65,7 @@ class Attempt:
         self.credential = None if claim.pin is None else services.pins.take(claim.pin)
         self.step_threads = services.step_threads
         self.hold = Hold(services.inputs, claim.owner)
-        """Room for a large input, until the attempt's end is stored."""
+        """Room for a large input, until the attempt's end is stored or it has proved to be a long one."""
         self._services = services
         self._has_ended = False
         self.task = asyncio.create_task(self._run(), name=f"invocation {claim.id}")
@@ -78,7 +78,7 @@ class Attempt:
                 self.credential.withdraw()
             if self.handler_is_running:
                 self.task.cancel()
-                self.task.get_loop().call_later(_SECONDS_TO_STOP, self._stop_waiting_for_handler)
+                self.task.get_loop().call_later(SECONDS_TO_STOP, self._stop_waiting_for_handler)
                 with logging_for(self.claim):
                     log.info("Stopping the handler: it was cancelled, timed out or was handed to another worker.")
             self.outbox.fail(AttemptEnded("it was cancelled, timed out or was handed to another worker"))
@@ -128,7 +128,7 @@ class Attempt:
     def _stop_waiting_for_handler(self) -> None:
         if self.handler_is_running:
             with logging_for(self.claim):
-                self._services.stuck.add(self.task, _SECONDS_TO_STOP)
+                self._services.stuck.add(self.task)
             self._end(None)
 
     async def _wait_until_alone(self) -> None:
@@ -156,6 +156,8 @@ class Attempt:
         while True:
             text = text or await self._read_input()
             if len(text) <= SMALL_BYTES or self.hold.try_take(size := _size_when_parsed(text)):
+                if self.hold.amount:  # a long run may be waiting for one that needs this room
+                    self.task.get_loop().call_later(_SECONDS_OF_HOLDING_INPUT, self.hold.release)
                 return json.loads(text)
             text = None
             await self.hold.take(size)

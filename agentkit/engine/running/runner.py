@@ -10,6 +10,7 @@ from agentkit.engine.running import outcomes
 from agentkit.engine.running.attempt import Attempt, Services
 from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.slots import Slots
+from agentkit.engine.running.step_threads import StepThreads
 from agentkit.engine.running.stuck import StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import Feed
@@ -19,7 +20,6 @@ from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, StoredResult
 from agentkit.store.store import Store
-from agentkit.store.threads import Threads
 
 Handler = Callable[[Any, Attempt], Awaitable[Any]]
 
@@ -54,7 +54,8 @@ class Runner:
         """Every attempt that holds a slot: from its start until its end is stored."""
         self.writer = Writer(store, feed, worker, self.abandon)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
-        self.step_threads = Threads(settings.step_threads, "agentkit step")
+        stuck = StuckHandlers(store.metrics.stuck)
+        self.step_threads = StepThreads(settings.step_threads, stuck)
         self._services = Services(
             settings=settings,
             handler=handler,
@@ -64,7 +65,7 @@ class Runner:
             pins=pins,
             inputs=store.budgets.inputs,
             step_threads=self.step_threads,
-            stuck=StuckHandlers(store.metrics.stuck),
+            stuck=stuck,
             neighbours=lambda: len(self.attempts) - 1,
             on_end=self._end,
         )

@@ -16,7 +16,7 @@ class Slots:
         self.in_doubt: list[Offer] = []
         """Offers whose replies were lost. They hold their slots until the database has said what they claimed.
 
-        No slot is offered meanwhile, so an outage leaves at most one of them for each connection.
+        No slot is offered meanwhile, so an outage leaves no more of them than there were calls under way.
         """
         self._worker = worker
         self._free = self._idle = concurrency

@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from agentkit.engine.intake import Intake
 from agentkit.engine.loops import Loop
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
-from agentkit.store.errors import Contended
+from agentkit.store.errors import Contended, Failed
 from agentkit.store.functions import Chore, Functions
 from agentkit.store.store import Store
 
@@ -36,6 +36,7 @@ class Chores:
         interval: Callable[[], float],
     ) -> None:
         self.loop = Loop(self._do_all, interval)
+        self.failure: Failed | None = None
         self._worker = worker
         self._functions = functions = store.control
         self._metrics = store.metrics
@@ -52,17 +53,27 @@ class Chores:
         self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
 
     async def _do_all(self) -> None:
-        if released := await self._functions.release_stale(self._worker, MAX_ROWS):
+        failures: list[Failed] = []
+
+        async def do(chore: Awaitable[int]) -> int:
+            """One chore that fails must not keep the others from being done."""
+            try:
+                return await chore
+            except Failed as error:
+                failures.append(error)
+            except Contended:
+                pass
+            return 0
+
+        if released := await do(self._functions.release_stale(self._worker, MAX_ROWS)):
             log.warning("The heartbeats of %d attempts have stopped. They are released for recovery.", released)
-        done = [released]
-        with suppress(Contended):
-            done.append(await self._functions.fail_stranded(self._worker, MAX_ROWS))
-            self._metrics.count_finished("failed", done[-1])
+        done = [released, await do(self._functions.fail_stranded(self._worker, MAX_ROWS))]
+        self._metrics.count_finished("failed", done[-1])
         for chore in self._chores:
-            with suppress(Contended):
-                done.append(await self._functions.do_chore(chore, MAX_ROWS))
-                if chore in _ENDS_AS:
-                    self._metrics.count_finished(_ENDS_AS[chore], done[-1])
+            done.append(await do(self._functions.do_chore(chore, MAX_ROWS)))
+            if chore in _ENDS_AS:
+                self._metrics.count_finished(_ENDS_AS[chore], done[-1])
+        self.failure = next(iter(failures), None)
         if max(done) >= MAX_ROWS:
             self.loop.wake()
         else:

@@ -72,9 +72,13 @@ class Health:
 
 class _Probe:
     def __init__(self, store: Store, functions: Functions, call: Callable[[], Awaitable[object]]) -> None:
-        self.failure: StoreError | None = None
+        self._failure: StoreError | None = None
         self._link = store.links[functions]
         self._call = call
+
+    @property
+    def failure(self) -> StoreError | None:
+        return self._failure or self._link.disk_fault
 
     async def run_if_needed(self) -> None:
         if not self._link.needs_probe:
@@ -87,6 +91,6 @@ class _Probe:
                 await asyncio.sleep(0.1)
                 await self._call()
         except StoreError as error:
-            self.failure = error
+            self._failure = error
         else:
-            self.failure = None
+            self._failure = None

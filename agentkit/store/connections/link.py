@@ -1,21 +1,24 @@
 """A connection of its own for a job that must not wait for another."""
 
 import asyncio
+import math
 import socket
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.errors import error_from_result
-from psycopg.pq import ConnStatus, ExecStatus
+from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from agentkit.store.budgets import Budget, Turn
 from agentkit.store.connections.database import DEADLINE, Arguments, Database
-from agentkit.store.errors import Unavailable, classify
+from agentkit.store.errors import DiskFault, Unavailable, classify
 
 _SLOWEST_BYTES_PER_SECOND = 500_000
+_SECONDS_OF_DISK_FAULT = 3
 
 # The functions count on seeing what was committed while they waited for a lock, and clients on a commit being on disk.
 # A role's defaults may say otherwise, and a pooler keeps no setting of a connection, so each transaction sets its own.
@@ -35,12 +38,19 @@ class Link:
     def __init__(self, database: Database, job: str, deadline: float = DEADLINE, *, upkeep: bool = False) -> None:
         self.needs_probe = True
         """Set by any failure, which may be one item's or the link's. Whoever finds out which clears it."""
+        self._disk_fault: DiskFault | None = None
+        self._disk_fault_at = -math.inf
         self._database = database
         self._job = job
         self._deadline = deadline
         self._opening = (_BEGIN, _WITHOUT_TIMEOUT) if upkeep else (_BEGIN,)
         self._wire: _Wire | None = None
         self._turns = Budget(1)
+
+    @property
+    def disk_fault(self) -> DiskFault | None:
+        """One that a call has just met. It is soon forgotten, as a server that is not ready may get no more calls."""
+        return self._disk_fault if time.monotonic() - self._disk_fault_at < _SECONDS_OF_DISK_FAULT else None
 
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
         """`query` is a `select` without a `from`."""
@@ -53,6 +63,8 @@ class Link:
             except psycopg.Error as cause:
                 self.needs_probe = True
                 error = classify(cause)
+                if isinstance(error, DiskFault):
+                    self._disk_fault, self._disk_fault_at = error, time.monotonic()
                 if isinstance(error, Unavailable):
                     self.close()
                 raise error from None
@@ -94,6 +106,8 @@ class _Wire:
             if result.status == ExecStatus.FATAL_ERROR:
                 with suppress(psycopg.Error):  # the connection has then been closed, which does as well
                     await self._end_with(b"rollback", deadline)
+                if self._libpq.transaction_status != TransactionStatus.IDLE:  # even a rollback can time out
+                    self.close()
                 raise error_from_result(result)
         return results[-2].get_value(0, 0) or b"null"
 

@@ -67,9 +67,12 @@ class Pool:
             self._busy.add(connection)
             try:
                 return await work(connection)
-            except psycopg.Error:
+            except psycopg.Error as error:
                 tries_left -= 1
-                if not (connection.broken and tries_left):
+                was_dead = connection.broken
+                if isinstance(classify(error), Unavailable):
+                    await connection.close()  # one that was opened read-only would stay so
+                if not (was_dead and tries_left):
                     raise
             finally:
                 await self._put_back(connection)

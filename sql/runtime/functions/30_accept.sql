@@ -99,6 +99,13 @@ begin
 end $$;
 
 
+-- The size on disk comes first, because the length can be had only by unpacking.
+create or replace function is_quick_to_compare(p_stored json) returns boolean
+language sql stable as $$
+    select case when pg_column_size(p_stored) <= 16384 then octet_length(p_stored::text) <= 65536 else false end
+$$;
+
+
 -- Says what became of each request of a batch, given the keys of the invocations that the batch created. Comparing
 -- with a large stored input can take seconds, so unless p_thorough, such a repeat is only called costly.
 create or replace function judge_requests(
@@ -117,7 +124,8 @@ begin
     ) with ordinality r
     left join lateral (
         select key, case
-            when p_thorough or key = any(p_created) or is_small(input) then repeats_request(i, r.input, r.session_id)
+            when p_thorough or key = any(p_created) or is_quick_to_compare(input)
+            then repeats_request(i, r.input, r.session_id)
         end as same
         from invocation_by_id(r.id, r.owner) i limit 1
     ) stored on true,
@@ -163,6 +171,7 @@ declare
     v_enqueued record;
     v_cancelled int := 0;
     v_room int;
+    v_own_room int;
 begin
     perform pg_advisory_xact_lock(lock) from (
         select p_token
@@ -178,13 +187,19 @@ begin
         v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
     else
         -- Each request must see what the one before it did. None starts here, as the next may interrupt it.
-        v_room := case when p_full then unused_slots(p_worker, p_idle) end;
+        if p_full then
+            v_room := unused_slots(p_worker, p_idle);
+            v_own_room := p_idle - count(*)
+            from (select from _queue where state = 'ready' and holder in ('', p_worker) limit p_idle) taken;
+        end if;
         for v_request in select jsonb_array_elements(p_requests) loop
             if p_full and unfinished_in_session(v_request ->> 'owner', v_request ->> 'session_id', 1) <> '{}' then
                 continue when v_request ->> 'on_busy' <> 'interrupt';
             elsif p_full then
-                continue when v_room <= 0;
+                -- What is pinned here cannot use another worker's slots.
+                continue when case when v_request ->> 'pin' is null then v_room else v_own_room end <= 0;
                 v_room := v_room - 1;
+                v_own_room := v_own_room - 1;
             end if;
             v_enqueued := enqueue_with_policy(v_request);
             v_rows := v_rows || v_enqueued.p_rows;

@@ -68,7 +68,7 @@ class InvocationContext:
             raise ValueError(f"event types that start with 'run.' are the server's own: {name[:80]!r}")
         data = values.encode(fields, "The event", self._attempt.settings.max_payload_bytes)
         shown = name if isinstance(name, str) and name and name.isprintable() else "message"
-        return await self._attempt.outbox.add(shown, data, wait)
+        return await self._attempt.outbox.add_event(shown, data, wait)
 
     async def events(self, after: int = 0) -> AsyncIterator[StoredEvent]:
         """The events stored so far with ids above `after`, those of earlier attempts too."""

@@ -1,15 +1,31 @@
 """Rules that every framework's adapter follows in the same way."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
-from agentkit.chat.convention import Message, invalid_input
+from agentkit.chat.convention import Message, Reply, invalid_input
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 
 UNKNOWN_OUTCOME = "This tool call was cut short. Its outcome is unknown: it may or may not have taken effect."
 REJECTED = "The user did not approve this tool call, so it was not run."
+
+
+class Relay(Reply):
+    """A reply that waits for no commit. An adapter waits only before a step that may have an effect outside."""
+
+    _waits = False
+
+
+@asynccontextmanager
+async def sharing_commits(context: InvocationContext) -> AsyncIterator[None]:
+    """Lets a turn's writes gather for a moment. If it succeeds, all of them are committed when this ends."""
+    outbox = context._attempt.outbox
+    with outbox.gathering():
+        yield
+    await outbox.flush()
 
 
 async def messages_shown(context: InvocationContext) -> dict[str, Message]:

@@ -90,6 +90,8 @@ class ChatInput(BaseModel):
 class Reply:
     """Emits a turn's events, and builds its result from them."""
 
+    _waits = True
+
     def __init__(self, context: InvocationContext) -> None:
         self._context = context
         self._messages: dict[object, Message] = {}
@@ -101,12 +103,12 @@ class Reply:
 
     async def message(self, message: Message) -> None:
         """A whole message. It replaces its deltas, and any earlier message of the same id."""
-        await self._context.emit({"type": "message", "message": message})
+        await self._context.emit({"type": "message", "message": message}, wait=self._waits)
         self._messages[message.get("id") or object()] = message
 
     async def interrupt(self, id: str, value: Any) -> None:
         """A question, which a later invocation answers with `resume`."""
-        await self._context.emit({"type": "interrupt", "id": id, "value": value})
+        await self._context.emit({"type": "interrupt", "id": id, "value": value}, wait=self._waits)
         self._interrupts.append({"id": id, "value": value})
 
     def result(self) -> dict[str, Any]:

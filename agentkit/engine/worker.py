@@ -87,7 +87,7 @@ class Worker:
             self.vitals,
             self.intake.requests,
             self.intake.cancellations,
-            self.runner.writer.events,
+            self.runner.writer.writes,
             self.runner.writer.steps,
             self.runner.endings,
             self.feed.poll,

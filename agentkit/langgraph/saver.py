@@ -1,80 +1,88 @@
-"""LangGraph's own Postgres checkpointer, with its statements run as an attempt's transactions."""
+"""LangGraph's checkpointer interface, on an archive in memory."""
 
-import math
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from itertools import islice
+from typing import Any, Protocol, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
-from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+)
 from langgraph.checkpoint.serde.types import ERROR, RESUME
-from psycopg.rows import DictRow
-from psycopg.sql import SQL, Identifier
+from langgraph.constants import START
 
-from agentkit.engine.running.attempt import Attempt
-from agentkit.store import values
-from agentkit.store.transactions import Cursor
+from agentkit.langgraph.archive import Archive, Place, Saved, TaskWrites
+from agentkit.langgraph.packing import Value
+
+T = TypeVar("T")
 
 TURN = "agentkit_turn"
 """In a checkpoint's metadata: the turn that wrote it."""
 
-# A session's thread is a number, so the range finds the others by index in any collation. Sweepers claim a thread
-# by locking its first checkpoint.
-_SWEEP = SQL("""
-    with finished as (
-        select array(
-            select thread_id from checkpoints
-            where thread_id > 'turn' and thread_id < 'turo' and checkpoint_ns = '' and parent_checkpoint_id is null
-              and not exists (select from {} q where q.key = substring(thread_id from '^turn:([0-9]+):')::bigint)
-            order by thread_id limit 16 for update skip locked
-        ) as threads
-    ),
-    blobs as (delete from checkpoint_blobs where thread_id = any((select threads from finished)::text[])),
-    writes as (delete from checkpoint_writes where thread_id = any((select threads from finished)::text[]))
-    delete from checkpoints where thread_id = any((select threads from finished)::text[])
-""")
 
-_ERASE = """
-    with erased as (
-        delete from checkpoints where thread_id = %s and metadata ->> %s = %s
-        returning thread_id, checkpoint_ns, checkpoint_id
-    )
-    delete from checkpoint_writes where (thread_id, checkpoint_ns, checkpoint_id) in (select * from erased)
-"""
+class Keeper(Protocol):
+    """Stores an archive's changes."""
+
+    @property
+    def archive(self) -> Archive: ...
+
+    def save_soon(self) -> None: ...
+
+    async def commit(self) -> None: ...
+
+    def redact(self, text: str) -> str: ...
 
 
-@dataclass(frozen=True)
-class _Boxed:
-    """The saver keeps plain values in `jsonb`, which refuses NUL and NaN. Any other value goes to a blob."""
+class Saver(BaseCheckpointSaver[str]):
+    """For one turn. LangGraph may copy it, so all that changes is in the keeper."""
 
-    value: object
-
-
-class Saver(AsyncPostgresSaver):
-    """For one attempt, whose writes commit only while it is the active one. `session` is a session's key."""
-
-    def __init__(self, attempt: Attempt, turn: str, session: int | None) -> None:
-        super().__init__(cast(Any, None))  # `_cursor` is the only user of a connection
-        self._attempt = attempt
+    def __init__(self, keeper: Keeper, turn: str, thread_id: str) -> None:
+        super().__init__()
         self.turn = turn
-        self._session = session
-        self.thread_id = f"turn:{turn}" if session is None else str(session)
+        self.thread_id = thread_id
+        self._keeper = keeper
+        self._loop = asyncio.get_running_loop()
 
-    async def sweep(self) -> None:
-        """Deletes some threads of finished turns that had no session. A turn needs its own until its result is in."""
-        statement = _SWEEP.format(Identifier(self._attempt.settings.schema_name, "_queue"))
-
-        async def work(db: Cursor) -> None:
-            await db.execute(statement)
-
-        await self._attempt.use_memory(work, writes=True)
-
-    async def erase(self, turn: str) -> None:
+    def erase(self, turn: str) -> None:
         """Deletes the checkpoints of the thread's latest turn, which leaves it as it was before that one."""
-        async with self._cursor(pipeline=True) as batch:
-            await batch.execute(_ERASE, [self.thread_id, TURN, turn])
+        self._keeper.archive.remove(lambda saved: saved.turn == turn)
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """They are compared as text, also with those of format 1, which have this width and then a fraction."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        archive, place, id = self._keeper.archive, self._place_of(config), get_checkpoint_id(config)
+        saved = archive.find(place, id) if id else archive.latest(place)
+        return self._unpack(saved) if saved else None
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        given = config["configurable"] if config else {}
+        wanted = {name: given.get(name) for name in ("thread_id", "checkpoint_ns", "checkpoint_id")}
+        end = get_checkpoint_id(before) if before else None
+
+        def matches(found: CheckpointTuple) -> bool:
+            is_there = all(value in (None, found.config["configurable"][name]) for name, value in wanted.items())
+            return is_there and all(found.metadata.get(name) == value for name, value in (filter or {}).items())
+
+        earlier = (self._unpack(saved) for saved in self._keeper.archive.checkpoints() if not end or saved.id < end)
+        for found in list(islice(builtins.filter(matches, earlier), limit)):
+            yield found
 
     async def aput(
         self,
@@ -83,90 +91,126 @@ class Saver(AsyncPostgresSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        # The saver copies every string in a config into the checkpoint, and that is where graphs are given secrets.
-        place = {name: config["configurable"].get(name) for name in ("thread_id", "checkpoint_ns", "checkpoint_id")}
-        channels = {name: _boxed(value) for name, value in checkpoint["channel_values"].items()}
-        return await super().aput(
-            {"configurable": place, "metadata": {TURN: self.turn}},
-            {**checkpoint, "channel_values": channels},
-            metadata,
-            new_versions,
+        """Nothing of `config` goes into the metadata, because that is where graphs are given secrets."""
+        archive, place, parent_id = self._keeper.archive, self._place_of(config), get_checkpoint_id(config)
+        parent, versions = archive.find(place, parent_id), checkpoint["channel_versions"]
+        channels = {
+            name: packed
+            for name, packed in (parent.channels.items() if parent else ())
+            if parent and name not in new_versions and parent.versions.get(name) == versions.get(name)
+        }
+        for name, value in checkpoint["channel_values"].items():
+            if name not in channels:
+                channels[name] = archive.values.pack(value, self.serde)
+        rest = {name: value for name, value in checkpoint.items() if name not in ("channel_values", "channel_versions")}
+        saved = Saved(
+            place=place,
+            id=checkpoint["id"],
+            parent=parent_id,
+            turn=self.turn,
+            outer=dict(metadata.get("parents") or {}),
+            deltas=list({*(parent.deltas if parent else ()), *metadata.get("counters_since_delta_snapshot", ())}),
+            versions=dict(versions),
+            channels=channels,
+            rest=Value(*self.serde.dumps_typed(rest)),
+            metadata=Value(*self.serde.dumps_typed(metadata)),
         )
+        archive.add(saved)
+        # No node has run before these two, and a recovery can make them anew from the input.
+        if metadata.get("source") == "input" or (parent and START in parent.channels):
+            self._keeper.save_soon()
+        else:
+            await self._keeper.commit()
+        return self._config_of(place, saved.id)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        if any(channel == ERROR for channel, _ in writes):
+        if has_failed := any(channel == ERROR for channel, _ in writes):
             # A failed task runs again when another is resumed. If it kept its answer, one approval would serve twice.
             kept = [(channel, value) for channel, value in writes if channel != RESUME]
             writes = [(channel, self._redacted(value) if channel == ERROR else value) for channel, value in kept]
-        await super().aput_writes(config, writes, task_id, task_path)
+        archive, place, checkpoint = self._keeper.archive, self._place_of(config), get_checkpoint_id(config) or ""
+        known = archive.writes_of(place, checkpoint).get(task_id)
+        packed = dict(known.writes) if known else {}
+        for position, (channel, value) in enumerate(writes):
+            index = WRITES_IDX_MAP.get(channel, position)
+            if index < 0 or index not in packed:  # an error or an interrupt is replaced, and a result is not
+                packed[index] = channel, archive.values.pack(value, self.serde)
+        archive.add(TaskWrites(place, checkpoint, task_id, task_path, packed))
+        if has_failed:  # LangGraph waits for this before it runs the node's error handler
+            await self._keeper.commit()
+        else:  # most often the step's checkpoint follows at once, and makes these needless
+            self._keeper.save_soon()
 
-    def _redacted(self, error: BaseException) -> str:
+    async def adelete_thread(self, thread_id: str) -> None:
+        thread = self._place_of({"configurable": {"thread_id": thread_id}}).thread
+        self._keeper.archive.remove(lambda saved: saved.place.thread == thread)
+        await self._keeper.commit()
+
+    # A sync node runs its subgraphs in a thread, which calls these.
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._from_thread(self.aget_tuple(config))
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        async def collect() -> Iterator[CheckpointTuple]:
+            return iter([each async for each in self.alist(config, **options)])
+
+        return self._from_thread(collect())
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._from_thread(self.aput(config, checkpoint, metadata, new_versions))
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._from_thread(self.aput_writes(config, writes, task_id, task_path))
+
+    def _from_thread(self, call: Coroutine[Any, Any, T]) -> T:
+        try:
+            would_block = asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            would_block = False
+        if would_block:
+            call.close()
+            raise asyncio.InvalidStateError("an async node must call its subgraph with ainvoke, not invoke")
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    def _unpack(self, saved: Saved) -> CheckpointTuple:
+        archive, serde = self._keeper.archive, self.serde
+        checkpoint = {
+            **archive.values.unpack(saved.rest, serde),
+            "channel_versions": dict(saved.versions),
+            "channel_values": {name: archive.values.unpack(packed, serde) for name, packed in saved.channels.items()},
+        }
+        tasks = sorted(archive.writes_of(saved.place, saved.id).values(), key=lambda each: (each.path, each.task))
+        return CheckpointTuple(
+            config=self._config_of(saved.place, saved.id),
+            checkpoint=cast(Checkpoint, checkpoint),
+            metadata=cast(CheckpointMetadata, {**archive.values.unpack(saved.metadata, serde), TURN: saved.turn}),
+            parent_config=self._config_of(saved.place, saved.parent) if saved.parent else None,
+            pending_writes=[
+                (each.task, channel, archive.values.unpack(packed, serde))
+                for each in tasks
+                for _, (channel, packed) in sorted(each.writes.items())
+            ],
+        )
+
+    def _place_of(self, config: RunnableConfig) -> Place:
+        thread = str(config["configurable"]["thread_id"])
+        return Place("" if thread == self.thread_id else thread, config["configurable"].get("checkpoint_ns") or "")
+
+    def _config_of(self, place: Place, id: str) -> RunnableConfig:
+        thread = place.thread or self.thread_id
+        return {"configurable": {"thread_id": thread, "checkpoint_ns": place.namespace, "checkpoint_id": id}}
+
+    def _redacted(self, error: object) -> object:
         """The serializer, too, stores an exception as its `repr`."""
-        credential = self._attempt.credential
-        return credential.redact(repr(error)) if credential else repr(error)
-
-    def _dump_blobs(self, thread_id: str, checkpoint_ns: str, values: dict[str, Any], versions: ChannelVersions) -> Any:
-        unboxed = {name: value.value if isinstance(value, _Boxed) else value for name, value in values.items()}
-        return super()._dump_blobs(thread_id, checkpoint_ns, unboxed, versions)
-
-    @asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[Any]:
-        """The saver asks for a pipeline when it writes.
-
-        It serializes in a thread while it has the cursor. Sync tools can fill every thread, so a write is gathered
-        first, and takes a connection only when it is ready to go.
-        """
-        async with self.lock:
-            if pipeline:
-                yield (batch := _Batch())
-                await self._attempt.use_memory(lambda db: self._write(db, batch), writes=True)
-            else:
-                yield _Reader(self._attempt)
-
-    async def _write(self, db: Cursor, batch: "_Batch") -> None:
-        if self._session is not None:
-            await db.execute("select from _sessions where key = %s for key share", [self._session])
-            if not db.rowcount:  # it was deleted meanwhile, and nothing would ever remove these rows
-                return
-        for query, rows in batch.statements:
-            await db.executemany(query, rows)
-
-
-class _Batch:
-    """What the saver needs of a cursor to write."""
-
-    def __init__(self) -> None:
-        self.statements: list[tuple[str, Sequence[Any]]] = []
-
-    async def execute(self, query: str, parameters: Any) -> None:
-        self.statements.append((query, [parameters]))
-
-    async def executemany(self, query: str, rows: Sequence[Any]) -> None:
-        self.statements.append((query, rows))
-
-
-class _Reader:
-    """What the saver needs of a cursor to read."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._rows: list[DictRow] = []
-
-    async def execute(self, query: str, parameters: Any, binary: bool = True) -> None:
-        async def work(db: Cursor) -> list[DictRow]:
-            return await (await db.execute(query, parameters, binary=binary)).fetchall()
-
-        self._rows = await self._attempt.use_memory(work, writes=False)
-
-    async def fetchone(self) -> DictRow | None:
-        return self._rows[0] if self._rows else None
-
-    async def fetchall(self) -> list[DictRow]:
-        return self._rows
-
-
-def _boxed(value: object) -> object:
-    is_bad_text = isinstance(value, str) and not values.is_storable_text(value)
-    return _Boxed(value) if is_bad_text or (isinstance(value, float) and not math.isfinite(value)) else value
+        return self._keeper.redact(repr(error)) if isinstance(error, BaseException) else error

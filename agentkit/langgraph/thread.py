@@ -40,7 +40,7 @@ class Thread:
         return await self._graph.aget_state(self._place)
 
     def run(self, input: Any) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
-        """Yields a namespace, a mode and its data. The root's "values" come only once they are committed."""
+        """Yields a namespace, a mode and its data. The root's "values" come only after their checkpoint."""
         stream = self._graph.astream(
             input,
             self._config,
@@ -71,7 +71,7 @@ class Thread:
 
     async def undo(self, turn: str) -> StateSnapshot:
         """Deletes a turn's checkpoints. Removing only its messages would need a reducer that knows `RemoveMessage`."""
-        await self._saver.erase(turn)
+        self._saver.erase(turn)
         return await self.read()
 
     async def drop_unfinished(self, state: StateSnapshot) -> None:

@@ -16,6 +16,7 @@ from agentkit.chat.convention import ChatInput, Message, Resume
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.langgraph.approvals import answer_to, question_of
+from agentkit.langgraph.keeping import TurnKeeper, keeping
 from agentkit.langgraph.messages import from_chat, messages_in, stable_id
 from agentkit.langgraph.saver import Saver
 from agentkit.langgraph.thread import Graph, Thread, is_paused
@@ -40,26 +41,26 @@ async def run_turn(
     and `context`, and are not stored.
     """
     chat, name = ChatInput.read(input), turn_of(context)
-    conversation = await Conversation.open(context, context.session_id) if context.session_id else None
-    saver = Saver(context._attempt, name, conversation.key if conversation else None)
     # The messages get ids of ours, because a client's own could match earlier messages and replace them.
     given = [{**message, "id": stable_id(name, index)} for index, message in enumerate(chat.messages)]
-    transcript = Transcript(context, conversation, given)
-    # Tracers file a run under the `thread_id` of its metadata, which would be the key of the session's row.
+    # Tracers file a run under the `thread_id` of its metadata, which would be one of our making.
     config = merge_configs(config, {"metadata": {"thread_id": context.session_id or ""}})
-    turn = _Turn(Thread(graph, saver, config, run_context), transcript, conversation)
-    if context.is_recovery:
-        await transcript.recall()
-    if conversation is None:
-        await saver.sweep()
-    await (turn.resume(chat.resume) if chat.resume else turn.start(given))
-    return await turn.finish()
+    async with keeping(context) as keeper:
+        transcript = Transcript(context, keeper, given)
+        thread = Thread(graph, Saver(keeper, name, transcript.thread_id), config, run_context)
+        turn = _Turn(thread, transcript, keeper, keeper.conversation)
+        if context.is_recovery:
+            await transcript.recall()
+        if not transcript.is_finished:
+            await (turn.resume(chat.resume) if chat.resume else turn.start(given))
+        return await turn.finish()
 
 
 @dataclass(frozen=True)
 class _Turn:
     thread: Thread
     transcript: Transcript
+    keeper: TurnKeeper
     conversation: Conversation | None
 
     async def start(self, given: list[Message]) -> None:
@@ -69,7 +70,7 @@ class _Turn:
         messages = from_chat(given)
         if turn := await self.thread.unanswered_turn(state):
             # Its input may be something that the model always refuses, which would fail every later turn too.
-            await self.transcript.withdraw(turn)
+            self.transcript.withdraw(turn)
             state = await self.thread.undo(turn)
         if not self.transcript.has_begun:
             # A graph may end with calls for its client to run, whose results come with the next turn.
@@ -78,14 +79,14 @@ class _Turn:
             require_paired(given, [id for id in missing if id in supplied])
             await self.transcript.begin(state.values, [each for id, each in missing.items() if id not in supplied])
         if self.conversation and state.tasks:
-            await self.conversation.ask([])
+            self.conversation.ask([])
         await self.thread.drop_unfinished(state)
         return await self._run({"messages": [*from_chat(self.transcript.repairs), *messages]})
 
     async def resume(self, resume: Resume) -> None:
         if self.conversation is None:
             raise stale_interrupt()
-        name = await self.conversation.answer(resume.interrupt_id)
+        name = self.conversation.answer(resume.interrupt_id)
         state = await self.thread.read()
         interrupt = next((each for each in state.interrupts if each.id == name), None)
         if interrupt is None:
@@ -95,17 +96,18 @@ class _Turn:
         try:
             answer = answer_to(interrupt.value, resume.value)
         except AgentError:
-            await self.conversation.reopen()
+            self.conversation.reopen()
             raise
         if not self.transcript.has_begun:
             await self.transcript.begin(state.values, [])
         await self.thread.note_answer(state, name)
+        await self.keeper.commit()  # the answer is used up before it can have any effect
         try:
             return await self._run(Command(resume={name: answer}))
         except ValidationError as error:
             if not is_invalid_resume(error):
                 raise
-            await self.conversation.reopen()
+            self.conversation.reopen()
             first = error.errors()[0]
             raise bad_answer(": ".join([*map(str, first["loc"]), first["msg"]])[:300]) from None
 
@@ -115,10 +117,13 @@ class _Turn:
         if state.interrupts:
             if self.conversation is None:
                 raise session_required()
-            ids = await self.conversation.ask([interrupt.id for interrupt in state.interrupts])
+            ids = self.conversation.ask([interrupt.id for interrupt in state.interrupts])
+            self.keeper.save()
             for id, interrupt in zip(ids, state.interrupts, strict=True):
                 await self.transcript.reply.interrupt(id, question_of(interrupt.value, messages_in(state.values)))
-        return self.transcript.result()
+        elif not state.tasks:
+            self.keeper.can_undo = False
+        return self.transcript.finish()
 
     async def _carry_on(self, state: StateSnapshot) -> None:
         if not is_paused(state):  # a paused node would run again from its start, only to ask the same

@@ -2,18 +2,23 @@
 
 import asyncio
 import time
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+from uuid import uuid4
 
 from agentkit.errors import AgentError
 from agentkit.settings import Settings
 from agentkit.store import values
+from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.connections.database import Database
+from agentkit.store.connections.link import Link
 from agentkit.store.connections.pool import Pool
 from agentkit.store.errors import Contended, Strained, Unavailable
+from agentkit.store.memory import Change, MemoryFunctions
 from agentkit.store.migrations.schema import Schema, require_usable
 from agentkit.store.threads import in_own_thread
-from agentkit.store.transactions import Transactions, Work
 
 T = TypeVar("T")
 
@@ -26,47 +31,81 @@ class Access(Protocol):
 
     settings: Settings
 
-    async def use_memory(self, work: Work[T], *, writes: bool) -> T: ...
+    async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T: ...
+
+    async def change_memory(self, change: Change) -> Any: ...
+
+
+@dataclass(slots=True)
+class _PendingChange(Awaited):
+    change: Change
+    result: Any = None
 
 
 class OwnConnections:
-    """For code outside a handler. It connects at its first use."""
+    """For code outside a handler: one connection for writes and two for reads. It connects at its first use."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._pool = Pool(Database(settings))
-        self._transactions = Transactions(self._pool, settings)
         self._opening = asyncio.Lock()
-        self._is_open = self._is_closed = False
+        self._is_closed = False
+        self._writing: asyncio.Task[None] | None = None
+        database = Database(settings)
+        self._pool, self._link = Pool(database, size=2), Link(database, "memory")
+        self._reads = MemoryFunctions(self._pool, settings.memory_schema)
+        writes = MemoryFunctions(self._link, settings.memory_schema)
+        self._changes = Batcher(_apply, writes, writes, metrics=None, patient=False)
 
-    async def use_memory(self, work: Work[T], *, writes: bool) -> T:
-        async with self._opening:
-            self._require_not_closed()
-            if not self._is_open:
-                await in_own_thread(self._check)
-                self._is_open = True
-        try_it = self._transactions.prepare(work, writes=writes)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
+    async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
+        return await self._patiently(lambda: read(self._reads))
+
+    async def change_memory(self, change: Change) -> Any:
+        change.receipt = change.receipt or uuid4()  # there is no attempt to number it
+
+        async def try_once() -> Any:
+            done = asyncio.get_running_loop().create_future()
+            pending = _PendingChange(change.receipt, "", len(change.encoded), done, change)
+            self._changes.put(pending)
             try:
-                return await try_it()
-            except (Unavailable, Contended, Strained) as error:
-                self._require_not_closed()
-                if time.monotonic() > deadline:
-                    raise AgentError("UNAVAILABLE", "The database is unavailable.", 503) from error
-                await asyncio.sleep(0.25)
+                await asyncio.wait_for(done, _PATIENCE_SECONDS)
+            except asyncio.TimeoutError:
+                raise Contended("the change was held up") from None
+            return pending.result
+
+        return await self._patiently(try_once)
 
     async def close(self) -> None:
         self._is_closed = True
+        if self._writing:
+            self._writing.cancel()
+            await asyncio.wait([self._writing])
+        self._link.close()
         await self._pool.close()
 
-    def _require_not_closed(self) -> None:
-        if self._is_closed:
-            raise RuntimeError("this AgentKitClient is closed; make a new one") from None
+    async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        async with self._opening:
+            if not (self._writing or self._is_closed):
+                await in_own_thread(self._check)
+                self._writing = asyncio.create_task(self._changes.run())
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._is_closed:
+            try:
+                return await call()
+            except (Unavailable, Contended, Strained) as error:
+                if time.monotonic() > deadline:
+                    raise AgentError("UNAVAILABLE", "The database is unavailable.", 503) from error
+                await asyncio.sleep(0.25)
+        raise RuntimeError("this AgentKitClient is closed; make a new one")
 
     def _check(self) -> None:
         with connect(self.settings) as connection, explain_permissions(self.settings):
             require_usable(connection, Schema.of_memory(self.settings))
+
+
+async def _apply(functions: MemoryFunctions, batch: list[_PendingChange]) -> None:
+    for pending, result in zip(batch, await functions.apply_changes([each.change for each in batch]), strict=True):
+        pending.result = result
+        pending.succeed()
 
 
 def checked_text(text: object, what: str, shortest: int = 1, longest: int = _LONGEST_NAME) -> str:

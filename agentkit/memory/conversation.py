@@ -1,16 +1,18 @@
 """What the frameworks' adapters keep about a session from one turn to the next."""
 
+import json
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from agentkit.context import InvocationContext
-from agentkit.engine.running.attempt import Attempt
 from agentkit.errors import AgentError
-from agentkit.memory.sessions import encode_items, insert_items, lock_session
+from agentkit.memory.sessions import encode_items
 from agentkit.store import values
-from agentkit.store.transactions import Cursor
+from agentkit.store.memory import Change, GraphChange, Interrupt, OpenedTurn, Part
+from agentkit.store.records import Json
 
 
 def turn_of(context: InvocationContext) -> str:
@@ -26,92 +28,112 @@ def session_required() -> AgentError:
     return AgentError("SESSION_REQUIRED", "The agent needs an answer, which takes a session. Send a session_id.")
 
 
-@dataclass(frozen=True)
-class Conversation:
-    """A session as one turn sees it. Turns run one at a time, so `state` cannot change under it."""
-
-    attempt: Attempt
-    key: int
+@dataclass(slots=True)
+class _TranscriptPart:
     turn: str
-    state: Any
-    """As it was when this attempt began."""
+    replaces: bool  # whatever that turn had before
+    items: list[Json]
+
+
+class Conversation:
+    """A session as one turn sees it. Turns run one at a time, so it is read once, and changed here first.
+
+    `save` hands those changes to the attempt's outbox, where they keep their order among its events.
+    """
+
+    def __init__(self, context: InvocationContext, session_id: str, opened: OpenedTurn) -> None:
+        self.turn = turn_of(context)
+        self.opened = opened
+        self._attempt = context._attempt
+        self._owner = context.owner
+        self._session_id = session_id
+        self._state = json.loads(opened.state or "null")
+        self._interrupts = opened.interrupts
+        self.graph_version = opened.graph_version
+        self._has_saved = False
+        self._unsaved: dict[str, Any] = {}
 
     @classmethod
-    async def open(cls, context: InvocationContext, session_id: str) -> "Conversation":
-        async def work(db: Cursor) -> Conversation:
-            key = await lock_session(db, context.owner, session_id)
-            [row] = await (await db.execute("select state from _sessions where key = %s", [key])).fetchall()
-            return cls(context._attempt, key, turn_of(context), row["state"])
+    async def open(
+        cls, context: InvocationContext, session_id: str, *include: Part, known_version: UUID | None = None
+    ) -> "Conversation":
+        opened = await context._attempt.read_memory(
+            lambda memory: memory.open_turn(context.owner, session_id, include, known_version)
+        )
+        return cls(context, session_id, opened)
 
-        return await context._attempt.use_memory(work, writes=True)
+    def earlier_items(self) -> list[Any]:
+        """The transcript as it was opened."""
+        return list(json.loads(self.opened.items.text)) if self.opened.items else []
+
+    async def read_items(self, turn: str | None = None) -> list[Any]:
+        """The transcript as it has been saved: all of it, or one turn's part."""
+        items = await self._attempt.read_memory(
+            lambda memory: memory.read_items(self._owner, self._session_id, turn=turn)
+        )
+        return list(json.loads(items.text))
 
     def state_of(self, framework: str) -> dict[str, Any]:
-        """What was stored as `{framework: ...}`. It is empty if another framework ran the latest turn."""
-        return dict(self.state.get(framework, {})) if isinstance(self.state, dict) else {}
+        """What was stored as `{framework: ...}` when this attempt began. Empty if another framework ran last."""
+        return dict(self._state.get(framework, {})) if isinstance(self._state, dict) else {}
 
-    async def record(self, items: Iterable[Any], state: Any = None) -> None:
-        """Makes `items` this turn's part of the transcript, in place of what it had, and stores `state` with them."""
-        await self._write(items, state, replaces=True)
+    def set_state(self, state: Any) -> None:
+        self._unsaved["state"] = values.encode(state, "The run's state")
 
-    async def append(self, items: Iterable[Any], state: Any) -> None:
-        """Adds `items` to this turn's part of the transcript, and stores `state` with them."""
-        await self._write(items, state, replaces=False)
+    def append(self, items: Iterable[Any]) -> None:
+        """Adds to this turn's part of the transcript."""
+        if texts := encode_items(items, self._attempt):
+            self._unsaved.setdefault("parts", []).append(_TranscriptPart(self.turn, False, texts))
 
-    async def ask(self, names: Sequence[str]) -> list[str]:
+    def replace(self, items: Iterable[Any], turn: str | None = None) -> None:
+        """Makes `items` a turn's whole part of the transcript; by default, this one's."""
+        part = _TranscriptPart(turn or self.turn, True, encode_items(items, self._attempt))
+        self._unsaved.setdefault("parts", []).append(part)
+
+    def ask(self, names: Sequence[str]) -> list[str]:
         """Makes `names` the session's open questions, and returns their interrupt ids. One still open keeps its id."""
+        still_open = {each.name: each for each in self._interrupts if each.answered_by is None}
+        asked = {name: still_open.get(name) or Interrupt(secrets.token_hex(12), name) for name in names}
+        self._set_interrupts([*(each for each in self._interrupts if each.answered_by == self.turn), *asked.values()])
+        return [asked[name].id for name in names]
 
-        async def work(db: Cursor) -> list[str]:
-            await db.execute(
-                """delete from _interrupts where session = %s
-                   and case when answered_by is null then name <> all(%s) else answered_by <> %s end""",
-                [self.key, list(names), self.turn],
-            )
-            await db.execute("select name, id from _interrupts where session = %s and answered_by is null", [self.key])
-            ids = {row["name"]: row["id"] for row in await db.fetchall()}
-            for name in names:
-                if name not in ids:
-                    ids[name] = secrets.token_hex(12)
-                    await db.execute("insert into _interrupts values (%s, %s, %s)", [self.key, ids[name], name])
-            return [ids[name] for name in names]
-
-        return await self.attempt.use_memory(work, writes=True)
-
-    async def answer(self, interrupt_id: str) -> str:
+    def answer(self, interrupt_id: str) -> str:
         """Uses an interrupt up, and returns its name. Only a recovery of this same turn may do so again."""
+        for each in self._interrupts:
+            if each.id == interrupt_id and each.answered_by in (None, self.turn):
+                self._mark(each, self.turn)
+                return each.name
+        raise stale_interrupt()
 
-        async def work(db: Cursor) -> str:
-            await db.execute(
-                """update _interrupts set answered_by = %(turn)s
-                   where session = %(key)s and id = %(id)s and coalesce(answered_by, %(turn)s) = %(turn)s
-                   returning name""",
-                {"turn": self.turn, "key": self.key, "id": values.storable_text(interrupt_id)},
-            )
-            if (row := await db.fetchone()) is None:
-                raise stale_interrupt()
-            return str(row["name"])
-
-        return await self.attempt.use_memory(work, writes=True)
-
-    async def reopen(self) -> None:
+    def reopen(self) -> None:
         """Takes back this turn's answer, which has proved to be of no use."""
+        for each in self._interrupts:
+            if each.answered_by == self.turn:
+                self._mark(each, None)
 
-        async def work(db: Cursor) -> None:
-            await db.execute(
-                "update _interrupts set answered_by = null where session = %s and answered_by = %s",
-                [self.key, self.turn],
-            )
+    def save(self, graph: GraphChange | None = None) -> None:
+        """All changes since the last save share a commit. It does not wait for that: the outbox's `flush` does."""
+        if not (self._unsaved or graph):
+            return
+        change = Change(
+            "save_turn",
+            is_costly=bool(graph and graph.converts),
+            owner=self._owner,
+            session_id=self._session_id,
+            turn=self.turn,
+            is_first=not self._has_saved,
+            graph_version=self.graph_version,
+            graph=graph,
+            **self._unsaved,
+        )
+        self._attempt.outbox.add_change(change)
+        self._has_saved, self._unsaved = True, {}
+        self.graph_version = graph.version if graph else self.graph_version
 
-        await self.attempt.use_memory(work, writes=True)
+    def _mark(self, interrupt: Interrupt, answered_by: str | None) -> None:
+        marked = Interrupt(interrupt.id, interrupt.name, answered_by)
+        self._set_interrupts([marked if each is interrupt else each for each in self._interrupts])
 
-    async def _write(self, items: Iterable[Any], state: Any, *, replaces: bool) -> None:
-        texts, stored = encode_items(items, self.attempt), values.encode(state, "The run's state")
-
-        async def work(db: Cursor) -> None:
-            await db.execute("update _sessions set state = %s where key = %s", [stored, self.key])
-            if not db.rowcount:  # the session was deleted meanwhile
-                return
-            if replaces:
-                await db.execute("delete from _items where session = %s and turn = %s", [self.key, self.turn])
-            await insert_items(db, self.key, texts, self.turn)
-
-        await self.attempt.use_memory(work, writes=True)
+    def _set_interrupts(self, interrupts: list[Interrupt]) -> None:
+        if interrupts != self._interrupts:
+            self._interrupts = self._unsaved["interrupts"] = interrupts

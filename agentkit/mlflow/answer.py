@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from agentkit.chat.convention import Reply
+from agentkit.chat.adapting import Relay
 from agentkit.chat.items import Item, assistant_message, by_call_id, tool_message
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
@@ -15,7 +15,7 @@ class Answer:
     def __init__(self, context: InvocationContext) -> None:
         self.items: list[Item] = []
         self._context = context
-        self._reply = Reply(context)
+        self._reply = Relay(context)
         self._custom_outputs: dict[str, Any] = {}
         self._drafts: dict[str, list[str]] = {}
         self._open_ids: dict[object, str] = {}
@@ -47,7 +47,8 @@ class Answer:
         if questions and conversation is None:
             raise session_required()
         if conversation:
-            ids = await conversation.ask([question["id"] for question in questions])
+            ids = conversation.ask([question["id"] for question in questions])
+            conversation.save()
             for id, question in zip(ids, questions, strict=True):
                 arguments = question["arguments"]
                 with suppress(ValueError):

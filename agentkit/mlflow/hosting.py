@@ -10,11 +10,10 @@ import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
 
-from agentkit.chat.adapting import is_approval
+from agentkit.chat.adapting import is_approval, sharing_commits
 from agentkit.chat.convention import ChatInput
 from agentkit.chat.items import Item, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
-from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, stale_interrupt
 from agentkit.mlflow.answer import Answer
 from agentkit.server import DurableAgentServer
@@ -31,7 +30,8 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
 
     async def run(input: Any, context: InvocationContext) -> dict[str, Any]:
         with start_trace(context):
-            return await _run_turn(agent, ChatInput.read(input), context)
+            async with sharing_commits(context):
+                return await _run_turn(agent, ChatInput.read(input), context)
 
     # An application is known by its handler's name, which must differ from one hosted agent to the next.
     run.__module__, run.__qualname__ = type(agent).__module__, type(agent).__qualname__
@@ -42,11 +42,16 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
 async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationContext) -> dict[str, Any]:
     conversation, history = None, []
     if context.session_id:
-        conversation = await Conversation.open(context, context.session_id)
+        conversation = await Conversation.open(context, context.session_id, "items")
+        history = conversation.earlier_items()
         if context.is_recovery:
-            await conversation.record([])
-        history = await AgentKitClient(context).sessions.list(context.session_id)
-    given = await _given_items(chat, conversation)
+            conversation.replace([])
+            conversation.save()
+            history = await conversation.read_items()
+    given = _given_items(chat, conversation)
+    if conversation:
+        conversation.save()
+        await context._attempt.outbox.flush_changes()  # an answer must be used up before the agent acts on it
     # MLflow's own clients send the whole conversation each time, which must not be shown to the agent twice.
     if history and any(message["role"] == "assistant" for message in chat.messages):
         history, given = given[:-1], given[-1:]
@@ -63,7 +68,8 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
         await _in_thread(lambda: _predict(agent, ResponsesAgentRequest.model_validate(request)), answer)
         await answer.close_drafts()
     if conversation:
-        await conversation.record([*given, *answer.items])
+        conversation.append([*given, *answer.items])
+        conversation.set_state(None)
     return await answer.finish(conversation, waiting or _unanswered(answer.items))
 
 
@@ -78,15 +84,15 @@ def _unanswered(items: Sequence[Item]) -> list[Item]:
     return list(questions.values())
 
 
-async def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
+def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
     if chat.resume is None:
         if conversation:
-            await conversation.ask([])
+            conversation.ask([])
         return items_of_input(chat.messages)
     approve = is_approval(chat.resume.value)
     if conversation is None:
         raise stale_interrupt()
-    name = await conversation.answer(chat.resume.interrupt_id)
+    name = conversation.answer(chat.resume.interrupt_id)
     return [{"type": "mcp_approval_response", "approval_request_id": name, "approve": approve}]
 
 

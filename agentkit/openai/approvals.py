@@ -22,7 +22,9 @@ def pause(journal: Journal, run: RunResultStreaming) -> None:
 
 async def ask(journal: Journal) -> None:
     if journal.conversation and (questions := journal.progress.questions):
-        for id, question in zip(await journal.conversation.ask(list(questions)), questions.values(), strict=True):
+        ids = journal.conversation.ask(list(questions))
+        journal.conversation.save()
+        for id, question in zip(ids, questions.values(), strict=True):
             await journal.narrator.reply.interrupt(id, question)
 
 
@@ -33,7 +35,7 @@ async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_contex
     if journal.conversation is None or progress.run_state is None:
         raise stale_interrupt()
     state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
-    answered = await journal.conversation.answer(answer.interrupt_id)
+    answered = journal.conversation.answer(answer.interrupt_id)
     if answered not in progress.questions:
         raise stale_interrupt()
     for call in state.get_interruptions():
@@ -46,7 +48,7 @@ async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_contex
         elif name == answered:
             state.reject(call, rejection_message=REJECTED)
     progress.answers[answered] = approved
-    await journal.save()
+    await journal.commit()
     return state
 
 

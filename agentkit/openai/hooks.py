@@ -43,7 +43,7 @@ class Hooks(RunHooks[Any]):
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         # An attempt that is cancelled can write nothing more, so the call is stored before it can have any effect.
-        await self._journal.save()
+        await self._journal.commit()
         await self._theirs.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:

@@ -64,6 +64,7 @@ class Journal:
             progress.turn, progress.finished, progress.agent, progress.messages = turn_of(context), False, "", []
         self.progress = progress
         self._invocation_id = context.invocation_id
+        self._outbox = context._attempt.outbox
         self._items = items
         self._items_stored = len(items)
         self._messages_told = 0
@@ -111,15 +112,21 @@ class Journal:
             self.progress.messages.clear()  # those calls were an earlier turn's
 
     async def save(self) -> None:
-        """A message is told only once it is stored, so a client never has one that a recovery lacks."""
+        """A message is committed no later than its event, so a client never has one that a recovery lacks."""
         async with self._saving:
             self.has_begun = True
             items, messages = self._items[self._items_stored :], self.progress.messages[self._messages_told :]
             if self.conversation:
-                await self.conversation.append(items, {"openai": vars(self.progress)})
+                self.conversation.append(items)
+                self.conversation.set_state({"openai": vars(self.progress)})
+                self.conversation.save()
             self._items_stored += len(items)
             self._messages_told += len(messages)
             await self.narrator.tell(messages)
+
+    async def commit(self) -> None:
+        await self.save()
+        await self._outbox.flush()
 
     def _add(self, items: Sequence[Item]) -> None:
         """Moves items from the draft to the history. A run resumed for a second time repeats some."""

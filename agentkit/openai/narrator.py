@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from agents import StreamEvent
 
-from agentkit.chat.convention import Message, Reply
+from agentkit.chat.adapting import Relay
+from agentkit.chat.convention import Message
 from agentkit.context import InvocationContext
 
 
@@ -17,7 +18,7 @@ class Narrator:
     """
 
     def __init__(self, context: InvocationContext) -> None:
-        self.reply = Reply(context)
+        self.reply = Relay(context)
         self._prefix = f"{context.invocation_id}-{context.attempt}"
         self._responses_made = 0
         self._responses_streamed = 0

@@ -7,11 +7,10 @@ from typing import Any, cast
 
 from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreaming, RunState, StreamEvent
 
-from agentkit.chat.adapting import messages_shown
+from agentkit.chat.adapting import messages_shown, sharing_commits
 from agentkit.chat.convention import ChatInput
 from agentkit.chat.items import Item, items_of, items_of_input, items_of_transcript
 from agentkit.context import InvocationContext
-from agentkit.memory.client import AgentKitClient
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai import approvals
 from agentkit.openai.hooks import Hooks
@@ -36,25 +35,26 @@ async def run_turn(
     chat = ChatInput.read(input)
     given = items_of_input(chat.messages)
     journal = await _open_journal(context, given)
-    if not journal.progress.finished:
-        start = await _starting_point(journal, agent, chat, given, run_context)
-        if not isinstance(start, RunState) and not (run_config and run_config.handoff_input_filter):
-            agent = _handed_to(agent, journal.progress.agent)
-        options |= {"context": run_context, "hooks": Hooks(journal, hooks), "run_config": run_config}
-        run = Runner.run_streamed(agent, start, session=journal, **options)
-        await _follow(run, journal.narrator)
-        if run.interruptions:
-            approvals.pause(journal, run)
-        journal.progress.finished = True
-    await journal.save()
-    await approvals.ask(journal)
+    async with sharing_commits(context):
+        if not journal.progress.finished:
+            start = await _starting_point(journal, agent, chat, given, run_context)
+            if not isinstance(start, RunState) and not (run_config and run_config.handoff_input_filter):
+                agent = _handed_to(agent, journal.progress.agent)
+            options |= {"context": run_context, "hooks": Hooks(journal, hooks), "run_config": run_config}
+            run = Runner.run_streamed(agent, start, session=journal, **options)
+            await _follow(run, journal.narrator)
+            if run.interruptions:
+                approvals.pause(journal, run)
+            journal.progress.finished = True
+        await journal.save()
+        await approvals.ask(journal)
     return journal.narrator.reply.result()
 
 
 async def _open_journal(context: InvocationContext, given: list[Item]) -> Journal:
     if context.session_id is not None:
-        conversation = await Conversation.open(context, context.session_id)
-        items = items_of_transcript(await AgentKitClient(context).sessions.list(context.session_id))
+        conversation = await Conversation.open(context, context.session_id, "items")
+        items = items_of_transcript(conversation.earlier_items())
         return Journal(context, conversation, items, TurnState(**conversation.state_of("openai")))
     # With no session, all that an earlier attempt has left is what it told the client.
     shown = await messages_shown(context) if context.is_recovery else {}
@@ -74,7 +74,8 @@ async def _starting_point(
     if chat.resume and (is_paused or not journal.has_begun):
         return await approvals.resume(journal, agent, chat.resume, run_context)
     if is_paused and journal.conversation:
-        await journal.conversation.ask([])
+        journal.conversation.ask([])
+        journal.conversation.save()
     journal.close_calls()
     if not journal.has_begun:
         return given

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable
@@ -10,8 +11,8 @@ from itertools import chain, repeat
 from typing import Generic, TypeVar
 
 from agentkit.store.budgets import SMALL_BYTES, current_owner
+from agentkit.store.calling import C
 from agentkit.store.errors import Contended, DiskFault, Failed, Rejected, Strained, Unavailable
-from agentkit.store.functions import Functions
 from agentkit.telemetry.metrics import CommitMetrics
 
 log = logging.getLogger("agentkit")
@@ -20,6 +21,7 @@ MAX_ROWS = 256
 MAX_BYTES = 1024 * 1024
 _TRIES = 3
 _LOSSES = 5
+_SECONDS_UNTIL_WARNING = 15
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class Item:
 T = TypeVar("T", bound=Item)
 
 
-class Batcher(Generic[T]):
+class Batcher(Generic[C, T]):
     """Hands batches to `send`, which must be safe to repeat and take an empty batch too.
 
     An item that meets a lock or an error costs the others one retry: its lane is then set aside and tried on the
@@ -50,10 +52,10 @@ class Batcher(Generic[T]):
 
     def __init__(
         self,
-        send: Callable[[Functions, list[T]], Awaitable[None]],
-        main: Functions,
-        spare: Functions,
-        metrics: CommitMetrics,
+        send: Callable[[C, list[T]], Awaitable[None]],
+        main: C,
+        spare: C,
+        metrics: CommitMetrics | None,
         *,
         patient: bool,
     ) -> None:
@@ -140,13 +142,15 @@ class Batcher(Generic[T]):
         self._wake.set()
 
     async def _send_alone(self, item: T) -> None:
-        failures = 0
+        failures, warn_at = 0, time.monotonic() + _SECONDS_UNTIL_WARNING
         for pause in chain((0.02, 0.1, 0.25), repeat(0.5)):
             try:
                 await self._send_through_outage(self._spare, [item])
                 return
-            except Contended:
-                pass
+            except Contended as error:
+                if time.monotonic() >= warn_at:
+                    warn_at = math.inf
+                    log.warning("A write keeps meeting a lock, and is still being tried: %s", error)
             except Failed as error:
                 # A small item runs into a limit only when the database is busy, which passes.
                 failures += not (isinstance(error, Strained) and self._patient and not item.is_costly)
@@ -154,7 +158,7 @@ class Batcher(Generic[T]):
                     raise
             await asyncio.sleep(pause)
 
-    async def _send_through_outage(self, functions: Functions, batch: list[T]) -> None:
+    async def _send_through_outage(self, functions: C, batch: list[T]) -> None:
         losses = 0
         # The first retry is immediate, since most often only the connection has died.
         for pause in chain((0, 0.1, 0.25), repeat(0.5) if self._patient else [None]):
@@ -171,12 +175,12 @@ class Batcher(Generic[T]):
                     if (losses := losses + 1) == _LOSSES:
                         raise Rejected(f"the connection was lost at each of {_LOSSES} tries: {error}") from None
             else:
-                if batch:
+                if batch and self._metrics:
                     self._metrics.seconds.observe(time.monotonic() - sent_at)
                     self._metrics.size.observe(len(batch))
                 return
 
-    async def _send_once(self, functions: Functions, batch: list[T]) -> None:
+    async def _send_once(self, functions: C, batch: list[T]) -> None:
         """An error that an empty batch meets too, such as a missing privilege, is no item's fault but an outage."""
         try:
             await self._send(functions, batch)

@@ -1,15 +1,12 @@
 """One thin method for each SQL function. What each guarantees is written above it, in `sql/`."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, cached_property
-from typing import Any, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Literal
 from uuid import UUID
 
 import msgspec
-from psycopg import sql
 
-from agentkit.store.budgets import SMALL_BYTES, Hold
-from agentkit.store.connections.database import Channel
+from agentkit.store.calling import Caller, array
 from agentkit.store.records import (
     AcceptReply,
     ActiveAttempt,
@@ -20,8 +17,10 @@ from agentkit.store.records import (
     Event,
     Fence,
     FinishReply,
+    GraphRow,
     Invocation,
     Json,
+    NumberedChange,
     Offer,
     Page,
     Progress,
@@ -30,9 +29,9 @@ from agentkit.store.records import (
     Selection,
     Step,
     WorkerState,
+    WriteReply,
 )
 
-T = TypeVar("T")
 Chore = Literal[
     "fail_overdue", "free_stopped", "fail_unrecoverable", "fail_crashing", "admit_submitted", "apply_cancel_requests"
 ]
@@ -52,43 +51,14 @@ _PAGE = msgspec.json.Decoder(Page)
 _PINS = msgspec.json.Decoder(list[int])
 _PROGRESS = msgspec.json.Decoder(list[Progress])
 _RENEWAL = msgspec.json.Decoder(Renewal)
+_ROWS = msgspec.json.Decoder(list[GraphRow])
+_WRITE_REPLY = msgspec.json.Decoder(WriteReply)
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
 _json = msgspec.json.encode
 
-# The offset keeps Postgres from calling the function once for each mention of its reply.
-_OR_ITS_SIZE = sql.SQL("""
-    select case when octet_length(reply::text) > {} then to_json(octet_length(reply::text)) else reply end
-    from ({} offset 0) called (reply)
-""")
 
-
-class Oversized(Exception):
-    """A reply was not sent, because it is larger than its reader has room for."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-
-class Functions:
-    """The functions of one schema, called over one channel."""
-
-    def __init__(self, channel: Channel, schema: str, largest_reply: int | None = None) -> None:
-        self._channel = channel
-        self._largest_reply = largest_reply
-        self._schema = schema
-
-    @cached_property
-    def small(self) -> "Functions":
-        """The same, but a read of a list or an object raises `Oversized` if that needs a budget."""
-        return Functions(self._channel, self._schema, 2 * SMALL_BYTES)  # a full page of small events has room
-
-    async def read_within(self, hold: Hold, read: "Callable[[Functions], Awaitable[T]]") -> T:
-        """A large reply is fetched only once `hold` has room for it."""
-        try:
-            return await read(self.small)
-        except Oversized as reply:
-            await hold.take(reply.size)
-        return await read(self)
+class Functions(Caller):
+    """Those of the runtime schema."""
 
     async def accept_invocations(
         self, requests: Sequence[Request], offer: Offer, full: bool, idle: int, thorough: bool
@@ -104,6 +74,14 @@ class Functions:
     async def append_events(self, appends: Sequence[Append], worker: str) -> set[Fence]:
         return await self._call("append_events", _FENCES, _json(appends), worker)
 
+    async def store_writes(
+        self, appends: Sequence[Append], changes: Sequence[NumberedChange], worker: str
+    ) -> WriteReply:
+        return await self._call("store_writes", _WRITE_REPLY, _json(appends), _json(changes), worker)
+
+    async def read_scratch(self, key: int) -> list[GraphRow]:
+        return await self._call("read_scratch", _ROWS, key)
+
     async def save_steps(self, steps: Sequence[Step]) -> set[Fence]:
         return await self._call("save_steps", _FENCES, _json(steps))
 
@@ -111,7 +89,7 @@ class Functions:
         return await self._call("finish_attempts", _FINISH_REPLY, _json(endings), *offer)
 
     async def cancel_invocations(self, keys: Sequence[int]) -> int:
-        return await self._call("cancel_invocations", _COUNT, _array(keys))
+        return await self._call("cancel_invocations", _COUNT, array(keys))
 
     async def renew_worker(self, state: WorkerState) -> Renewal:
         return await self._call("renew_worker", _RENEWAL, _json(state))
@@ -132,7 +110,7 @@ class Functions:
         return await self._call("fail_stranded", _COUNT, worker, limit)
 
     async def spent_pins(self, worker: str, pins: Sequence[int]) -> list[int]:
-        return await self._call("spent_pins", _PINS, worker, _array(pins))
+        return await self._call("spent_pins", _PINS, worker, array(pins))
 
     async def do_chore(self, chore: Chore, limit: int) -> int:
         return await self._call(chore, _COUNT, limit)
@@ -150,10 +128,10 @@ class Functions:
         return await self._call("send_probe", _BOOLEAN, worker)
 
     async def find_invocation(self, id: UUID, owner: str, include: Sequence[Part] = ()) -> Invocation | None:
-        return await self._call("find_invocation", _INVOCATION, id, owner, _array(include))
+        return await self._call("find_invocation", _INVOCATION, id, owner, array(include))
 
     async def read_invocation(self, key: int, include: Sequence[Part] = ()) -> Invocation | None:
-        return await self._call("read_invocation", _INVOCATION, key, _array(include))
+        return await self._call("read_invocation", _INVOCATION, key, array(include))
 
     async def list_invocations(
         self,
@@ -165,7 +143,7 @@ class Functions:
         max_bytes: int,
     ) -> Page:
         filters = (owner, selection.session_id, selection.status, _json(selection.tags))
-        return await self._call("list_invocations", _PAGE, *filters, _array(include), from_key, limit, max_bytes)
+        return await self._call("list_invocations", _PAGE, *filters, array(include), from_key, limit, max_bytes)
 
     async def read_events(self, key: int, after: int, max_bytes: int) -> list[Event]:
         return await self._call("read_events", _EVENTS, key, after, max_bytes)
@@ -178,22 +156,3 @@ class Functions:
 
     async def supports_format(self, format: int) -> bool:
         return await self._call("supports_format", _BOOLEAN, format)
-
-    async def _call(self, function: str, reply: msgspec.json.Decoder[T], *arguments: Any) -> T:
-        texts = [item if item is None or type(item) is bytes else str(item).encode() for item in arguments]
-        statement = _statement(self._schema, function, len(texts), self._largest_reply)
-        text = await self._channel.fetch(statement, texts)
-        if self._largest_reply and text[:1].isdigit():
-            raise Oversized(int(text))
-        return reply.decode(text)
-
-
-@cache
-def _statement(schema: str, function: str, arity: int, largest_reply: int | None) -> bytes:
-    placeholders = sql.SQL(", ".join(f"${number + 1}" for number in range(arity)))
-    call = sql.SQL("select to_json({}({}))").format(sql.Identifier(schema, function), placeholders)
-    return (_OR_ITS_SIZE.format(largest_reply, call) if largest_reply else call).as_bytes(None)
-
-
-def _array(items: Sequence[int] | Sequence[Part]) -> str:
-    return "{" + ",".join(map(str, items)) + "}"

@@ -6,10 +6,11 @@ A newer schema may send words that this code does not know, so no field that com
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 Json: TypeAlias = str
+GraphRow: TypeAlias = tuple[int, bytes]
 Status = Literal["queued", "active", "completed", "failed", "cancelled"]
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 
@@ -103,6 +104,22 @@ class Append:
     key: int
     attempt: int
     events: list[Event]
+
+
+@dataclass(slots=True)
+class NumberedChange:
+    key: int
+    attempt: int
+    number: int
+    receipt: UUID | None
+    change: object  # encoded already
+
+
+@dataclass(slots=True)
+class WriteReply:
+    appended: set[Fence]
+    changed: set[Fence]
+    results: list[Any]  # one for each change of those attempts, in order
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from agentkit.store.connections.database import Database
 from agentkit.store.connections.link import Link
 from agentkit.store.connections.pool import Pool
 from agentkit.store.functions import Functions
-from agentkit.store.transactions import Transactions
+from agentkit.store.memory import MemoryFunctions
 from agentkit.telemetry.metrics import Metrics
 
 
@@ -27,7 +27,7 @@ class Store:
         self.spare = self._link("spare")
         """For items that are large or have met a lock, and would hold up a batch."""
         self.reads = Functions(self._pool, self._schema)
-        self.memory = Transactions(self._pool, settings)
+        self.memory = MemoryFunctions(self._pool, settings.memory_schema)
 
     def sever(self) -> None:
         """Fails the reads in flight, so that the tasks which made them can be cancelled without waiting."""

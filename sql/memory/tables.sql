@@ -10,15 +10,17 @@ create table _store (
 );
 create unique index _store_is_one_row on _store ((true));
 
--- A transaction whose commit went unanswered is tried again, and finds here whether the first try counted.
-create table _receipts (id uuid primary key, created_at timestamptz not null default now());
+-- A change whose commit went unanswered is sent again, and finds here what became of the first try.
+create table _receipts (id uuid primary key, created_at timestamptz not null default now(), result jsonb);
 create index _receipts_by_age on _receipts (created_at);
 
 create table _sessions (
-    key bigint generated always as identity primary key,  -- also the thread of its LangGraph checkpoints
+    key bigint generated always as identity primary key,
     owner text collate "C" not null,
     session_id text collate "C" not null,
     state json,                                           -- a framework's, between turns
+    turn text,                                            -- the latest to write; null once the session is cleared
+    graph_version uuid,                                   -- of its rows in _graph_rows; null while it has none
     constraint _sessions_one_per_id unique (session_id, owner)
 );
 
@@ -29,6 +31,14 @@ create table _items (
     turn text,                                     -- the invocation that a framework's adapter wrote it for
     item json not null,
     primary key (session, position)
+);
+
+-- A LangGraph thread. See functions/30_turns.sql.
+create table _graph_rows (
+    session bigint not null references _sessions on delete cascade,
+    number bigint not null,
+    data bytea not null,
+    primary key (session, number)
 );
 
 create table _interrupts (
@@ -50,3 +60,13 @@ create table _memories (
 );
 -- A search ranks one actor's rows, however many other actors have the same words.
 create index _memories_by_actor on _memories (actor, owner, created_at);
+
+-- The default compression, pglz, is slow.
+do $$
+begin
+    alter table _graph_rows alter data set compression lz4;
+    alter table _items alter item set compression lz4;
+    alter table _sessions alter state set compression lz4;
+exception when feature_not_supported then
+    null;  -- this Postgres was built without it
+end $$;

@@ -68,7 +68,8 @@ create table _queue (
     convictions int not null default 0,   -- crashes that were put down to it
     lone_crashes int not null default 0,  -- crashes in which its worker ran nothing else, however long ago
     trial interval,                       -- how long a suspect must run to be cleared
-    trial_ends_at timestamptz
+    trial_ends_at timestamptz,
+    last_change int not null default 0  -- the number of the running attempt's latest change to memory
 ) with (
     fillfactor = 60,
     autovacuum_vacuum_scale_factor = 0,
@@ -108,6 +109,14 @@ create table _steps (
     name text collate "C" not null,
     result json not null,
     primary key (key, name)
+);
+
+-- The checkpoints of a chat turn that has no session. They go when the invocation is purged.
+create table _scratch (
+    key bigint not null,
+    number bigint not null,
+    data bytea not null,
+    primary key (key, number)
 );
 
 -- Attempts that have ended. The running one is described by its row in _queue.
@@ -164,6 +173,7 @@ begin
     alter table _invocations alter input set compression lz4;
     alter table _events alter data set compression lz4;
     alter table _steps alter result set compression lz4;
+    alter table _scratch alter data set compression lz4;
     alter table _results alter result set compression lz4;
 exception when feature_not_supported then
     null;  -- this Postgres was built without it

@@ -18,7 +18,6 @@ ADDITIONS = {
     "agent/tools.py": "from tests.frameworks.tools import pay, work\nTOOLS += [work, pay]\nNEED_APPROVAL += ['pay']",
     "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
 }
-TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
 
 class GraphChat(Chat):
@@ -49,17 +48,20 @@ def calls(**keys):
 
 
 def thread_of(memory, chat):
-    return memory.execute("select key::text from _sessions where session_id = %s", [chat.session_id]).fetchone()["key"]
+    return memory.execute("select key from _sessions where session_id = %s", [chat.session_id]).fetchone()["key"]
 
 
 def rows(memory, thread):
-    count = "select count(*) from {} where thread_id like %s"
-    return sum(memory.execute(count.format(table), [thread]).fetchone()["count"] for table in TABLES)
+    return {row["number"] for row in memory.execute("select number from _graph_rows where session = %s", [thread])}
+
+
+def is_stored(memory, text):
+    query = "select from _graph_rows where position(%s in data) > 0"
+    return memory.execute(query, [text.encode()]).rowcount
 
 
 def wait_until_stored(memory, text):
-    query = "select from checkpoint_writes where position(%s in blob) > 0"
-    wait_until(lambda: memory.execute(query, [text.encode()]).rowcount)
+    wait_until(lambda: is_stored(memory, text))
 
 
 def failure(reply):
@@ -223,8 +225,7 @@ def test_values_that_postgres_refuses_pass_through_the_state(replicas):
 def test_config_and_context_reach_the_graph_and_no_checkpoint(replicas, memory):
     assert said(GraphChat(*replicas, graph="greet").say("Hi")["output"], "assistant") == ["11 hello"]
 
-    assert not memory.execute("select from checkpoints c where c::text like '%sesame%'").rowcount
-    assert not rows(memory, "shared")
+    assert [bool(is_stored(memory, text)) for text in ("11 hello", "sesame", "shared")] == [True, False, False]
 
 
 def test_tracers_are_given_the_sessions_id_as_the_thread(replicas):
@@ -308,19 +309,17 @@ def test_a_session_deleted_during_a_turn_leaves_no_checkpoints(replicas, project
     assert not rows(memory, thread)
 
 
-def test_turns_without_a_session_sweep_up(replicas, project, memory):
+def test_a_turn_without_a_session_leaves_nothing_once_it_is_purged(replicas, memory):
     chat = Chat(*replicas, session_id=None)
-    running = chat.start(calls(hang_alone="work"))
-    project.wait_for_run("hang_alone")
     failed = chat.send(calls(alone="pay"))
     assert failure(failed) == (400, "SESSION_REQUIRED")
-    assert rows(memory, f"turn:%{failed.json()['id']}")
+    scratch = "select from agentkit._scratch where position('alone' in data) > 0"
+    assert memory.execute(scratch).rowcount
 
-    chat.say("On my own")
+    memory.execute("select agentkit.purge('0 s')")
 
-    assert not rows(memory, f"turn:%{failed.json()['id']}")
-    assert rows(memory, f"turn:%{running}")
-    chat.cancel(running)
+    assert not memory.execute(scratch).rowcount
+    assert not is_stored(memory, "alone")
 
 
 def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, project, memory):
@@ -328,19 +327,18 @@ def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, pr
     id = chat.start(calls(fenced="wait_for_file"))
     project.wait_for_run("fenced")
     thread = thread_of(memory, chat)
-    lock = "lock checkpoint_blobs, checkpoints, checkpoint_writes in share mode"  # the saver's order: no deadlock
-    waiting = "select from pg_locks where relation::regclass::text like 'checkpoint%' and not granted"
+    waiting = "select from pg_locks where relation = '_graph_rows'::regclass and not granted"
 
     with memory.transaction():
-        memory.execute(lock)
+        memory.execute("lock _graph_rows in share mode")
         written = rows(memory, thread)
         (project.folder / "fenced.go").touch()
         wait_until(lambda: memory.execute(waiting).rowcount)
         chat.cancel(id)
 
-    with memory.transaction():
-        memory.execute(lock)  # granted once that write has ended
-        assert rows(memory, thread) == written
+    for server in replicas:
+        Chat(server).say("Whatever it had begun to write has had its turn by now")
+    assert rows(memory, thread) == written
 
 
 def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):

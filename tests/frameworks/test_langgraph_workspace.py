@@ -55,11 +55,7 @@ def test_a_users_token_reaches_no_checkpoint(server, tools, shared_url):
     assert chat.send("Hi", metadata={"graph": "leak", "secret": "token"}).status_code == 500
 
     with connect(shared_url) as db:
-        stored = db.execute(
-            """select c::text as text from agentkit_memory.checkpoints c
-               union all select encode(blob, 'escape') from agentkit_memory.checkpoint_blobs
-               union all select encode(blob, 'escape') from agentkit_memory.checkpoint_writes"""
-        ).fetchall()
+        stored = db.execute("select encode(data, 'escape') as text from agentkit_memory._graph_rows").fetchall()
     everything = "".join(row["text"] or "" for row in stored)
     assert "ann at /api/2.0/mcp/sql" in everything and "refused: [access token]" in everything
     assert token not in everything

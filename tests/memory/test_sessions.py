@@ -88,12 +88,12 @@ async def test_a_write_whose_reply_is_lost_happens_once(shared_url):
 
 
 async def test_a_write_that_keeps_failing_says_why_in_the_log(client, shared_url, caplog, monkeypatch):
-    monkeypatch.setattr("agentkit.store.transactions.DEADLINE", 0)
+    monkeypatch.setattr("agentkit.store.batching._SECONDS_UNTIL_WARNING", 0)
     await client.sessions.append("s", [1])
     with connect(shared_url, autocommit=False) as holder:
         holder.execute("select from agentkit_memory._sessions for update")
         append = asyncio.create_task(client.sessions.append("s", [2]))
-        await asyncio.to_thread(wait_until, lambda: "memory schema: canceling statement due to lock" in caplog.text)
+        await asyncio.to_thread(wait_until, lambda: "canceling statement due to lock" in caplog.text)
     await append
     assert await client.sessions.list("s") == [1, 2]
 

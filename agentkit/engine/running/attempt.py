@@ -20,8 +20,8 @@ from agentkit.settings import Settings
 from agentkit.store.budgets import SMALL_BYTES, Budget, Hold, current_owner
 from agentkit.store.errors import Contended, Strained, Unavailable
 from agentkit.store.functions import Functions
-from agentkit.store.records import Claim, Event, Fence, Invocation, Json, Outcome, Step
-from agentkit.store.transactions import Transactions, Work
+from agentkit.store.memory import Change, MemoryFunctions
+from agentkit.store.records import Claim, Event, Fence, GraphRow, Invocation, Json, Outcome, Step
 from agentkit.telemetry.logs import current_claim, current_secret, logging_for
 
 log = logging.getLogger("agentkit")
@@ -42,7 +42,7 @@ class Services:
     handler: "Callable[[Any, Attempt], Awaitable[Any]]"
     writer: Writer
     reads: Functions
-    memory: Transactions
+    memory: MemoryFunctions
     pins: Pins
     inputs: Budget
     step_threads: StepThreads
@@ -57,7 +57,7 @@ class Attempt:
     def __init__(self, claim: Claim, services: Services) -> None:
         self.claim = claim
         self.fence = Fence(claim.key, claim.attempt)
-        self.outbox = Outbox(self.fence, claim.owner, claim.event_id, services.writer.events.put)
+        self.outbox = Outbox(self.fence, claim.owner, claim.event_id, services.writer.writes.put)
         self.settings = services.settings
         self.started_at = time.monotonic()
         self.abandoned = False
@@ -95,10 +95,18 @@ class Attempt:
         self.outbox.require_open()
         await self._services.writer.save_step(self.claim.owner, Step(self.claim.key, self.claim.attempt, name, result))
 
-    async def use_memory(self, work: Work[T], *, writes: bool) -> T:
-        """Runs one transaction on the memory schema. A write commits only while this attempt is the active one."""
+    async def read_scratch(self) -> list[GraphRow]:
+        return await self._patiently(lambda: self._services.reads.read_scratch(self.claim.key))
+
+    async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
+        """It sees every change that this attempt has made."""
         self.outbox.require_open()
-        return await self._patiently(self._services.memory.prepare(work, writes=writes, fence=self.fence))
+        await self.outbox.flush_changes()
+        return await self._patiently(lambda: read(self._services.memory))
+
+    async def change_memory(self, change: Change) -> Any:
+        """It is committed only while this attempt is the active one."""
+        return await self.outbox.try_change(change)
 
     async def _run(self) -> None:
         current_claim.set(self.claim)
@@ -145,7 +153,7 @@ class Attempt:
         if self.abandoned:
             outcome = None
         elif self.outbox.failure:
-            message = f"An event could not be stored: {self.outbox.failure}"
+            message = f"An event or a checkpoint could not be stored: {self.outbox.failure}"
             outcomes.log_refusal(self.claim, message)
             outcome = outcomes.of_refusal(message)
         self._services.on_end(self, outcome)

@@ -1,8 +1,6 @@
-"""The connections for reads, and for the memory schema."""
+"""The connections for reads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import psycopg
 from psycopg import AsyncConnection
@@ -15,19 +13,16 @@ from agentkit.store.errors import StoreError, Unavailable, classify
 
 POOL_SIZE = 3
 
-T = TypeVar("T")
-Work = Callable[[AsyncConnection], Awaitable[T]]
-
 
 class Pool:
     """Connects as needed, and makes do with fewer connections if the database has no more. Owners take turns.
 
-    Whatever runs here must be safe to repeat on a connection that turns out to be dead.
+    A read is repeated if its connection turns out to be dead.
     """
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, size: int = POOL_SIZE) -> None:
         self._database = database
-        self._turns = Budget(POOL_SIZE)
+        self._turns = Budget(size)
         self._failure: StoreError | None = None
         self._idle: list[AsyncConnection] = []
         self._busy: set[AsyncConnection] = set()
@@ -45,28 +40,25 @@ class Pool:
             await self._idle.pop().close()
 
     async def fetch(self, query: bytes, arguments: Arguments) -> bytes:
-        return await self.run(lambda connection: fetch(connection, query, arguments, DEADLINE))
-
-    async def run(self, work: Work[T]) -> T:
         known = self._failure
         async with Turn(self._turns):
             if self._failure is not known:
                 raise Unavailable(str(self._failure))  # an earlier read met an outage while this one queued
             try:
-                return await self._run_on_live_connection(work)
+                return await self._fetch_on_live_connection(query, arguments)
             except psycopg.Error as cause:
                 error = classify(cause)
                 if isinstance(error, Unavailable):
                     self._failure = error
                 raise error from None
 
-    async def _run_on_live_connection(self, work: Work[T]) -> T:
+    async def _fetch_on_live_connection(self, query: bytes, arguments: Arguments) -> bytes:
         tries_left = POOL_SIZE + 1
         while True:
             connection = await self._take()
             self._busy.add(connection)
             try:
-                return await work(connection)
+                return await fetch(connection, query, arguments, DEADLINE)
             except psycopg.Error as error:
                 tries_left -= 1
                 was_dead = connection.broken

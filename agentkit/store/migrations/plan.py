@@ -11,7 +11,6 @@ from psycopg import sql
 
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
-from agentkit.store.migrations import checkpoints
 from agentkit.store.migrations import schema as schemas
 from agentkit.store.migrations.revisions import Index, Revision, read_revisions
 from agentkit.store.migrations.schema import Schema, read_installed
@@ -41,10 +40,7 @@ end $$;
 def plan(settings: Settings, connection: psycopg.Connection | None) -> list[Stage]:
     """What the database still lacks or, without a connection, all that a new one needs."""
     runtime, memory = Schema.of_runtime(settings), Schema.of_memory(settings)
-    stages = [*_stages_for(runtime, connection), *_stages_for(memory, connection)]
-    if script := checkpoints.missing_script(connection, memory.name) if connection else checkpoints.script_from(0):
-        stages.append(_transaction(memory, None, script))
-    return stages
+    return [*_stages_for(runtime, connection), *_stages_for(memory, connection)]
 
 
 def _stages_for(schema: Schema, connection: psycopg.Connection | None) -> Iterator[Stage]:

@@ -12,7 +12,6 @@ from psycopg.rows import class_row
 from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from agentkit.store.connections.blocking import connect, explain_permissions
-from agentkit.store.migrations import checkpoints
 
 FORMAT = 2
 """The format that this code needs. A release raises it if it changes anything in `migrations/` or `sql/`."""
@@ -75,7 +74,7 @@ class Schema:
 def check_schema(settings: Settings) -> None:
     """Raise `SetupError` unless the database answers and holds a schema that this code can use."""
     with connect(settings) as connection, explain_permissions(settings):
-        _require_all(connection, settings, with_checkpoints=True)
+        _require_all(connection, settings)
 
 
 def register_agent(settings: Settings) -> None:
@@ -83,7 +82,7 @@ def register_agent(settings: Settings) -> None:
     with connect(settings) as connection, explain_permissions(settings):
         # Replicas start together; a stricter default level would fail all but one of them.
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        _require_all(connection, settings, with_checkpoints=checkpoints.are_in_use())
+        _require_all(connection, settings)
         # Literals, not parameters: a % in the schema's name would be taken for a placeholder.
         update = sql.SQL(
             "update {} set name = coalesce(name, {}), max_payload_bytes = {}, timeout = {} returning name"
@@ -117,19 +116,13 @@ def read_installed(connection: psycopg.Connection, schema: Schema) -> Installed 
 def require_usable(connection: psycopg.Connection, schema: Schema) -> None:
     installed = read_installed(connection, schema)
     if not schema.is_met_by(installed):
-        raise _needs_migration(connection, schema, "has not been set up" if installed is None else "is out of date")
+        state = "has not been set up" if installed is None else "is out of date"
+        raise SetupError(
+            f'The schema "{schema.name}" in the database "{connection.info.dbname}" {state}. '
+            "Run `agentkit migrate`, or `agentkit serve --migrate`, which also sees settings made in code."
+        )
 
 
-def _require_all(connection: psycopg.Connection, settings: Settings, *, with_checkpoints: bool) -> None:
-    memory = Schema.of_memory(settings)
+def _require_all(connection: psycopg.Connection, settings: Settings) -> None:
     require_usable(connection, Schema.of_runtime(settings))
-    require_usable(connection, memory)
-    if with_checkpoints and checkpoints.missing_script(connection, memory.name):
-        raise _needs_migration(connection, memory, "lacks the tables that this version of LangGraph needs")
-
-
-def _needs_migration(connection: psycopg.Connection, schema: Schema, state: str) -> SetupError:
-    return SetupError(
-        f'The schema "{schema.name}" in the database "{connection.info.dbname}" {state}. '
-        "Run `agentkit migrate`, or `agentkit serve --migrate`, which also sees settings made in code."
-    )
+    require_usable(connection, Schema.of_memory(settings))

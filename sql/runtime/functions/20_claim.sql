@@ -92,7 +92,7 @@ begin
     end if;
     with started as (
         update _queue q
-        set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1,
+        set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1, last_change = 0,
             worker = p_worker, claim_token = p_token, resume_at = null, trial_ends_at = v_now + trial,
             attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
             deadline = coalesce(deadline, deadline_after(v_now, timeout))

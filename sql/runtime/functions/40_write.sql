@@ -69,16 +69,3 @@ begin
     select json_agg(json_build_object('key', key, 'attempt', attempt)) into v_stored from fenced;
     return coalesce(v_stored, '[]');
 end $$;
-
-
--- The fence for what an attempt writes to the memory schema: raises unless the attempt is the active one, and keeps
--- it so until the commit. Send the commit in the same message, or a frozen worker could hold up its own takeover.
--- Locks: the row, shared.
-create or replace function require_attempt(p_key bigint, p_attempt int) returns void
-language plpgsql as $$
-begin
-    perform from _queue where key = p_key and state::text = 'active' and attempt = p_attempt for share;
-    if not found then
-        raise sqlstate 'AKOLD' using message = 'the attempt is no longer the active one';
-    end if;
-end $$;

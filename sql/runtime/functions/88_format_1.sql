@@ -59,3 +59,33 @@ declare
 begin
     return release_crashed(v_rows, (select max(heartbeat_at) from unnest(v_rows)), false, null);
 end $$;
+
+
+-- The fence for what format 1 writes to the memory schema: raises unless the attempt is the active one, and keeps it so
+-- until the commit.
+-- Locks: the row, shared.
+create or replace function require_attempt(p_key bigint, p_attempt int) returns void
+language plpgsql as $$
+declare
+    v_row _queue;
+begin
+    select * into v_row from _queue where key = p_key and state::text = 'active' and attempt = p_attempt for share;
+    if not found then
+        raise sqlstate 'AKOLD' using message = 'the attempt is no longer the active one';
+    end if;
+    if v_row.session_id is not null and to_regproc(in_memory('require_unconverted')) is not null then
+        execute format('select %s($1, $2)', in_memory('require_unconverted')) using v_row.owner, v_row.session_id;
+    end if;
+end $$;
+
+
+-- Deletes what format 1 has checkpointed for these invocations, if they had no session.
+create or replace function delete_format_1_scratch(p_keys bigint[]) returns void
+language plpgsql as $$
+begin
+    if to_regclass(in_memory('checkpoints')) is not null and to_regproc(in_memory('delete_format_1_threads')) is not null
+    then
+        execute format('select %s($1)', in_memory('delete_format_1_threads'))
+        using array(select 'turn:' || key || ':' || id from _invocations where key = any(p_keys) and session_id is null);
+    end if;
+end $$;

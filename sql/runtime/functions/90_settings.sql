@@ -17,7 +17,7 @@ declare
         'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
         'supports_format', 'list_invocations', 'purge_finished', 'read_backlog', 'fail_stranded', 'spent_pins',
         'require_attempt', 'fail_unrecoverable', 'keys_matching', 'renew_worker', 'read_attempts_of',
-        'release_strays', 'fail_crashing'
+        'release_strays', 'fail_crashing', 'store_writes', 'read_scratch'
     ];
 begin
     for v_function, v_name, v_only_reads in

@@ -55,7 +55,7 @@ def test_a_superseded_attempt_writes_nothing(server, owner, db):
     wait_until(stored)
     db.execute("update _queue set attempt = 2, worker = 'another' where owner = %s", [owner])
     at_takeover = stored()
-    wait_until(lambda: "AttemptEnded" in server.log())
+    wait_until(lambda: any(id in line and "Stopping the handler" in line for line in server.log().splitlines()))
     assert stored() == at_takeover
     server.http.post(f"{API}/{id}/cancel")
     wait_for(server, id, "cancelled")
@@ -86,18 +86,20 @@ def test_cancelled_writes_leave_a_connection_for_reads_and_no_error_in_the_log(s
     assert "ERROR" not in server.log()[logged:]
 
 
-def test_a_write_that_can_never_be_sent_fails_its_handler(server):
-    work = "async def work(db): await db.execute('select %s', [chr(0)])"
-    assert run(server, work, "await context._attempt.use_memory(work, writes=True)")["code"] == "HANDLER_ERROR"
-    assert "cannot contain NUL" in server.log()
+def test_a_write_that_postgres_refuses_fails_only_its_own_call(server, db):
+    db.execute("alter table agentkit_memory._items add constraint no_thirteen check (item::text <> '1313')")
+    appends = "(client.sessions.append('s', [n]) for n in (1, 1313, 2))"
+    append = f"results = await asyncio.gather(*{appends}, return_exceptions=True)"
+    said, items = run(server, append, "return [list(map(str, results)), await client.sessions.list('s')]")
+    assert (["no_thirteen" in each for each in said], items) == ([False, True, False], [1, 2])
 
 
 def test_an_interrupt_is_answered_once_even_if_its_name_comes_again(server):
-    first, other = run(server, *CONVERSATION, "return await talk.ask(['x', 'y'])")
-    answer_twice = f"assert [await talk.answer('{first}') for _ in 'ab'] == ['x', 'x']"
-    again, same = run(server, *CONVERSATION, answer_twice, "return await talk.ask(['x', 'y'])")
+    ask = "ids = talk.ask(['x', 'y'])", "talk.save()", "return ids"
+    first, other = run(server, *CONVERSATION, *ask)
+    answer_twice = f"assert [talk.answer('{first}') for _ in 'ab'] == ['x', 'x']"
+    again, same = run(server, *CONVERSATION, answer_twice, *ask)
     assert (again != first, same) == (True, other)
-    assert run(server, *CONVERSATION, f"await talk.answer('{first}')")["code"] == "STALE_INTERRUPT"
-    assert (
-        run(server, *CONVERSATION, "await talk.ask([])", f"await talk.answer('{again}')")["code"] == "STALE_INTERRUPT"
-    )
+    assert run(server, *CONVERSATION, f"talk.answer('{first}')")["code"] == "STALE_INTERRUPT"
+    run(server, *CONVERSATION, "talk.ask([])", "talk.save()")
+    assert run(server, *CONVERSATION, f"talk.answer('{again}')")["code"] == "STALE_INTERRUPT"

@@ -75,13 +75,13 @@ async def test_a_refused_append_stores_nothing(client, session_id, items, messag
 async def test_a_write_whose_reply_is_lost_happens_once(shared_url):
     with closing(Proxy(shared_url)) as proxy:
         async with AgentKitClient(database_url=proxy.url) as client:
-            lost = proxy.lose_reply("commit\0", holding="COMMIT")
+            lost = proxy.lose_reply("read_items")
             await client.sessions.list("s")
             assert lost.is_set()
-            lost = proxy.lose_reply("commit\0")
+            lost = proxy.lose_reply("apply_changes")
             await client.sessions.append("s", [1, 2, 3])
             assert lost.is_set()
-            lost = proxy.lose_reply("commit\0")
+            lost = proxy.lose_reply("apply_changes")
             assert await client.sessions.pop("s") == 3
             assert lost.is_set()
             assert await client.sessions.list("s") == [1, 2]

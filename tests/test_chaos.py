@@ -3,13 +3,15 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-import psycopg
 import pytest
+from psycopg.types.json import Jsonb
 
-from scripts.chaos_run import checker, database
+from scripts.chaos_run import checker, database, turn_rules
 from scripts.chaos_run.records import (
+    HAS_LANGGRAPH,
     POISON_EXIT_CODE,
     Call,
+    ChatItem,
     Death,
     Note,
     Outcome,
@@ -19,6 +21,7 @@ from scripts.chaos_run.records import (
     StoredEvent,
     StoredStep,
     StoredWrite,
+    mark_of,
 )
 from scripts.chaos_run.run import run
 from tests.support.calls import HANG, Event, submit
@@ -36,6 +39,8 @@ def test_a_short_run_under_faults_breaks_no_guarantee(tmp_path):
     assert {"poison", "read-only spell", "timeout spell", "pooler killed"} <= set(report.faults)
     assert report.records.items
     assert report.records.memories
+    if HAS_LANGGRAPH:
+        assert {"user", "assistant", "tool"} == {item.message["role"] for item in report.records.chat_items}
     assert any(each.attempt > 1 and each.status == "completed" for each in report.records.stored)
     assert any(call.reconnections for call in report.records.calls)
 
@@ -49,15 +54,21 @@ def test_removing_the_fence_fits_todays_sql_and_fails_loudly_where_it_does_not(d
 
 def test_without_the_fence_memory_takes_a_write_from_any_attempt(database_url, serve):
     submit(serve(), HANG)
-    as_a_stranger = "select require_attempt(key, 99) from _queue"
+    append = {"op": "append", "owner": "", "session_id": "s", "items": ['"late"']}
     with connect(database_url) as db:
         wait_until(lambda: db.execute("select from invocations where status = 'active'").rowcount)
-        with pytest.raises(psycopg.Error, match="no longer the active one"):
-            db.execute(as_a_stranger)
+        [row] = db.execute("select key from _queue")
+        changes = Jsonb([{"key": row["key"], "attempt": 99, "number": 1, "change": append}])
+
+        def append_as_a_stranger():
+            db.execute("select store_writes('[]', %s, 'stranger')", [changes])
+            return [each["item"] for each in db.execute("select item from agentkit_memory.transcripts")]
+
+        assert append_as_a_stranger() == []
 
         database.remove_fencing(database_url)
 
-        assert db.execute(as_a_stranger).rowcount == 1
+        assert append_as_a_stranger() == ["late"]
 
 
 def at(second):
@@ -229,3 +240,117 @@ def test_doctored_records_are_reported(records, kind, words, forge):
 
 def test_every_rule_has_a_forgery():
     assert {*checker.INVOCATION_RULES, *checker.SESSION_RULES} <= {kind for kind, _, _ in FORGERIES}
+
+
+def marks(messages):
+    return [mark_of(each["role"], each["id"], each["content"]) for each in messages]
+
+
+def model_call(turn, attempt, answer, history):
+    return Note(turn, attempt, "model", " ".join([answer, *marks(history)]))
+
+
+def chat_turn(id, chat, output, interrupts=()):
+    """Its first attempt completes, and streams each answer in one piece."""
+    stream = [{"type": "run.started", "attempt": 1}]
+    for message in output:
+        if message["role"] == "assistant":
+            stream.append({"type": "delta", "content": message["content"], "message_id": message["id"]})
+        stream.append({"type": "message", "message": dict(message)})
+    stream += [{"type": "interrupt", **each} for each in interrupts]
+    result = {"turn": {"output": [dict(each) for each in output], "interrupts": list(interrupts)}}
+    stored = Stored(id, "chat", "completed", 1, {"chat": chat}, result, None, at(0), at(1))
+    stored.events = [StoredEvent(n, 1, data["type"], data, at(0)) for n, data in enumerate(stream, 1)]
+    return stored
+
+
+@pytest.fixture
+def chat():
+    """The model calls two tools, and one needs approval. The second turn gives it, and the third only talks."""
+    said = [
+        {"id": "u1", "role": "user", "content": "Pay"},
+        {"id": "a1", "role": "assistant", "content": "Paying", "tool_calls": [{"id": "pay-1"}, {"id": "work-1"}]},
+        {"id": "t1", "role": "tool", "content": "ran work-1 x", "tool_call_id": "work-1"},
+        {"id": "t2", "role": "tool", "content": "ran pay-1 y", "tool_call_id": "pay-1"},
+        {"id": "a2", "role": "assistant", "content": "Paid"},
+        {"id": "u2", "role": "user", "content": "Thanks"},
+        {"id": "a3", "role": "assistant", "content": "Welcome"},
+    ]
+    question = {"id": "i", "value": {"tool_calls": [{"id": "pay-1"}]}}
+    stored = [
+        chat_turn("ask", {"messages": said[:1]}, said[1:3], [question]),
+        chat_turn("approve", {"resume": {"interrupt_id": "i", "value": True}}, said[3:5]),
+        chat_turn("thank", {"messages": said[5:6]}, said[6:]),
+    ]
+    as_called = [*said[:2], said[3], said[2], *said[4:]]
+    notes = [model_call("ask", 1, "a1", said[:1]), Note("ask", 1, "tool", "work-1 x")]
+    notes += [Note("approve", 1, "tool", "pay-1 y"), model_call("approve", 1, "a2", as_called[:4])]
+    notes += [model_call("thank", 1, "a3", as_called[:6])]
+    calls = [Call(each.id, each.input, "chat") for each in stored]
+    return Records(calls, notes, stored, chat_items=[ChatItem("chat", dict(each)) for each in said])
+
+
+def call_model_with(records, *positions):
+    """In the last turn, with these messages of the transcript."""
+    records.notes.append(model_call("thank", 1, "a3", [records.chat_items[n].message for n in positions]))
+
+
+def answer_with(records, **fields):
+    records.stored[1].input["chat"]["resume"].update(fields)
+
+
+def end_before_the_answer(stored):
+    del stored.output["turn"]["output"][-1], stored.events[-2:]
+
+
+CHAT_FORGERIES = [
+    ("history", "thank saw", lambda r: call_model_with(r, 0, 1, 2, 3, 5)),
+    ("history", "thank saw", lambda r: call_model_with(r, 0, 0, 1, 2, 3, 4, 5)),
+    ("history", "thank saw", lambda r: call_model_with(r, 4, 0, 1, 2, 3, 5)),
+    ("model input", "for a3", lambda r: call_model_with(r, 0, 1, 2, 3, 4, 5, 5)),
+    ("model input", "saw None", lambda r: r.notes.pop(0)),
+    ("tool run", "work-1 ran again", lambda r: r.notes.append(Note("ask", 2, "tool", "work-1 z"))),
+    ("tool run", "work-1 ran again", lambda r: r.notes.append(Note("approve", 1, "tool", "work-1 z"))),
+    ("tool run", "no tool returned", lambda r: r.notes.pop(1)),
+    ("approval", "of ask ran pay-1", lambda r: r.notes.append(Note("ask", 1, "tool", "pay-1 z"))),
+    ("approval", "of thank ran pay-1", lambda r: r.notes.append(Note("thank", 1, "tool", "pay-1 z"))),
+    ("approval", "of approve ran pay-1", lambda r: answer_with(r, value=False)),
+    ("approval", "of approve ran pay-1", lambda r: answer_with(r, interrupt_id="another")),
+    ("turn result", "but showed", lambda r: r.stored[1].events.pop(1)),
+    ("turn result", "showed the interrupts []", lambda r: r.stored[0].events.pop()),
+    ("turn result", "its one answer", lambda r: end_before_the_answer(r.stored[1])),
+    ("delta", "spell 'WelcomeWelcome'", lambda r: r.stored[2].events.append(r.stored[2].events[1])),
+    ("delta", "spell ''", lambda r: r.stored[2].events.pop(1)),
+    ("chat transcript", "recorded 0 times", lambda r: r.chat_items.pop(5)),
+    ("chat transcript", "recorded 2 times", lambda r: r.chat_items.append(r.chat_items[5])),
+    ("chat transcript", "of which it records", lambda r: r.chat_items.pop()),
+    ("chat transcript", "of which it records", lambda r: r.chat_items.append(r.chat_items[-1])),
+    ("chat transcript", "of which it records", lambda r: r.chat_items[-1].message.update(content="another")),
+    ("tool result", "work-1 has no result", lambda r: r.chat_items.pop(2)),
+    ("tool result", "work-1 has a result too many", lambda r: r.chat_items.insert(2, r.chat_items[2])),
+]
+
+
+def test_a_true_chat_has_no_violations(chat):
+    assert list(turn_rules.check_turns(chat)) == []
+
+
+def test_a_tool_that_was_cut_short_may_run_again(chat):
+    chat.notes[1:2] = [Note("ask", 1, "tool", "work-1 cut"), Note("ask", 2, "tool", "work-1 x")]
+
+    assert list(turn_rules.check_turns(chat)) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "forge"), CHAT_FORGERIES, ids=[f"{kind}: {words}" for kind, words, _ in CHAT_FORGERIES]
+)
+def test_a_doctored_chat_is_reported(chat, kind, words, forge):
+    forge(chat)
+
+    violations = list(turn_rules.check_turns(chat))
+
+    assert any(each.kind == kind and words in each.detail for each in violations), violations
+
+
+def test_every_chat_rule_has_a_forgery():
+    assert set(turn_rules.CHAT_RULES) == {kind for kind, _, _ in CHAT_FORGERIES}

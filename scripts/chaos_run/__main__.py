@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from .records import HAS_LANGGRAPH
 from .run import Report, run
 
 SHOWN_PER_KIND = 3
@@ -53,6 +54,7 @@ def show(report: Report) -> None:
         "steps": f"{sum(len(each.steps) for each in stored)} stored, "
         f"{sum(step.attempt < each.attempt for each in stored for step in each.steps)} by an earlier attempt",
         "memory": f"{len(report.records.items)} items in transcripts, {len(report.records.memories)} memories",
+        "LangGraph": _turns(report),
         "violations": _tally(kinds),
     }
     for name, line in lines.items():
@@ -81,6 +83,20 @@ def _poison(report: Report) -> str:
     return (
         f"{len(poisons)} ended {deaths} processes, and the longest lasted {max(lives, default=0):.0f} s; "
         f"{innocents} other invocations reached max_crashes"
+    )
+
+
+def _turns(report: Report) -> str:
+    if not HAS_LANGGRAPH:
+        return "no turns, because it is not installed; it needs Python 3.11 or later"
+    turns = [each for each in report.records.stored if "chat" in each.input]
+    did = Counter(note.did for note in report.records.notes)
+    return (
+        f"{len(turns)} turns, of which {sum(each.session_id is None for each in turns)} had no session, "
+        f"{sum('resume' in each.input['chat'] for each in turns)} answered an interrupt, "
+        f"{sum(each.attempt > 1 for each in turns)} were recovered and "
+        f"{sum(each.status != 'completed' for each in turns)} did not complete; "
+        f"{did['model']} model calls, {did['tool']} tool runs"
     )
 
 

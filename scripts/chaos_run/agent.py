@@ -4,22 +4,17 @@ import asyncio
 import json
 import os
 import secrets
-from pathlib import Path
 from typing import Any
 
 from agentkit import AgentError, AgentKitClient, DurableAgentServer, InvocationContext
 
-from .records import ITEMS_PER_APPEND, POISON_EXIT_CODE
+from .ledger import note
+from .records import HAS_LANGGRAPH, ITEMS_PER_APPEND, POISON_EXIT_CODE
 
-NOTES = "notes.jsonl"
-"""In the replica's working directory."""
+if HAS_LANGGRAPH:
+    from .graph import take_turn
 
 app = DurableAgentServer()
-
-
-def note(context: InvocationContext, did: str, value: int | str | None = None) -> None:
-    with Path(NOTES).open("a") as file:
-        file.write(json.dumps([context.invocation_id, context.attempt, did, value]) + "\n")
 
 
 async def side_effect(context: InvocationContext, name: str, seconds: float) -> dict[str, Any]:
@@ -45,8 +40,11 @@ async def run(input: dict[str, Any], context: InvocationContext) -> dict[str, An
     """Goes through `rounds`, and then returns, fails if `fails`, or ends its process if `poison`.
 
     A round has writes to memory if `remembers`, a step if `steps`, `unwaited` events, and a waited one if `waited`.
+    An input with `chat` is a LangGraph turn instead.
     """
     note(context, "start")
+    if "chat" in input:
+        return {"attempt": context.attempt, "emitted": 0, "steps": {}, "turn": await take_turn(input["chat"], context)}
     steps, emitted = {}, 0
     for round in range(input["rounds"]):
         if input["remembers"]:

@@ -10,6 +10,7 @@ from tests.support.calls import FINAL
 from .crash_rules import check_crashes
 from .memory_rules import check_memory
 from .records import Call, Note, Outcome, Records, Stored, Violation
+from .turn_rules import check_turns
 
 FINAL_EVENTS = {f"run.{status}" for status in FINAL}
 
@@ -45,7 +46,7 @@ def check(records: Records) -> list[Violation]:
         violations += [Violation(kind, case.stored.id, detail) for case in cases for detail in rule(case)]
     for kind, session_rule in SESSION_RULES.items():
         violations += [Violation(kind, id, detail) for id, turns in sessions.items() for detail in session_rule(turns)]
-    return [*violations, *check_crashes(records), *check_memory(records)]
+    return [*violations, *check_crashes(records), *check_memory(records), *check_turns(records)]
 
 
 def _check_ids(records: Records) -> Iterator[Violation]:

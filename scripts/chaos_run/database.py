@@ -8,11 +8,13 @@ from psycopg.sql import DEFAULT, SQL, Identifier
 
 from tests.support.postgres import ROLE, Postgres, connect
 
-from .records import Stored, StoredAttempt, StoredEvent, StoredStep, StoredWrite
+from .records import CHAT, ChatItem, Stored, StoredAttempt, StoredEvent, StoredStep, StoredWrite
 
-FENCED_FUNCTIONS = ("append_events", "save_steps", "finish_attempts", "require_attempt")
+FENCED_FUNCTIONS = ("append_events", "save_steps", "finish_attempts", "store_writes")
 FENCE = re.compile(r"\b(\w+\.)?\w*attempt = (\w+\.)?\w*attempt\b")
 """A comparison of one attempt's number with another's."""
+TRANSCRIPTS = "agentkit_memory.transcripts"
+IS_CHAT = f"starts_with(session_id, '{CHAT}')"
 IMMUNE = "-c statement_timeout=0 -c default_transaction_read_only=off"
 
 
@@ -72,7 +74,15 @@ def read_views(url: str) -> list[Stored]:
 
 
 def read_transcripts(url: str) -> list[StoredWrite]:
-    return _read_writes(url, "select session_id, created_at, item from agentkit_memory.transcripts order by position")
+    return _read_writes(
+        url, f"select session_id, created_at, item from {TRANSCRIPTS} where not {IS_CHAT} order by position"
+    )
+
+
+def read_chats(url: str) -> list[ChatItem]:
+    query = f"select session_id, item from {TRANSCRIPTS} where {IS_CHAT} order by position"
+    with psycopg.connect(url) as db:
+        return [ChatItem(*row) for row in db.execute(query)]
 
 
 def read_memories(url: str) -> list[StoredWrite]:

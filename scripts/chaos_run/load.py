@@ -1,16 +1,19 @@
 """The mix of calls. Each user waits for its answers before it asks again, which bounds the load."""
 
+import json
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from random import Random
 from threading import Event as Flag
+from typing import Any
 
 from .client import Client, Surprise
-from .records import Call
+from .records import CHAT, Call
 
 USERS = 24
+TALKERS = 6
 LEFT_RUNNING = 4
 REST_PER_POISONED_SECOND = 2
 SESSIONS = [f"session {n}" for n in range(8)]
@@ -134,6 +137,54 @@ class Poisoner(User):
         for call in turns:
             with _recording(call):
                 self._client.poll(call)
+
+
+class Talker(User):
+    """Holds conversations with the LangGraph agent, each in a session that no other user has."""
+
+    def work_until(self, enough: Flag) -> None:
+        with closing(self._client):
+            while not (enough.is_set() or self._give_up.is_set()):
+                if self._dice.random() < 0.4:
+                    self._take(self._plan_turn(None, None))
+                else:
+                    self._converse(f"{CHAT}{self._dice.getrandbits(48):x}", enough)
+
+    def _converse(self, session: str, enough: Flag) -> None:
+        """Answers most interrupts, and talks over the rest."""
+        waiting: list[str] = []
+        for _ in range(self._dice.randint(2, 10)):
+            if enough.is_set():
+                return
+            if self._dice.random() < 0.15:
+                waiting = []
+            interrupt_id = waiting.pop(self._dice.randrange(len(waiting))) if waiting else None
+            if result := self._take(self._plan_turn(session, interrupt_id)):
+                waiting = [each["id"] for each in result.get("interrupts", [])]
+
+    def _take(self, call: Call) -> Any:
+        """Returns the turn's result, if it completed."""
+        with _recording(call):
+            if self._dice.random() < 0.15:
+                self._client.send(call, background=True)
+                time.sleep(self._dice.uniform(0, 0.05 + 3 * call.input["pause"]))
+                self._client.cancel(call)
+            self._client.stream(call, hop_after=self._dice.choice([None, None, 5]))
+        self.served += 1
+        time.sleep(self._dice.uniform(0, 0.3))
+        return call.outcomes[-1].output["turn"] if call.outcomes and call.outcomes[-1].output else None
+
+    def _plan_turn(self, session: str | None, interrupt_id: str | None) -> Call:
+        dice, call = self._dice, self._plan(session)
+        pause = dice.choice([0, 0.02, 0.1, 0.4])
+        tools = ["work", "work", "pay"] if session else ["work"]  # an approval takes a session
+        rounds = [dice.choices(tools, k=dice.randint(1, 3)) for _ in range(dice.randint(0, 2))]
+        script = json.dumps({"turn": call.id, "rounds": rounds, "pause": pause})
+        chat: dict[str, Any] = {"messages": [{"role": "user", "content": script}]}
+        if interrupt_id:
+            chat = {"resume": {"interrupt_id": interrupt_id, "value": dice.random() < 0.75}}
+        call.input = {"chat": chat, "pause": pause, "fails": False, "poison": False}
+        return call
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """The evidence of a run, from four sources: clients, handlers, supervisors and the database's public views."""
 
+import zlib
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from tests.support.calls import Event
@@ -9,6 +11,16 @@ from tests.support.calls import Event
 ITEMS_PER_APPEND = 2
 POISON_EXIT_CODE = 113
 MAX_CRASHES = 2
+HAS_LANGGRAPH = all(find_spec(name) for name in ("langgraph", "langchain"))
+CHAT = "chat "
+"""Begins the id of each session of LangGraph turns."""
+RAN = "ran "
+"""Begins the result of a tool that really ran. The rest is what the tool noted."""
+
+
+def mark_of(role: str, id: str, text: str) -> str:
+    """One word that stands for a chat message, and changes with its text."""
+    return f"{role}:{id[-8:]}:{zlib.crc32(text.encode()):x}"
 
 
 @dataclass(frozen=True)
@@ -60,11 +72,14 @@ class Note:
 
     It started, ran the step `value`, or made process `value` exit. Or it was told that something is committed: event
     `value`, or the append to its transcript or the added memory of round `value`.
+
+    For "model", `value` is the id of the answer and then the mark of each message that the model was given. For "tool"
+    it is the call's id and then a word that is new for each run.
     """
 
     invocation_id: str
     attempt: int
-    did: Literal["start", "step", "exit", "emit", "append", "add"]
+    did: Literal["start", "step", "exit", "emit", "append", "add", "model", "tool"]
     value: int | str | None = None
 
 
@@ -150,6 +165,14 @@ class StoredWrite:
 
 
 @dataclass
+class ChatItem:
+    """A message in the transcript of a session of LangGraph turns."""
+
+    session_id: str
+    message: dict[str, Any]
+
+
+@dataclass
 class Records:
     calls: list[Call]
     notes: list[Note]
@@ -158,3 +181,5 @@ class Records:
     """Each transcript's are in their order."""
     memories: list[StoredWrite] = field(default_factory=list)
     deaths: list[Death] = field(default_factory=list)
+    chat_items: list[ChatItem] = field(default_factory=list)
+    """Each transcript's are in their order."""

@@ -14,8 +14,8 @@ from tests.support.proxy import Proxy
 from tests.support.servers import Server, Servers
 from tests.support.waiting import wait_until
 
-from .agent import NOTES
-from .records import MAX_CRASHES, Death, Note
+from .ledger import NOTES
+from .records import HAS_LANGGRAPH, MAX_CRASHES, Death, Note
 
 STALE_AFTER = QUICK_TAKEOVER["stale_after"]
 DRAIN_TIMEOUT = 1
@@ -37,7 +37,9 @@ class Replica:
         self._port = free_port()
         self._notes = directory / NOTES
         self._notes.touch()
-        self._servers = Servers(directory, self.proxy.url, fork=False)
+        if HAS_LANGGRAPH:
+            _preload_langchain(directory)
+        self._servers = Servers(directory, self.proxy.url, fork=HAS_LANGGRAPH)
         self.server = self._start()
 
     @property
@@ -102,3 +104,9 @@ class Replica:
             heartbeat_interval=QUICK_TAKEOVER["heartbeat_interval"],
             max_crashes=MAX_CRASHES,
         )
+
+
+def _preload_langchain(directory: Path) -> None:
+    """Importing it would add seconds to each restart. A folder with this file is forked from a parent that has it."""
+    (directory / "runtime").mkdir()
+    (directory / "runtime/adapter.py").write_text("from agentkit.langgraph import run_turn\n")

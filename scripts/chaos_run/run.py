@@ -16,8 +16,8 @@ from tests.support.postgres import running_postgres
 from . import database
 from .checker import check
 from .faults import Faults
-from .load import USERS, Poisoner, User
-from .records import Call, Records, Strike, Violation
+from .load import TALKERS, USERS, Poisoner, Talker, User
+from .records import HAS_LANGGRAPH, Call, Records, Strike, Violation
 from .replicas import Replica
 from .schedule import Schedule
 
@@ -65,6 +65,7 @@ def run(directory: Path, seed: int, seconds: float, least_faults: int = 0, *, fe
             database.read_transcripts(url),
             database.read_memories(url),
             [death for replica in replicas for death in replica.deaths],
+            database.read_chats(url),
         )
     return Report(faults.strikes + _poisonings(records), records, faults.violations + check(records))
 
@@ -88,6 +89,7 @@ def _load_under_faults(seed: int, seconds: float, least_faults: int, faults: Fau
     urls = [replica.server.url for replica in faults.replicas]
     users: list[User] = [Poisoner(f"poisoner {seed}", urls, give_up)]
     users += [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
+    users += [Talker(f"talker {seed} {n}", urls, give_up) for n in range(TALKERS if HAS_LANGGRAPH else 0)]
     schedule = Schedule(seed, faults, lambda: sum(user.served for user in users))
     end = time.monotonic() + seconds
     with ThreadPoolExecutor(len(users)) as pool:

@@ -28,9 +28,9 @@ def latency(rig: Rig) -> Iterator[Figure]:
 
 
 @contextmanager
-def delayed(rig: Rig) -> Iterator[Callable[[str], str]]:
+def delayed(rig: Rig, delay: float = DELAY) -> Iterator[Callable[[str], str]]:
     """Gives a function that turns a database's URL into one through the proxy."""
-    with rig.process([f"{__package__}.delay_proxy", str(rig.postgres.port), str(DELAY)], environment()) as proxy:
+    with rig.process([f"{__package__}.delay_proxy", str(rig.postgres.port), str(delay)], environment()) as proxy:
         wait_until(lambda: _listens(proxy.port))
         yield lambda url: url.replace(f":{rig.postgres.port}/", f":{proxy.port}/")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from .chats import client, langgraph, mlflow, openai
 from .culprits import culprits
 from .figures import Figure
 from .growth import backlog, history, replicas
@@ -26,4 +27,8 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "culprits": culprits,
     "snapshot": snapshot,
     "latency": latency,
+    "langgraph": langgraph,
+    "openai": openai,
+    "mlflow": mlflow,
+    "client": client,
 }

@@ -39,22 +39,28 @@ class Rig:
 
     @contextmanager
     def serve(
-        self, app: str, url: str, env: Mapping[str, str] | None = None, wait: bool = True, **settings: object
+        self,
+        app: str,
+        url: str,
+        env: Mapping[str, str] | None = None,
+        wait: bool = True,
+        python: str | None = None,
+        **settings: object,
     ) -> Iterator[Server]:
         """Runs a module of `apps`: a peer with plain uvicorn, an agent with `agentkit serve`."""
         is_peer = app.startswith("peer_")
         runner = ["uvicorn", "--log-level", "warning"] if is_peer else ["agentkit", "serve"]
         variables = {**environment(**settings), "DATABASE_URL": url, **(env or {})}
-        with self.process([*runner, f"{__package__}.apps.{app}:app"], variables) as server:
+        with self.process([*runner, f"{__package__}.apps.{app}:app"], variables, python) as server:
             if wait:
                 wait_until(lambda: _answers(server, "/healthz" if is_peer else "/readyz"), timeout=60)
             yield server
 
     @contextmanager
-    def process(self, module: Sequence[str], env: Mapping[str, str]) -> Iterator[Server]:
+    def process(self, module: Sequence[str], env: Mapping[str, str], python: str | None = None) -> Iterator[Server]:
         """Runs `python -m` on a module that takes `--port`, away from any `.env`."""
         port = free_port()
-        command = [sys.executable, "-m", *module, "--port", str(port)]
+        command = [python or sys.executable, "-m", *module, "--port", str(port)]
         server = Server(command, port, cwd=self.directory, env=env, log=self.directory / f"{uuid.uuid4()}.log")
         try:
             yield server

@@ -23,9 +23,13 @@ def invocation(input: Any, **fields: Any) -> dict[str, Any]:
     return {"id": str(uuid.uuid4()), "input": input, **fields}
 
 
+def fields_of(frame: bytes) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in frame.decode().split("\n"))
+
+
 def parse(frames: list[bytes]) -> Iterator[Event]:
     for frame in frames:
-        fields = dict(line.partition(":")[::2] for line in frame.decode().split("\n"))
+        fields = fields_of(frame)
         if "data" in fields:
             yield Event(int(fields["id"]), fields.get("event", "message").strip(), json.loads(fields["data"]))
 
@@ -72,11 +76,18 @@ class Connection:
     async def events(
         self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
     ) -> AsyncIterator[Event]:
+        async for frames in self.frames(method, path, body, headers):
+            for event in parse(frames):
+                yield event
+
+    async def frames(
+        self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> AsyncIterator[list[bytes]]:
+        """The SSE frames that each chunk of the reply completes."""
         status = await self.send(method, path, body, headers)
         if status != 200:
             raise RuntimeError(f"{method} {path} answered {status}")
         pending = b""
         async for chunk in self.chunks():
             *frames, pending = (pending + chunk).replace(b"\r\n", b"\n").split(b"\n\n")
-            for event in parse(frames):
-                yield event
+            yield frames

@@ -1,7 +1,7 @@
 """The values in a graph's state, as numbered rows. A message is stored once, however many checkpoints have it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 _LARGEST_INLINE = 128
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 class Value(msgspec.Struct, tag=0, array_like=True, frozen=True):
@@ -32,25 +33,6 @@ Packed = Value | Members | int
 """A small value, a list of messages, or the number of a value's row."""
 
 
-@dataclass(slots=True)
-class _Decoded:
-    """A graph may change a message in place, so the one that it is lent is compared with one that it never sees."""
-
-    pristine: BaseMessage
-    lent: BaseMessage
-
-    def matches(self, message: BaseMessage) -> bool:
-        own = self.pristine
-        try:
-            return (
-                type(message) is type(own)
-                and message.__dict__ == own.__dict__
-                and message.__pydantic_extra__ == own.__pydantic_extra__
-            )
-        except Exception:  # an artifact, such as an array, may refuse to be compared
-            return False
-
-
 class Values:
     """Members of lists count up from 1, which keeps their runs long. Every other row of a thread counts down."""
 
@@ -58,7 +40,7 @@ class Values:
         self.rows = rows
         self._numbers = {value: number for number, value in rows.items()}
         self._highest, self._lowest = max([0, *rows]), min(0, lowest_number)
-        self._decoded: dict[int, _Decoded] = {}
+        self._decoded: dict[int, BaseMessage] = {}  # a graph may change a message in place, so it is given copies
         self._by_message_id: dict[str | None, int] = {}
 
     def next_number(self) -> int:
@@ -90,36 +72,37 @@ class Values:
         for number in self.rows.keys() - used:
             self._numbers.pop(self.rows.pop(number), None)
             decoded = self._decoded.pop(number, None)
-            if decoded and self._by_message_id.get(decoded.pristine.id) == number:
-                del self._by_message_id[decoded.pristine.id]
+            if decoded and self._by_message_id.get(decoded.id) == number:
+                del self._by_message_id[decoded.id]
 
     def _pack_member(self, member: Any, serde: SerializerProtocol) -> int:
         is_message = isinstance(member, BaseMessage)
         number = self._by_message_id.get(member.id) if is_message else None
-        if number and self._decoded[number].matches(member):
+        if number and _are_equal(self._decoded[number], member):
             return number
         value = Value(*serde.dumps_typed(member))
         if not (number := self._numbers.get(value)):
             self._highest += 1
             number = self._add(self._highest, value)
         if is_message and number not in self._decoded:
-            self._remember(number, member, serde)
+            self._remember(number, _load(value, serde))
         return number
 
     def _unpack_member(self, number: int, serde: SerializerProtocol) -> Any:
-        decoded = self._decoded.get(number)
-        if decoded and decoded.matches(decoded.lent):
-            return decoded.lent
-        member = _load(self.rows[number], serde)
-        if isinstance(member, BaseMessage):
-            self._remember(number, member, serde)
-        return member
+        if number not in self._decoded:
+            member = _load(self.rows[number], serde)
+            if not self._remember(number, member):
+                return member
+        try:
+            return _copy_of(self._decoded[number])
+        except _NotPlain:
+            return _load(self.rows[number], serde)
 
-    def _remember(self, number: int, message: BaseMessage, serde: SerializerProtocol) -> None:
-        # Messages without an id may be equal and share a row, but must not become one object.
-        if message.id and isinstance(pristine := _load(self.rows[number], serde), BaseMessage):
-            self._decoded[number] = _Decoded(pristine, message)
-            self._by_message_id[pristine.id] = number
+    def _remember(self, number: int, member: object) -> bool:
+        if not (isinstance(member, BaseMessage) and member.id):
+            return False
+        self._decoded[number], self._by_message_id[member.id] = member, number
+        return True
 
     def _add(self, number: int, value: Value) -> int:
         self.rows[number], self._numbers[value] = value, number
@@ -128,6 +111,41 @@ class Values:
 
 def _load(value: Value, serde: SerializerProtocol) -> Any:
     return serde.loads_typed((value.encoding, value.data))
+
+
+def _are_equal(own: BaseMessage, other: BaseMessage) -> bool:
+    try:
+        return (
+            type(other) is type(own)
+            and other.__dict__ == own.__dict__
+            and other.__pydantic_extra__ == own.__pydantic_extra__
+        )
+    except Exception:  # an artifact, such as an array, may refuse to be compared
+        return False
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def _copy_of(message: BaseMessage) -> BaseMessage:
+    """A deep copy, several times as fast as `deepcopy` or the serializer."""
+    if message.__pydantic_extra__ or message.__pydantic_private__:
+        raise _NotPlain
+    twin = copy(message)
+    fields = twin.__dict__
+    for name, value in message.__dict__.items():
+        if type(value) not in _IMMUTABLE:
+            fields[name] = _plain_copy(value)
+    return twin
+
+
+def _plain_copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: each if type(each) in _IMMUTABLE else _plain_copy(each) for name, each in value.items()}
+    if type(value) is list:
+        return [each if type(each) in _IMMUTABLE else _plain_copy(each) for each in value]
+    raise _NotPlain
 
 
 def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from agentkit.langgraph.packing import Packed, Value, Values
 from agentkit.store.records import GraphRow
@@ -28,6 +29,7 @@ class Saved(msgspec.Struct, tag=2, array_like=True):
     channels: dict[str, Packed]
     rest: Value  # the checkpoint's other fields
     metadata: Value
+    rank: int = 0  # later ones have higher ranks. Ids are times, which the replicas' clocks may disagree on
 
 
 class TaskWrites(msgspec.Struct, tag=3, array_like=True):
@@ -56,6 +58,7 @@ class Archive:
         for number, row in rows.items():
             if not isinstance(row, Value):
                 self._file(number, row)
+        self._rank = self._last_rank_read = max((saved.rank for _, saved in self._checkpoints.values()), default=0)
 
     @property
     def size(self) -> int:
@@ -63,18 +66,22 @@ class Archive:
 
     def add(self, row: Saved | TaskWrites) -> None:
         """It replaces the checkpoint of the same id, or the writes of the same task."""
+        if isinstance(row, Saved):
+            self._rank += 1
+            known = self.find(row.place, row.id)
+            row = replace(row, rank=known.rank if known else self._rank)
         self._file(self.values.next_number(), row)
 
     def checkpoints(self) -> list[Saved]:
         """Newest first."""
-        return sorted((saved for _, saved in self._checkpoints.values()), key=lambda saved: saved.id, reverse=True)
+        return sorted((saved for _, saved in self._checkpoints.values()), key=_rank_of, reverse=True)
 
     def find(self, place: Place, id: str | None) -> Saved | None:
         found = self._checkpoints.get((place, id or ""))
         return found[1] if found else None
 
     def latest(self, place: Place) -> Saved | None:
-        return self.find(place, max((id for its_place, id in self._checkpoints if its_place == place), default=None))
+        return max((each for _, each in self._checkpoints.values() if each.place == place), key=_rank_of, default=None)
 
     def writes_of(self, place: Place, checkpoint: str) -> dict[str, TaskWrites]:
         return {task: writes for task, (_, writes) in self._writes.get((place, checkpoint), {}).items()}
@@ -95,16 +102,23 @@ class Archive:
 
         def is_past(place: Place, id: str) -> bool:
             """Writes and subgraphs can be ahead of the checkpoint that they belong to."""
-            return (place, id) not in ends and place in latest and id < latest[place].id
+            if (place, id) in self._checkpoints:
+                return (place, id) not in ends
+            is_by_our_clock = place in latest and latest[place].rank > self._last_rank_read
+            return is_by_our_clock and id < latest[place].id
 
         def has_returned(saved: Saved) -> bool:
             is_task = ":" in saved.place.namespace  # otherwise the subgraph remembers from one call to the next
             return is_task and any(is_past(Place(saved.place.thread, name), id) for name, id in saved.outer.items())
 
-        kept = {(each.place, each.id) for end in ends.values() if not has_returned(end) for each in self._lineage(end)}
-        self.remove(lambda saved: (saved.place, saved.id) not in kept)
+        whole = {key: end for key, end in ends.items() if not has_returned(end)}
+        ancestors = {(each.place, each.id): end.deltas for end in whole.values() for each in self._ancestors(end)}
+        kept = whole.keys() | ancestors.keys()
         for key in [key for key in self._writes if key not in kept and is_past(*key)]:
             del self._writes[key]
+        self.remove(lambda saved: (saved.place, saved.id) not in kept)
+        for key in ancestors.keys() - whole.keys():
+            self._narrow(key, ancestors[key])
 
     def take_difference(self) -> tuple[list[GraphRow], list[int]]:
         """The rows to add and the numbers to drop. From now on they count as stored."""
@@ -122,17 +136,30 @@ class Archive:
             del self._sizes[number]
         return added, dropped
 
-    def _lineage(self, end: Saved) -> Iterator[Saved]:
-        """It and its ancestors, back to where each DeltaChannel has a whole value."""
-        saved: Saved | None = end
-        lacking = {name for name in end.deltas if name in end.versions}
-        while saved:
-            yield saved
+    def _ancestors(self, saved: Saved) -> Iterator[Saved]:
+        """Back to where each DeltaChannel has a whole value."""
+        lacking = {name for name in saved.deltas if name in saved.versions}.difference(saved.channels)
+        while lacking and (parent := self.find(saved.place, saved.parent)):
+            yield (saved := parent)
             lacking.difference_update(saved.channels)
-            saved = self.find(saved.place, saved.parent) if lacking else None
+
+    def _narrow(self, key: _Key, names: list[str]) -> None:
+        """Leaves a checkpoint only these channels and their writes. The others' old values may be large."""
+        _, saved = self._checkpoints[key]
+        channels = {name: packed for name, packed in saved.channels.items() if name in names}
+        if len(channels) == len(saved.channels):
+            return
+        self._file(self.values.next_number(), replace(saved, channels=channels))
+        for _, task in self._writes.pop(key, {}).values():
+            if writes := {index: write for index, write in task.writes.items() if write[0] in names}:
+                self.add(replace(task, writes=writes))
 
     def _file(self, number: int, row: Saved | TaskWrites) -> None:
         if isinstance(row, Saved):
             self._checkpoints[row.place, row.id] = number, row
         else:
             self._writes.setdefault((row.place, row.checkpoint), {})[row.task] = number, row
+
+
+def _rank_of(saved: Saved) -> int:
+    return saved.rank

@@ -11,7 +11,7 @@ from agentkit.store.memory import Format1Checkpoint
 
 def convert(checkpoints: Iterable[Format1Checkpoint]) -> Archive:
     archive = Archive()
-    for old in checkpoints:
+    for old in sorted(checkpoints, key=lambda each: each.id):
         place, rest, metadata = Place("", old.namespace), json.loads(old.checkpoint), json.loads(old.metadata)
         channels = {name: _serialized(value) for name, value in rest.pop("channel_values", {}).items()}
         channels.update((name, Value(type, data)) for name, type, data in old.blobs)

@@ -29,6 +29,7 @@ class Saved(msgspec.Struct, tag=2, array_like=True):
     channels: dict[str, Packed]
     rest: Value  # the checkpoint's other fields
     metadata: Value
+    is_end: bool = False  # its run has nothing more to do
     rank: int = 0  # later ones have higher ranks. Ids are times, which the replicas' clocks may disagree on
 
 
@@ -58,6 +59,8 @@ class Archive:
         for number, row in rows.items():
             if not isinstance(row, Value):
                 self._file(number, row)
+        self.has_changed = False
+        """Since the last difference was taken."""
         self._rank = self._last_rank_read = max((saved.rank for _, saved in self._checkpoints.values()), default=0)
 
     @property
@@ -71,6 +74,7 @@ class Archive:
             known = self.find(row.place, row.id)
             row = replace(row, rank=known.rank if known else self._rank)
         self._file(self.values.next_number(), row)
+        self.has_changed = True
 
     def checkpoints(self) -> list[Saved]:
         """Newest first."""
@@ -90,6 +94,7 @@ class Archive:
         for saved in filter(is_unwanted, self.checkpoints()):
             del self._checkpoints[saved.place, saved.id]
             self._writes.pop((saved.place, saved.id), None)
+            self.has_changed = True
 
     def prune(self, *, can_undo: bool) -> None:
         """Keeps the latest checkpoint of each place and, to undo its turn, the last one from before that."""
@@ -134,6 +139,7 @@ class Archive:
         self._sizes.update((number, len(data)) for number, data in added)
         for number in dropped:
             del self._sizes[number]
+        self.has_changed = False
         return added, dropped
 
     def _ancestors(self, saved: Saved) -> Iterator[Saved]:

@@ -25,7 +25,7 @@ class TurnKeeper:
         self, context: InvocationContext, conversation: Conversation | None, archive: Archive, converts: bool = False
     ) -> None:
         self.conversation = conversation
-        self.can_undo = conversation is not None
+        self._can_undo = conversation is not None
         self._attempt = context._attempt
         self._archive: Archive | None = archive
         self._converts = converts
@@ -40,10 +40,7 @@ class TurnKeeper:
     def save(self) -> None:
         """The archive's changes and the conversation's are stored together, or not at all."""
         self._stop_timer()
-        self.archive.prune(can_undo=self.can_undo)
-        added, dropped = self.archive.take_difference()
-        graph = GraphChange(added, dropped, self._converts) if added or dropped else None
-        self._converts = False
+        graph = self._graph_change() if self.archive.has_changed else None
         if self.conversation:
             self.conversation.save(graph)
         elif graph:
@@ -56,12 +53,22 @@ class TurnKeeper:
         self.save()
         await self._attempt.outbox.flush()
 
+    def forget_undo(self) -> None:
+        """The turn has succeeded, so the checkpoint from before it is needless."""
+        self._can_undo, self.archive.has_changed = False, True
+
     def redact(self, text: str) -> str:
         return self._attempt.credential.redact(text) if self._attempt.credential else text
 
     def close(self) -> None:
         self._save_if_possible()
         self._archive = None
+
+    def _graph_change(self) -> GraphChange | None:
+        self.archive.prune(can_undo=self._can_undo)
+        added, dropped = self.archive.take_difference()
+        converts, self._converts = self._converts, False
+        return GraphChange(added, dropped, converts) if added or dropped else None
 
     def _save_if_possible(self) -> None:
         with suppress(AttemptEnded):

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
@@ -16,18 +16,27 @@ def stable_id(*parts: object) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(parts)))
 
 
-def messages_in(state: Mapping[str, Any]) -> list[BaseMessage]:
-    """The state's messages, each with an id. Of the reducers, only `add_messages` gives them one."""
-    return [
-        message if message.id else message.model_copy(update={"id": stable_id(index, message.content)})
-        for index, message in enumerate(convert_to_messages(state.get("messages") or []))
-    ]
+def messages_in(state: Mapping[str, Any], known: Container[object] = ()) -> list[BaseMessage]:
+    """The state's messages, each with an id, but for those whose ids are `known`."""
+    listed = enumerate(state.get("messages") or [])
+    messages = [_identified(index, each) for index, each in listed if getattr(each, "id", None) not in known]
+    return [message for message in messages if message.id not in known]
 
 
-def replies_in(state: Mapping[str, Any], known: set[str]) -> list[Message]:
+def ids_in(state: Mapping[str, Any]) -> list[str]:
+    listed = enumerate(state.get("messages") or [])
+    return [getattr(each, "id", None) or str(_identified(index, each).id) for index, each in listed]
+
+
+def replies_in(state: Mapping[str, Any], known: Container[object]) -> list[Message]:
     """The assistant's and the tools' messages, other than those whose ids are `known`."""
-    new = (message for message in messages_in(state) if message.id not in known)
-    return [to_chat(message) for message in new if isinstance(message, AIMessage | ToolMessage)]
+    return [to_chat(each) for each in messages_in(state, known) if isinstance(each, AIMessage | ToolMessage)]
+
+
+def _identified(index: int, given: Any) -> BaseMessage:
+    """Of the reducers, only `add_messages` gives a message an id."""
+    [message] = convert_to_messages([given])
+    return message if message.id else message.model_copy(update={"id": stable_id(index, message.content)})
 
 
 def to_chat(message: AIMessage | ToolMessage) -> Message:
@@ -55,10 +64,11 @@ def calls_of(message: AIMessage) -> list[dict[str, Any]]:
     ]
 
 
-def unanswered_calls(messages: Sequence[BaseMessage]) -> dict[str, str]:
+def unanswered_calls(state: Mapping[str, Any]) -> dict[str, str]:
     """The ids and names of the tool calls at the end of a history that have no result."""
     answered = set()
-    for message in reversed(messages):
+    for given in reversed(state.get("messages") or []):
+        [message] = convert_to_messages([given])
         if not isinstance(message, ToolMessage):
             calls = calls_of(message) if isinstance(message, AIMessage) else []
             return {call["id"]: call["function"]["name"] for call in calls if call["id"] not in answered}

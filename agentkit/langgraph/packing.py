@@ -1,7 +1,6 @@
 """The values in a graph's state, as numbered rows. A message is stored once, however many checkpoints have it."""
 
 from collections.abc import Iterable, Iterator
-from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -33,6 +32,35 @@ Packed = Value | Members | int
 """A small value, a list of messages, or the number of a value's row."""
 
 
+class _Decoded:
+    """A stored message. A graph may change a message in place, so it is given copies of this one.
+
+    A turn copies and compares its whole history, and general tools for either would take most of its time.
+    """
+
+    __slots__ = ("_mutable", "form", "message", "number")
+
+    def __init__(self, number: int, message: BaseMessage) -> None:
+        self.number = number
+        self.message = message
+        self.form = type(message), message.__dict__, message.__pydantic_extra__
+        self._mutable = [(name, value) for name, value in message.__dict__.items() if type(value) not in _IMMUTABLE]
+
+    def copy(self) -> BaseMessage:
+        message = self.message
+        if message.__pydantic_extra__ or message.__pydantic_private__:
+            raise _NotPlain
+        fields = message.__dict__.copy()
+        for name, value in self._mutable:
+            fields[name] = _plain_copy(value)
+        twin, assign = object.__new__(type(message)), object.__setattr__
+        assign(twin, "__dict__", fields)
+        assign(twin, "__pydantic_fields_set__", message.__pydantic_fields_set__.copy())
+        assign(twin, "__pydantic_extra__", None if message.__pydantic_extra__ is None else {})
+        assign(twin, "__pydantic_private__", None)
+        return twin
+
+
 class Values:
     """Members of lists count up from 1, which keeps their runs long. Every other row of a thread counts down."""
 
@@ -40,8 +68,8 @@ class Values:
         self.rows = rows
         self._numbers = {value: number for number, value in rows.items()}
         self._highest, self._lowest = max([0, *rows]), min(0, lowest_number)
-        self._decoded: dict[int, BaseMessage] = {}  # a graph may change a message in place, so it is given copies
-        self._by_message_id: dict[str | None, int] = {}
+        self._decoded: dict[int, _Decoded] = {}
+        self._by_message_id: dict[str | None, _Decoded] = {}
 
     def next_number(self) -> int:
         self._lowest -= 1
@@ -49,7 +77,7 @@ class Values:
 
     def pack(self, value: Any, serde: SerializerProtocol) -> Packed:
         if type(value) is list and any(isinstance(each, BaseMessage) for each in value):
-            return Members(_runs(self._pack_member(each, serde) for each in value))
+            return Members(_runs([self._number_if_stored(each) or self._pack_member(each, serde) for each in value]))
         return self.pack_serialized(Value(*serde.dumps_typed(value)))
 
     def pack_serialized(self, value: Value) -> Packed:
@@ -62,6 +90,11 @@ class Values:
             return [self._unpack_member(number, serde) for number in packed.numbers()]
         return _load(self.rows[packed] if isinstance(packed, int) else packed, serde)
 
+    def peek(self, members: Members, serde: SerializerProtocol) -> list[Any]:
+        """Like `unpack`, for a reader that changes nothing."""
+        decoded = self._decoded
+        return [decoded[n].message if n in decoded else self._unpack_member(n, serde) for n in members.numbers()]
+
     def keep_only(self, values: Iterable[Packed]) -> None:
         used: set[int] = set()
         for packed in values:
@@ -72,19 +105,23 @@ class Values:
         for number in self.rows.keys() - used:
             self._numbers.pop(self.rows.pop(number), None)
             decoded = self._decoded.pop(number, None)
-            if decoded and self._by_message_id.get(decoded.id) == number:
-                del self._by_message_id[decoded.id]
+            if decoded and self._by_message_id.get(decoded.message.id) is decoded:
+                del self._by_message_id[decoded.message.id]
+
+    def _number_if_stored(self, member: Any) -> int | None:
+        try:
+            fields = member.__dict__
+            known = self._by_message_id.get(fields["id"])
+            return known.number if known and known.form == (type(member), fields, member.__pydantic_extra__) else None
+        except Exception:  # it is no message, or has an artifact, such as an array, that refuses to be compared
+            return None
 
     def _pack_member(self, member: Any, serde: SerializerProtocol) -> int:
-        is_message = isinstance(member, BaseMessage)
-        number = self._by_message_id.get(member.id) if is_message else None
-        if number and _are_equal(self._decoded[number], member):
-            return number
         value = Value(*serde.dumps_typed(member))
         if not (number := self._numbers.get(value)):
             self._highest += 1
             number = self._add(self._highest, value)
-        if is_message and number not in self._decoded:
+        if isinstance(member, BaseMessage) and number not in self._decoded:
             self._remember(number, _load(value, serde))
         return number
 
@@ -94,14 +131,14 @@ class Values:
             if not self._remember(number, member):
                 return member
         try:
-            return _copy_of(self._decoded[number])
+            return self._decoded[number].copy()
         except _NotPlain:
             return _load(self.rows[number], serde)
 
     def _remember(self, number: int, member: object) -> bool:
         if not (isinstance(member, BaseMessage) and member.id):
             return False
-        self._decoded[number], self._by_message_id[member.id] = member, number
+        self._decoded[number] = self._by_message_id[member.id] = _Decoded(number, member)
         return True
 
     def _add(self, number: int, value: Value) -> int:
@@ -113,38 +150,15 @@ def _load(value: Value, serde: SerializerProtocol) -> Any:
     return serde.loads_typed((value.encoding, value.data))
 
 
-def _are_equal(own: BaseMessage, other: BaseMessage) -> bool:
-    try:
-        return (
-            type(other) is type(own)
-            and other.__dict__ == own.__dict__
-            and other.__pydantic_extra__ == own.__pydantic_extra__
-        )
-    except Exception:  # an artifact, such as an array, may refuse to be compared
-        return False
-
-
 class _NotPlain(Exception):
     pass
 
 
-def _copy_of(message: BaseMessage) -> BaseMessage:
-    """A deep copy, several times as fast as `deepcopy` or the serializer."""
-    if message.__pydantic_extra__ or message.__pydantic_private__:
-        raise _NotPlain
-    twin = copy(message)
-    fields = twin.__dict__
-    for name, value in message.__dict__.items():
-        if type(value) not in _IMMUTABLE:
-            fields[name] = _plain_copy(value)
-    return twin
-
-
 def _plain_copy(value: Any) -> Any:
     if type(value) is dict:
-        return {name: each if type(each) in _IMMUTABLE else _plain_copy(each) for name, each in value.items()}
+        return {k: v if type(v) in _IMMUTABLE else _plain_copy(v) for k, v in value.items()} if value else {}
     if type(value) is list:
-        return [each if type(each) in _IMMUTABLE else _plain_copy(each) for each in value]
+        return [each if type(each) in _IMMUTABLE else _plain_copy(each) for each in value] if value else []
     raise _NotPlain
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
 from itertools import islice
 from typing import Any, Protocol, TypeVar, cast
 
@@ -16,16 +16,19 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     get_checkpoint_id,
 )
-from langgraph.checkpoint.serde.types import ERROR, RESUME
+from langgraph.checkpoint.serde.types import ERROR, RESUME, TASKS
 from langgraph.constants import START
+from langgraph.types import StateSnapshot
 
 from agentkit.langgraph.archive import Archive, Place, Saved, TaskWrites
-from agentkit.langgraph.packing import Value
+from agentkit.langgraph.packing import Members, Value
 
 T = TypeVar("T")
 
 TURN = "agentkit_turn"
 """In a checkpoint's metadata: the turn that wrote it."""
+
+_OWN = Place("", "")
 
 
 class Keeper(Protocol):
@@ -42,18 +45,34 @@ class Keeper(Protocol):
 
 
 class Saver(BaseCheckpointSaver[str]):
-    """For one turn. LangGraph may copy it, so all that changes is in the keeper."""
+    """For one turn. LangGraph may copy it, so all that changes is in the keeper.
 
-    def __init__(self, keeper: Keeper, turn: str, thread_id: str) -> None:
+    `triggers` are the channels that start the nodes of the thread's own graph.
+    """
+
+    def __init__(self, keeper: Keeper, turn: str, thread_id: str, triggers: Collection[str] = ()) -> None:
         super().__init__()
         self.turn = turn
         self.thread_id = thread_id
         self._keeper = keeper
+        self._triggers = triggers
         self._loop = asyncio.get_running_loop()
 
     def erase(self, turn: str) -> None:
         """Deletes the checkpoints of the thread's latest turn, which leaves it as it was before that one."""
         self._keeper.archive.remove(lambda saved: saved.turn == turn)
+
+    def ended_state(self) -> StateSnapshot | None:
+        """The messages of a thread whose last run has ended, at a fraction of LangGraph's cost. Not to be changed."""
+        archive = self._keeper.archive
+        saved = archive.latest(_OWN)
+        if not (saved and saved.is_end) or archive.writes_of(_OWN, saved.id):
+            return None
+        if not isinstance(messages := saved.channels.get("messages"), Members):
+            return None
+        values, metadata = {"messages": archive.values.peek(messages, self.serde)}, {TURN: saved.turn}
+        config = self._config_of(_OWN, saved.id)
+        return StateSnapshot(values, (), config, cast(CheckpointMetadata, metadata), None, None, (), ())
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """They are compared as text, also with those of format 1, which have this width and then a fraction."""
@@ -114,10 +133,11 @@ class Saver(BaseCheckpointSaver[str]):
             channels=channels,
             rest=Value(*self.serde.dumps_typed(rest)),
             metadata=Value(*self.serde.dumps_typed(metadata)),
+            is_end=place == _OWN and metadata.get("source") == "loop" and self._starts_nothing(checkpoint),
         )
         archive.add(saved)
-        # No node has run before these two, and a recovery can make them anew from the input.
-        if metadata.get("source") == "input" or (parent and START in parent.channels):
+        # No node runs after an end. None has run before the other two, which a recovery makes anew from the input.
+        if saved.is_end or metadata.get("source") == "input" or (parent and START in parent.channels):
             self._keeper.save_soon()
         else:
             await self._keeper.commit()
@@ -182,6 +202,10 @@ class Saver(BaseCheckpointSaver[str]):
             call.close()
             raise asyncio.InvalidStateError("an async node must call its subgraph with ainvoke, not invoke")
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    def _starts_nothing(self, checkpoint: Checkpoint) -> bool:
+        updated, has_sends = checkpoint.get("updated_channels"), checkpoint["channel_values"].get(TASKS)
+        return bool(updated and self._triggers and not has_sends and set(updated).isdisjoint(self._triggers))
 
     def _unpack(self, saved: Saved) -> CheckpointTuple:
         archive, serde = self._keeper.archive, self.serde

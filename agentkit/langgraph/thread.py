@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
@@ -13,7 +14,7 @@ from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from agentkit.chat.convention import Message
 from agentkit.errors import SetupError
 from agentkit.langgraph.approvals import call_id_of
-from agentkit.langgraph.messages import messages_in, replies_in, stable_id, unanswered_calls
+from agentkit.langgraph.messages import ids_in, replies_in, stable_id, unanswered_calls
 from agentkit.langgraph.saver import TURN, Saver
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -31,13 +32,14 @@ class Thread:
             raise SetupError("run_turn cannot keep interrupt_before or interrupt_after. Call interrupt() in the node.")
         self._graph = graph.copy({"checkpointer": saver})
         self._saver = saver
+        self._is_plain = type(graph.channels["messages"]) in (BinaryOperatorAggregate, LastValue)  # stored as read
         self._place: RunnableConfig = {"configurable": {"thread_id": saver.thread_id}}
         self._config = merge_configs(config, self._place)
         self._run_context = run_context
 
     async def read(self) -> StateSnapshot:
         """The latest checkpoint, with the results of those of its tasks that have finished."""
-        return await self._graph.aget_state(self._place)
+        return (self._is_plain and self._saver.ended_state()) or await self._graph.aget_state(self._place)
 
     def run(self, input: Any) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
         """Yields a namespace, a mode and its data. The root's "values" come only after their checkpoint."""
@@ -60,8 +62,7 @@ class Thread:
         """The latest turn, if it failed or was cancelled before anything replied to its input."""
         if not state.tasks or state.interrupts:
             return None
-        turn, messages = str((state.metadata or {}).get(TURN)), messages_in(state.values)
-        ids = [str(message.id) for message in messages]
+        turn, ids = str((state.metadata or {}).get(TURN)), ids_in(state.values)
         given = {stable_id(turn, index) for index in range(len(ids))}
         last = max((index for index, id in enumerate(ids) if id in given), default=None)
         if last is None:
@@ -85,7 +86,7 @@ class Thread:
 
     async def missing_results(self, state: StateSnapshot) -> list[Message]:
         """One for each tool call that an earlier turn left without. It is `REJECTED` only if it cannot have run."""
-        calls = unanswered_calls(messages_in(state.values))
+        calls = unanswered_calls(state.values)
         held = await self._held_calls(state, set(calls)) if calls and state.interrupts else set()
         place = state.config["configurable"].get("checkpoint_id")
         return [

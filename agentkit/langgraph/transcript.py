@@ -8,7 +8,7 @@ from agentkit.chat.adapting import Relay, messages_shown
 from agentkit.chat.convention import Message
 from agentkit.context import InvocationContext
 from agentkit.langgraph.keeping import TurnKeeper
-from agentkit.langgraph.messages import messages_in, replies_in, stable_id
+from agentkit.langgraph.messages import ids_in, replies_in, stable_id
 from agentkit.memory.conversation import Conversation, turn_of
 
 
@@ -56,7 +56,7 @@ class Transcript:
     async def begin(self, state: Mapping[str, Any], repairs: list[Message]) -> None:
         if conversation := self._conversation:
             missed = await self._missed(conversation, state)
-            earlier = [*(str(message.id) for message in messages_in(state)), *(each["id"] for each in repairs)]
+            earlier = [*ids_in(state), *(each["id"] for each in repairs)]
             self._note(_Notes(self.thread_id, conversation.turn, earlier, missed, repairs))
             conversation.append([*missed, *repairs, *self._given])
 

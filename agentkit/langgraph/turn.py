@@ -47,7 +47,7 @@ async def run_turn(
     config = merge_configs(config, {"metadata": {"thread_id": context.session_id or ""}})
     async with keeping(context) as keeper:
         transcript = Transcript(context, keeper, given)
-        thread = Thread(graph, Saver(keeper, name, transcript.thread_id), config, run_context)
+        thread = Thread(graph, Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes), config, run_context)
         turn = _Turn(thread, transcript, keeper, keeper.conversation)
         if context.is_recovery:
             await transcript.recall()
@@ -122,7 +122,7 @@ class _Turn:
             for id, interrupt in zip(ids, state.interrupts, strict=True):
                 await self.transcript.reply.interrupt(id, question_of(interrupt.value, messages_in(state.values)))
         elif not state.tasks:
-            self.keeper.can_undo = False
+            self.keeper.forget_undo()
         return self.transcript.finish()
 
     async def _carry_on(self, state: StateSnapshot) -> None:

@@ -115,7 +115,7 @@ class Twins:
         self.table.save()
 
     def _saver(self):
-        return Saver(self.table, str(self._turns), "thread")
+        return Saver(self.table, str(self._turns), "thread", self._graph.trigger_to_nodes)
 
     async def _take_turn(self, make_input, is_broken=False):
         self._turns += 1
@@ -130,6 +130,9 @@ class Twins:
             result = {name: result.get(name) for name in self.state.values}
             seen.append({**outline(self.state), "result": result, "started": sorted(run.started)})
         assert seen[0] == seen[1]
+        if ended := self._saver().ended_state():
+            assert not self.state.tasks
+            assert ended.values["messages"] == self.state.values["messages"]
         self.table.can_undo = bool(self.state.tasks)
         self.table.save()
 

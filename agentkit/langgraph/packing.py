@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 _LARGEST_INLINE = 128
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
+_form_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
 
 
 class Value(msgspec.Struct, tag=0, array_like=True, frozen=True):
@@ -43,7 +45,7 @@ class _Decoded:
     def __init__(self, number: int, message: BaseMessage) -> None:
         self.number = number
         self.message = message
-        self.form = type(message), message.__dict__, message.__pydantic_extra__
+        self.form = _form_of(message)
         self._mutable = [(name, value) for name, value in message.__dict__.items() if type(value) not in _IMMUTABLE]
 
     def copy(self) -> BaseMessage:
@@ -70,6 +72,7 @@ class Values:
         self._highest, self._lowest = max([0, *rows]), min(0, lowest_number)
         self._decoded: dict[int, _Decoded] = {}
         self._by_message_id: dict[str | None, _Decoded] = {}
+        self._history: list[int] = []  # the longest list so far, which the next most often begins with
 
     def next_number(self) -> int:
         self._lowest -= 1
@@ -77,7 +80,11 @@ class Values:
 
     def pack(self, value: Any, serde: SerializerProtocol) -> Packed:
         if type(value) is list and any(isinstance(each, BaseMessage) for each in value):
-            return Members(_runs([self._number_if_stored(each) or self._pack_member(each, serde) for each in value]))
+            numbers = self._history_within(value)
+            rest = value[len(numbers) :]
+            numbers += [self._number_if_stored(each) or self._pack_member(each, serde) for each in rest]
+            self._history = numbers if len(numbers) > len(self._history) else self._history
+            return Members(_runs(numbers))
         return self.pack_serialized(Value(*serde.dumps_typed(value)))
 
     def pack_serialized(self, value: Value) -> Packed:
@@ -104,17 +111,25 @@ class Values:
                 used.add(packed)
         for number in self.rows.keys() - used:
             self._numbers.pop(self.rows.pop(number), None)
+            self._history = [] if number > 0 else self._history
             decoded = self._decoded.pop(number, None)
             if decoded and self._by_message_id.get(decoded.message.id) is decoded:
                 del self._by_message_id[decoded.message.id]
 
+    def _history_within(self, members: list[Any]) -> list[int]:
+        length = len(self._history)
+        has_it = length <= len(members) and self._are_stored(members[:length], self._history)
+        return list(self._history) if has_it else []
+
     def _number_if_stored(self, member: Any) -> int | None:
+        known = self._by_message_id.get(member.id) if isinstance(member, BaseMessage) else None
+        return known.number if known and self._are_stored([member], [known.number]) else None
+
+    def _are_stored(self, members: list[Any], numbers: list[int]) -> bool:
         try:
-            fields = member.__dict__
-            known = self._by_message_id.get(fields["id"])
-            return known.number if known and known.form == (type(member), fields, member.__pydantic_extra__) else None
-        except Exception:  # it is no message, or has an artifact, such as an array, that refuses to be compared
-            return None
+            return [*map(_form_of, members)] == [self._decoded[n].form for n in numbers]
+        except Exception:  # one is no message, or has an artifact, such as an array, that refuses to be compared
+            return False
 
     def _pack_member(self, member: Any, serde: SerializerProtocol) -> int:
         value = Value(*serde.dumps_typed(member))

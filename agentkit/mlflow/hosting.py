@@ -1,11 +1,8 @@
 """A `ResponsesAgent` behind both APIs."""
 
-import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Sequence
 from typing import Any
 
-import anyio
 import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
@@ -16,6 +13,7 @@ from agentkit.chat.items import Item, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Conversation, stale_interrupt
 from agentkit.mlflow.answer import Answer
+from agentkit.mlflow.predicting import relay_from_thread
 from agentkit.server import DurableAgentServer
 from agentkit.telemetry.tracing import configure_tracing, start_trace
 
@@ -51,6 +49,7 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
     given = _given_items(chat, conversation)
     if conversation:
         conversation.save()
+    if chat.resume:
         await context._attempt.outbox.flush_changes()  # an answer must be used up before the agent acts on it
     # MLflow's own clients send the whole conversation each time, which must not be shown to the agent twice.
     if history and any(message["role"] == "assistant" for message in chat.messages):
@@ -65,7 +64,7 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
     # An agent expects the answers to its questions together, and they come one to a turn.
     waiting = _unanswered(latest_exchange([*history, *given])) if chat.resume else []
     if not waiting:
-        await _in_thread(lambda: _predict(agent, ResponsesAgentRequest.model_validate(request)), answer)
+        await relay_from_thread(_predict(agent, request), answer.hear)
         await answer.close_drafts()
     if conversation:
         conversation.append([*given, *answer.items])
@@ -96,8 +95,9 @@ def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Ite
     return [{"type": "mcp_approval_response", "approval_request_id": name, "approve": approve}]
 
 
-def _predict(agent: ResponsesAgent, request: ResponsesAgentRequest) -> Iterator[dict[str, Any]]:
+def _predict(agent: ResponsesAgent, fields: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
     """Stream events, as plain values, whichever of the two methods the agent has."""
+    request = ResponsesAgentRequest.model_validate(fields)
     if type(agent).predict_stream is not ResponsesAgent.predict_stream:
         for event in agent.predict_stream(request):
             yield ResponsesAgentStreamEvent.model_validate(event).model_dump(mode="json", exclude_none=True)
@@ -108,16 +108,3 @@ def _predict(agent: ResponsesAgent, request: ResponsesAgentRequest) -> Iterator[
     if "error" in response:
         yield {"type": "response.failed", "response": response}
     yield {"custom_outputs": response.get("custom_outputs")}
-
-
-async def _in_thread(events: Callable[[], Any], answer: Answer) -> None:
-    """One thread for the whole prediction, since MLflow's spans belong to the thread that opened them."""
-    loop = asyncio.get_running_loop()
-
-    def relay() -> None:
-        with closing(events()) as source:
-            for event in source:  # once the attempt has ended, `hear` raises, which stops the agent
-                asyncio.run_coroutine_threadsafe(answer.hear(event), loop).result()
-
-    # A limiter of its own: `concurrency` bounds the attempts, and a shared pool would make them wait for each other.
-    await anyio.to_thread.run_sync(relay, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

@@ -92,6 +92,7 @@ async def keeping(context: InvocationContext) -> AsyncIterator[TurnKeeper]:
         finally:
             keeper.close()
     if keeper.conversation and (version := keeper.conversation.graph_version):
+        archive.values.take_back()
         _recent.put(session, Known(archive, version, archive.size))
 
 

@@ -73,6 +73,8 @@ class Values:
         self._decoded: dict[int, _Decoded] = {}
         self._by_message_id: dict[str | None, _Decoded] = {}
         self._history: list[int] = []  # the longest list so far, which the next most often begins with
+        self._lent: list[Any] = []  # the graph's own objects for it
+        self._returned: list[Any] = []
 
     def next_number(self) -> int:
         self._lowest -= 1
@@ -83,7 +85,8 @@ class Values:
             numbers = self._history_within(value)
             rest = value[len(numbers) :]
             numbers += [self._number_if_stored(each) or self._pack_member(each, serde) for each in rest]
-            self._history = numbers if len(numbers) > len(self._history) else self._history
+            if len(numbers) >= len(self._history):
+                self._history, self._lent = numbers, list(value)
             return Members(_runs(numbers))
         return self.pack_serialized(Value(*serde.dumps_typed(value)))
 
@@ -94,13 +97,18 @@ class Values:
 
     def unpack(self, packed: Packed, serde: SerializerProtocol) -> Any:
         if isinstance(packed, Members):
-            return [self._unpack_member(number, serde) for number in packed.numbers()]
+            numbers = list(packed.numbers())
+            return self._lend_again(numbers) or [self._unpack_member(number, serde) for number in numbers]
         return _load(self.rows[packed] if isinstance(packed, int) else packed, serde)
 
     def peek(self, members: Members, serde: SerializerProtocol) -> list[Any]:
         """Like `unpack`, for a reader that changes nothing."""
         decoded = self._decoded
         return [decoded[n].message if n in decoded else self._unpack_member(n, serde) for n in members.numbers()]
+
+    def take_back(self) -> None:
+        """The graph has stopped. Its messages can serve the next turn in place of new copies, if they are unchanged."""
+        self._returned, self._lent = self._lent, []
 
     def keep_only(self, values: Iterable[Packed]) -> None:
         used: set[int] = set()
@@ -115,6 +123,12 @@ class Values:
             decoded = self._decoded.pop(number, None)
             if decoded and self._by_message_id.get(decoded.message.id) is decoded:
                 del self._by_message_id[decoded.message.id]
+
+    def _lend_again(self, numbers: list[int]) -> list[Any] | None:
+        if len(numbers) != len(self._returned):
+            return None
+        returned, self._returned = self._returned, []
+        return returned if len(set(numbers)) == len(numbers) and self._are_stored(returned, numbers) else None
 
     def _history_within(self, members: list[Any]) -> list[int]:
         length = len(self._history)

@@ -135,6 +135,7 @@ class Twins:
             assert ended.values["messages"] == self.state.values["messages"]
         self.table.can_undo = bool(self.state.tasks)
         self.table.save()
+        self.table.archive.values.take_back()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -13,7 +13,7 @@ from agentkit.store.records import Event, Fence
 
 MAX_WRITES = 1024
 MAX_BYTES = 1024 * 1024
-_GATHERING_SECONDS = 0.005
+_GATHERING_SECONDS = 0.01
 
 
 class Outbox:

@@ -1,6 +1,7 @@
 """The benchmark still runs, and its own checks of the replies pass. Nothing here judges a speed."""
 
 import math
+import sys
 
 import pytest
 
@@ -34,6 +35,16 @@ def test_a_measure_gives_its_figures_with_targets(rig, name, count):
     figures = list(MEASURES[name](rig))
     assert len(figures) == count
     assert all(figure.target and math.isfinite(figure.value) for figure in figures)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "count"), [("langgraph", 7), ("openai", 5), ("mlflow", 5), ("client", 5)])
+def test_a_chat_measure_gives_its_figures(rig, monkeypatch, name, count):
+    monkeypatch.setenv("AEGRA_VENV", str(rig.directory / "aegra"))
+    monkeypatch.setenv("AEGRA_PYTHON", "none")  # which leaves the peer out
+    figures = list(MEASURES[name](rig))
+    assert len(figures) == (0 if name in ("langgraph", "mlflow") and sys.version_info < (3, 11) else count)
+    assert all(math.isfinite(figure.value) for figure in figures)
 
 
 @pytest.mark.parametrize(

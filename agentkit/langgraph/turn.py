@@ -138,5 +138,5 @@ class _Turn:
                     await self.transcript.show(data)
 
     async def _relay(self, chunk: object, metadata: dict[str, Any]) -> None:
-        if isinstance(chunk, AIMessageChunk) and chunk.text and metadata.keys().isdisjoint(_NOT_FOR_THE_USER):
-            await self.transcript.reply.delta(str(chunk.text), chunk.id)
+        if isinstance(chunk, AIMessageChunk) and metadata.keys().isdisjoint(_NOT_FOR_THE_USER) and (text := chunk.text):
+            await self.transcript.reply.delta(str(text), chunk.id)

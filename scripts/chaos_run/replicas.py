@@ -68,7 +68,7 @@ class Replica:
     def await_ready(self) -> None:
         """Records each death that it meets, and starts the process again."""
         while not self._comes_up():
-            self.deaths.append(Death(self.name, self.server.pid, self.server.process.returncode))
+            self.deaths.append(Death(self.name, self.server.pid, self.server.process.wait()))
             self.restart()
 
     def restart(self) -> None:

@@ -54,8 +54,11 @@ class Schedule:
         faults = self._faults
         of_replicas = [faults.kill, faults.terminate]
         of_replicas += [faults.freeze, faults.silence, faults.cut, faults.lose_reply] * 2
+        cards: list[Card] = [
+            {each.name: partial(_strike, fault, each) for each in faults.replicas} for fault in of_replicas
+        ]
         return [
-            *({each.name: partial(_strike, fault, each) for each in faults.replicas} for fault in of_replicas),
+            *cards,
             {"pooler": faults.kill_pooler},
             {"postgres": faults.crash_postgres},
             {"postgres": faults.make_read_only},

@@ -15,6 +15,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from agentkit.langgraph import chat_model, run_turn
+from tests.frameworks.shapes import SHAPES, Run
 from tests.frameworks.tools import pay, work
 
 MODEL = chat_model()
@@ -127,7 +128,9 @@ def beside(template):
         tags = context.metadata
         if "before" in tags:
             await work(tags["before"])
-        if "graph" in tags:
+        if "shape" in tags:
+            result = await run_turn(SHAPES[tags["shape"]], input, context, run_context=Run())
+        elif "graph" in tags:
             config = {"configurable": {"secret": secret_of(context), "thread_id": "shared"}}
             graph = GRAPHS[tags["graph"]]
             result = await run_turn(graph, input, context, config=config, run_context={"greeting": "hello"})

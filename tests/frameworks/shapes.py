@@ -10,7 +10,7 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.types import Overwrite, Send, interrupt
 
 
@@ -179,4 +179,12 @@ def obedient(reducer):
     return graph.compile()
 
 
+DEFERRING = (
+    StateGraph(MessagesState)
+    .add_node("first", lambda state: {"messages": [AIMessage("first")]})
+    .add_node("last", lambda state: {"messages": [AIMessage("last")]}, defer=True)
+    .add_edge(START, "first")
+    .add_edge("first", "last")
+    .compile()
+)
 SHAPES = {name: obedient(reducer) for name, reducer in REDUCERS.items()}

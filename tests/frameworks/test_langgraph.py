@@ -260,6 +260,33 @@ def test_a_history_stored_as_deltas_is_remembered_and_forked(replicas, sessions)
     assert said(fork.say("two")["output"], "assistant") == ["3 messages"]
 
 
+@pytest.mark.parametrize("shape", ["add_messages", "window", "deltas", "frequent snapshots"])
+def test_a_session_is_the_same_on_one_replica_as_on_two_that_take_turns(replicas, shape):
+    """The one has the session in memory, and the two must read what the other has stored."""
+    one, two = GraphChat(replicas[0], shape=shape), GraphChat(*replicas, shape=shape)
+
+    def output(chat, text):
+        reply = chat.send(text).json()["output"]
+        while reply["status"] == "interrupted":
+            first = min(reply["interrupts"], key=lambda each: each["value"])
+            reply = chat.send(resume(first, "yes")).json()["output"]
+        return [message["content"] for message in reply["output"]]
+
+    for text in ["say say", "edit say", "spread write", "ask remove say", "poll nest", "recall summarize", "recall"]:
+        assert output(one, f"{text} say") == output(two, f"{text} say") != []
+
+
+def test_a_session_takes_space_in_proportion_to_its_length(replicas, memory):
+    chat, sizes = Chat(*replicas), []
+    size = "select sum(octet_length(data)) as bytes from _graph_rows where session = %s"
+    for _ in range(3):
+        for _ in range(4):
+            assert chat.send("x" * 2000).status_code == 200
+        sizes.append(memory.execute(size, [thread_of(memory, chat)]).fetchone()["bytes"])
+
+    assert sizes[2] < 3.1 * sizes[0] < 3.1 * 2 * (4 * 4000)
+
+
 def test_a_graph_with_breakpoints_is_refused(replicas):
     chat = GraphChat(*replicas, graph="breakpoint")
 

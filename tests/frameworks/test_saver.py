@@ -9,15 +9,16 @@ from contextlib import suppress
 from copy import deepcopy
 from random import Random
 
+from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.types import Command, StateSnapshot
 
-from agentkit.langgraph.archive import Archive
+from agentkit.langgraph.archive import Archive, Place
 from agentkit.langgraph.saver import Saver
-from tests.frameworks.shapes import ORDERS, SHAPES, Run
+from tests.frameworks.shapes import DEFERRING, ORDERS, SHAPES, Run
 
 pytestmark = pytest.mark.anyio
 
@@ -157,6 +158,29 @@ async def test_random_turns_agree_with_the_in_memory_saver(shape, seed):
             await twins.carry_on()
         if random.random() < 0.3:
             twins.table.reload()
+
+
+@pytest.mark.parametrize("text", ["say", "spread", "nest", "defer"])
+async def test_a_node_starts_only_once_the_step_before_it_is_committed(text):
+    class Committing(Table):
+        def save_soon(self):
+            pass
+
+    table, unsaved = Committing(), []
+
+    class Watch(AsyncCallbackHandler):
+        async def on_chain_start(self, *_, metadata, name, **__):
+            if name == metadata.get("langgraph_node") and metadata["langgraph_step"] > 1:
+                stored = Archive(table.rows.items()).latest(Place("", ""))
+                unsaved.append(stored is None or stored.id != table.archive.latest(Place("", "")).id)
+
+    graph = DEFERRING if text == "defer" else SHAPES["add_messages"]
+    graph = graph.copy({"checkpointer": Saver(table, "turn", "thread", graph.trigger_to_nodes)})
+    input = {"messages": [HumanMessage(text, id="1")]}
+    await graph.ainvoke(input, {**THREAD, "callbacks": [Watch()]}, context=Run(), durability="sync")
+
+    assert unsaved and not any(unsaved)
+    assert table.archive.latest(Place("", "")).is_end
 
 
 async def test_a_message_changed_in_place_keeps_its_old_text_in_another_channel():

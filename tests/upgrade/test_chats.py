@@ -110,7 +110,7 @@ def converse(chats):
         chats.say(session, f"hello {session}")
         [interrupt] = chats.say(session, f"{use('look', f'before-{session}')}\n{use('pay', session)}")["interrupts"]
         chats.asked[session] = interrupt["id"]
-    for session in ("forked", "cleared", "killed"):
+    for session in ("forked", "cleared", "converted", "killed"):
         chats.say(session, f"hello {session}")
     chats.killed = chats.start("killed", f"{use('look', 'killed')}\nstall killed\nsay Recovered")
     chats.straddling = chats.start("straddling", use("linger", "straddling"))
@@ -173,6 +173,23 @@ def test_the_model_is_shown_the_old_history_and_the_transcript_grows_from_it(cha
         [row for row in rows if row["session_id"] == "history"] for rows in (chats.old_transcripts, chats.transcripts())
     )
     assert_same(now[:-4], before)
+
+
+def test_a_converted_session_gives_its_old_checkpoints_up(upgrades):
+    if "langgraph" not in upgrades:
+        pytest.skip("LangChain needs Python 3.11")
+    chats = upgrades["langgraph"].result()
+
+    def old_rows():
+        thread = "(select key::text from agentkit_memory._sessions where session_id = 'converted')"
+        with connect(chats.site.url) as db:
+            tables = ["checkpoints", "checkpoint_blobs", "checkpoint_writes"]
+            return [db.execute(f"select from agentkit_memory.{t} where thread_id = {thread}").rowcount for t in tables]
+
+    assert all(old_rows())
+    chats.say("converted", "once converted")
+    assert old_rows() == [0, 0, 0]
+    assert texts(chats.shown("once converted"))[0] == "hello converted"
 
 
 def test_an_old_session_can_be_forked_or_cleared_before_any_new_turn_has_opened_it(chats):

@@ -80,7 +80,7 @@ def test_users_text_forges_nothing_and_no_payload_or_token_is_logged(serve, db, 
     assert f'[invocation={id} session="{SPELLED_OUT}" attempt=1] The handler raised ValueError.' in log
     assert not re.search("^ERROR: forged", log, re.MULTILINE)
     assert log.replace("\n", "").isprintable()
-    assert f"[invocation={unstored[0]} attempt=1] An event could not be stored" in log
+    assert f"[invocation={unstored[0]} attempt=1] An event or a checkpoint could not be stored" in log
     assert f"[invocation={unstored[1]} attempt=1] The result was not stored" in log
     assert "SECRET" not in log
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from agentkit.engine.loops import Loop
-from agentkit.store.errors import Contended, StoreError, Strained, Unavailable
+from agentkit.store.errors import Contended, Rejected, StoreError, Strained, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.records import Offer
 from agentkit.store.store import Store
@@ -47,6 +47,7 @@ class Health:
         self._parts: dict[str, Part] = {**self._probes, **parts}
         self._gauge = store.metrics.unready
         self._failing_since: dict[str, float] = {}
+        self._logged: set[str] = set()
 
     async def check(self) -> None:
         for probe in self._probes.values():
@@ -57,16 +58,21 @@ class Health:
         now = time.monotonic()
         failures = {job: part.failure for job, part in self._parts.items() if part.failure}
         self._failing_since = {job: self._failing_since.get(job, now) for job in failures}
-        problems = [
-            f"cannot {job}: {failure}"
+        problems = {
+            f"cannot {job}: {failure}": failure
             for job, failure in failures.items()
             if not isinstance(failure, Contended | Strained) or now - self._failing_since[job] > _SECONDS_OF_BEING_BUSY
-        ]
+        }
         before, self.problem = self.problem, next(iter(problems), None)
         self._gauge.set(bool(problems))
-        if problems and not before:
-            log.warning("This server is not ready, because it %s", self.problem)
-        elif before and not problems:
+        for problem, failure in problems.items():
+            # An outage has many wordings, and is told of once. A refusal with a cause of its own gets a line too.
+            is_news = isinstance(failure, Rejected) and str(failure) not in self._logged
+            if is_news or not self._logged:
+                self._logged.add(str(failure))
+                log.warning("This server is not ready, because it %s", problem)
+        if before and not problems:
+            self._logged.clear()
             log.info("This server is ready again.")
 
 

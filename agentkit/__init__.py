@@ -10,6 +10,7 @@ __all__ = [
     "Client",
     "DurableAgentServer",
     "InvocationContext",
+    "Retry",
     "configure_tracing",
     "start_trace",
     "workspace_client",
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from agentkit.databricks.workspace import workspace_client
     from agentkit.errors import AgentError
     from agentkit.memory.client import AgentKitClient
+    from agentkit.retry import Retry
     from agentkit.server import DurableAgentServer
     from agentkit.telemetry.tracing import configure_tracing, start_trace
 else:
@@ -31,6 +33,7 @@ else:
         "Client": "client",
         "DurableAgentServer": "server",
         "InvocationContext": "context",
+        "Retry": "retry",
         "configure_tracing": "telemetry.tracing",
         "start_trace": "telemetry.tracing",
         "workspace_client": "databricks.workspace",

@@ -13,11 +13,10 @@ from pydantic import BaseModel
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.step_threads import StepThreads
+from agentkit.service.waiting import Child, Waiting, When, checked_name, inside_step
 from agentkit.store import values
 
-_RecoveryReason = Literal["crash", "drain"] | None
-
-_MAX_STEP_NAME = 512
+_RecoveryReason = Literal["crash", "drain", "retry"] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +27,16 @@ class StoredEvent:
 
 
 class InvocationContext:
-    """Says which invocation and attempt this is, and stores its events and steps."""
+    """Says which invocation and attempt this is, stores its events and steps, and waits for it."""
 
     def __init__(self, attempt: Attempt) -> None:
         claim = attempt.claim
         self.invocation_id: str = claim.id
         self.session_id: str | None = claim.session_id
         self.attempt: int = claim.attempt
-        self.is_recovery: bool = claim.attempt > 1
+        self.is_replay: bool = claim.attempt > 1
+        self.is_recovery: bool = claim.recovery_reason is not None
+        self.started_version: str | None = claim.origin.version if claim.origin else claim.started_version
         self.recovery_reason = cast(_RecoveryReason, claim.recovery_reason)
         self.owner: str = claim.owner
         self.metadata: dict[str, str] = dict(claim.metadata)
@@ -53,13 +54,24 @@ class InvocationContext:
             attempt.credential, attempt.settings, lambda: attempt.handler_is_running and not attempt.abandoned
         )
 
+    @property
+    def is_suspending(self) -> bool:
+        """Whether the `CancelledError` that is unwinding the handler means a wait, after which it will run again."""
+        return self._attempt.suspension is not None
+
     async def emit(self, event: Any, *, wait: bool = True) -> int:
         """Stores a JSON object as the invocation's next event, and returns its id once it is committed.
 
         With `wait=False` it returns before the commit, so a crash may void the id. Order is kept either way, and
         every event is committed before the result.
         """
-        self._require_own_loop()
+        type, data = self._encode_event(event)
+        if self._attempt.echoes and (stored := await self._attempt.echoes.id_of(data)):
+            return stored
+        return await self._attempt.outbox.add_event(type, data, wait)
+
+    def _encode_event(self, event: Any) -> tuple[str, str]:
+        self._require_running()
         fields = event if type(event) is dict else _as_object(event)
         name = fields.get("type")
         if name is not None and type(name) is not str:
@@ -67,8 +79,7 @@ class InvocationContext:
         if isinstance(name, str) and name.startswith("run."):
             raise ValueError(f"event types that start with 'run.' are the server's own: {name[:80]!r}")
         data = values.encode(fields, "The event", self._attempt.settings.max_payload_bytes)
-        shown = name if isinstance(name, str) and name and name.isprintable() else "message"
-        return await self._attempt.outbox.add_event(shown, data, wait)
+        return name if isinstance(name, str) and name and name.isprintable() else "message", data
 
     async def events(self, after: int = 0) -> AsyncIterator[StoredEvent]:
         """The events stored so far with ids above `after`, those of earlier attempts too."""
@@ -85,23 +96,65 @@ class InvocationContext:
 
         A sync `fn` runs in a thread. One that raises stores nothing, and its name may be used again.
         """
-        self._require_own_loop()
-        if not (isinstance(name, str) and 0 < len(name) <= _MAX_STEP_NAME and values.is_storable_text(name)):
-            raise ValueError(f"a step's name is text of 1 to {_MAX_STEP_NAME} characters, without NUL: {name!r:.80}")
-        if name in self._step_names:
+        self._require_running()
+        if checked_name(name, "a step's name") in self._step_names:
             raise ValueError(f"step {name!r} is already running or finished in this attempt; give each its own name")
-        self._attempt.outbox.require_open()
         self._step_names.add(name)
+        self._attempt.steps_running += 1
         try:
-            if self.is_recovery and (stored := await self._attempt.read_step(name)) is not None:
-                return json.loads(stored)
-            output = await _call(self._attempt.step_threads, fn, args, kwargs)
-            result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)
+            return json.loads(await self._stored_step(name) or await self._run_step(name, fn, args, kwargs))
+        finally:
+            self._attempt.steps_running -= 1
+
+    async def sleep(self, name: str, duration: When) -> None:
+        """Waits for seconds or a `timedelta`, or until a `datetime` with a zone. `name` is its key, as a step's is."""
+        self._require_running()
+        await self._waiting.sleep(name, duration)
+
+    async def wait_for(self, name: str, timeout: When | None = None) -> Any:
+        """Returns the value of the next signal of this name, or raises `TimeoutError`."""
+        self._require_running()
+        return await self._waiting.wait_for(name, timeout)
+
+    async def spawn(self, name: str, input: Any = (), *, detach: bool = False, **options: Any) -> Child:
+        """Stores an invocation of the same owner, once for each `name`. Unless detached, it ends with this one.
+
+        `options` are a request's: `session_id`, `on_busy`, `timeout`, `priority` and `metadata`.
+        """
+        self._require_running()
+        return await self._waiting.spawn(name, input, detach, options)
+
+    async def steering(self) -> list[Any]:
+        """Takes the inputs that were sent to this session with `on_busy="steer"`, oldest first. It does not wait."""
+        self._require_running()
+        return await self._waiting.steering()
+
+    @cached_property
+    def _waiting(self) -> Waiting:
+        return Waiting(self._attempt)
+
+    async def _stored_step(self, name: str) -> str | None:
+        try:
+            return await self._attempt.stored_steps.take(name) if self._attempt.claim.has_history else None
         except BaseException:
             self._step_names.discard(name)
             raise
+
+    async def _run_step(self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        with inside_step(name) as keys:
+            try:
+                output = await _call(self._attempt.step_threads, fn, args, kwargs)
+                result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)
+            except BaseException:
+                self._step_names.discard(name)
+                self._waiting.free_keys(keys)
+                raise
         await self._attempt.save_step(name, result)
-        return json.loads(result)
+        return result
+
+    def _require_running(self) -> None:
+        self._require_own_loop()
+        self._attempt.require_running()
 
     def _require_own_loop(self) -> None:
         if asyncio.get_running_loop() is not self._attempt.task.get_loop():

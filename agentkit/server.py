@@ -25,6 +25,7 @@ from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.exits import contain_exits
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
+from agentkit.retry import Retry
 from agentkit.service.process import Process
 from agentkit.settings import NAMES, Settings
 from agentkit.store.threads import in_own_thread
@@ -48,9 +49,13 @@ class DurableAgentServer(Litestar):
         route_handlers: Sequence[ControllerRouterHandler] | None = None,
         *,
         authenticate: Authenticate | None = None,
+        retry: Retry | None = None,
         **options: Any,
     ) -> None:
         self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
+        if not isinstance(retry, Retry | None):
+            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r:.80}")
+        self._retry = retry
         self._handlers: dict[str, Handler] = {}
         self._process: Process | None = None
         self._metrics = Metrics()
@@ -128,6 +133,7 @@ class DurableAgentServer(Litestar):
                 application,
                 self._run_handler,
                 can_recover="recover" in self._handlers,
+                retry=self._retry,
                 metrics=self._metrics,
             )
             await worker.start()
@@ -143,6 +149,8 @@ class DurableAgentServer(Litestar):
     def _check(self) -> None:
         if "invoke" not in self._handlers:
             raise SetupError("The server has no invoke handler. Decorate an async function with @app.invoke.")
+        if self._retry and "recover" not in self._handlers:
+            raise SetupError("A retry runs the recover handler, and there is none. Add @app.recover to a handler.")
         if self._needs_credential and not (self.settings.trust_proxy or self.settings.on_databricks_apps):
             raise SetupError(
                 "agent.toml asks for user authorization, and a user's token is taken only from a trusted proxy. "
@@ -184,7 +192,9 @@ class DurableAgentServer(Litestar):
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         context = InvocationContext(attempt)
-        return self._handlers["recover" if context.is_recovery else "invoke"](input, context)
+        # A wake goes to any worker, also to one of a release that has dropped its recover handler.
+        recover = self._handlers.get("recover") if context.is_recovery else None
+        return (recover or self._handlers["invoke"])(input, context)
 
 
 def _name_application(handler: Handler) -> str:

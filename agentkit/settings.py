@@ -55,6 +55,7 @@ class Settings(_Source):
     lakebase_endpoint: str | None = None
     schema_name: str = Field("agentkit", validation_alias=_SCHEMA_ALIAS)
     name: str = Field(default_factory=lambda: find_project().agent.name or "agent")
+    version: str | None = Field(None, max_length=128, coerce_numbers_to_str=True)
     concurrency: int = Field(1000, ge=0, le=_MAX_IN_HEARTBEAT)
     heartbeat_interval: float = Field(1, gt=0)
     stale_after: float = Field(4, gt=0, le=_MAX_IN_HEARTBEAT)
@@ -132,9 +133,11 @@ class Settings(_Source):
             raise ValueError(f"must name a schema for the agent alone, not {value}")
         return value
 
-    @field_validator("name")
+    @field_validator("name", "version")
     @classmethod
-    def _is_a_line_of_text(cls, value: str) -> str:
+    def _is_a_line_of_text(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
         if not value.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in value):
             raise ValueError("must be text without control characters, and not empty")
         # Names that look the same must claim the same schema.

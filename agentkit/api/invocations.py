@@ -1,5 +1,7 @@
 """The routes under /api/invocations."""
 
+from uuid import UUID, uuid4
+
 from litestar import Router, get, post
 from litestar.params import FromPath
 from litestar.response.base import ASGIResponse
@@ -29,7 +31,8 @@ _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
             200: Documented("The completed invocation or, with stream, its events.", schemas.Invocation, streams=True),
             202: Documented("Accepted to run in the background.", schemas.BackgroundReply),
             400: refusal("The body is not JSON, or the handler raised an AgentError."),
-            409: refusal("ID_CONFLICT, SESSION_BUSY or CANCELLED."),
+            404: refusal("The caller has no invocation with the id in retry_of."),
+            409: refusal("ID_CONFLICT, SESSION_BUSY, NOT_RETRYABLE or CANCELLED."),
             413: refusal("The body is larger than max_payload_bytes."),
             415: refusal("The body is not application/json."),
             422: refusal("A field is invalid."),
@@ -48,16 +51,10 @@ async def invoke(request: AnyRequest) -> ASGIApp:
     body = parsing.validate(
         schemas.InvocationRequest, await parsing.read_json(request, settings.max_payload_bytes, invocations.body_hold)
     )
-    asked = Request(
-        id=body.id,
-        owner=invocations.owner,
-        session_id=body.session_id,
-        input=parsing.encode_input(body.input),
-        metadata=body.metadata or {},
-        priority=body.priority,
-        timeout=body.timeout or settings.timeout,
-        on_busy=body.on_busy if body.session_id else "enqueue",
-    )
+    if body.retry_of:
+        asked = await _retrying(invocations, body, body.retry_of)
+    else:
+        asked = body.request(body.id, invocations.owner, parsing.encode_input(body.input), settings)
     body.input = None
     if body.background:
         return await _run_in_background(invocations, request.scope, asked)
@@ -67,6 +64,12 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         return EventStream(invocations, subscription)
     with DisconnectWatch(request.receive, subscription):
         return final_reply(await invocations.wait_for_end(subscription))
+
+
+async def _retrying(invocations: Invocations, body: schemas.InvocationRequest, old: UUID) -> Request:
+    if body.session_id or body.metadata or (body.input is not None and "input" in body.model_fields_set):
+        raise parsing.invalid("retry_of brings its own input, session_id and metadata. Leave those out.")
+    return await invocations.retry_request(body.id, old, body)
 
 
 async def _run_in_background(invocations: Invocations, scope: Scope, asked: Request) -> JsonReply:
@@ -93,7 +96,7 @@ async def _run_in_background(invocations: Invocations, scope: Scope, asked: Requ
 async def list_invocations(request: AnyRequest) -> ASGIApp:
     query = parsing.read_query(request, schemas.ListQuery)
     include = parsing.read_choices(request, "include", _LISTED_PARTS)
-    selection = Selection(query.session_id, query.status, query.metadata)
+    selection = Selection(query.session_id, query.status, query.metadata, query.parent_id, query.waiting)
     page = await invocations_of(request).list(selection, include, query.from_key, query.limit)
     invocations = [describe(invocation) for invocation in page.invocations]
     return JsonReply({"invocations": invocations, "next_cursor": schemas.cursor_at(page.next_key)})
@@ -148,6 +151,32 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     return JsonReply(describe(await invocations.cancel(invocation, ["output"])))
 
 
+@post(
+    "/{id:str}/signals",
+    operation_class=operation(
+        {
+            202: Documented("The signal is stored.", schemas.SignalReply),
+            409: refusal("ALREADY_FINISHED, ID_CONFLICT or TOO_MANY_SIGNALS."),
+            413: refusal("The body is larger than max_payload_bytes."),
+            422: refusal("A field is invalid."),
+            **_NOT_FOUND,
+        },
+        body=schemas.SignalRequest,
+    ),
+    operation_id="signalInvocation",
+    summary="Send an invocation a signal",
+)
+async def signal(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    invocations, target = invocations_of(request), parsing.read_id(id)
+    body = parsing.validate(
+        schemas.SignalRequest,
+        await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold),
+    )
+    signal_id, value, body.value = body.id or uuid4(), parsing.encode_input(body.value, "value"), None
+    await invocations.signal(target, signal_id, body.name, value)
+    return JsonReply({"id": signal_id}, 202)
+
+
 router = Router(
-    PATH, route_handlers=[invoke, list_invocations, get_invocation, stream_events, cancel], tags=["Invocations"]
+    PATH, route_handlers=[invoke, list_invocations, get_invocation, stream_events, cancel, signal], tags=["Invocations"]
 )

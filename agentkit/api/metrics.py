@@ -27,6 +27,7 @@ class _Scrape:
         if backlog:
             yield GaugeMetricFamily("agentkit_queued_invocations", "Invocations that wait to start.", backlog.queued)
             yield GaugeMetricFamily("agentkit_oldest_wait_seconds", "The longest such wait.", backlog.oldest_seconds)
+            yield GaugeMetricFamily("agentkit_waiting_invocations", "Invocations in a lasting wait.", backlog.waiting)
 
 
 @get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")

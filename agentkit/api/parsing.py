@@ -64,9 +64,9 @@ def read_query(request: AnyRequest, model: type[Model]) -> Model:
     return validate(model, fields)
 
 
-def encode_input(value: Any) -> str:
+def encode_input(value: Any, what: str = "input") -> str:
     try:
-        return values.encode(value, "input")
+        return values.encode(value, what)
     except values.InvalidValue as error:
         raise invalid(str(error)) from None
 

@@ -52,6 +52,9 @@ def describe(invocation: Invocation) -> dict[str, Any]:
         "created_at": invocation.created_at,
         "started_at": invocation.started_at,
         "finished_at": invocation.finished_at,
+        "parent_id": invocation.parent_id,
+        "retry_of": invocation.retry_of,
+        "waiting_for": invocation.waiting_for,
     }
     if invocation.result is not None:
         document["output" if invocation.status == "completed" else "error"] = msgspec.Raw(invocation.result)

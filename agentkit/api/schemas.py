@@ -7,13 +7,8 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from agentkit.store.records import OnBusy, Status
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("must not contain NUL")
-    return text
+from agentkit.service.options import Options, SessionId, without_nul
+from agentkit.store.records import Status
 
 
 def _name_and_value(text: str) -> str:
@@ -39,26 +34,34 @@ def cursor_at(key: int | None) -> str | None:
     return None if key is None else f"{key:016x}"
 
 
-SessionId = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_without_nul)]
-TagName = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_without_nul)]
-TagValue = Annotated[str, Field(max_length=512), AfterValidator(_without_nul)]
-Tag = Annotated[str, Field(max_length=64 + 1 + 512), AfterValidator(_without_nul), AfterValidator(_name_and_value)]
+Tag = Annotated[str, Field(max_length=64 + 1 + 512), AfterValidator(without_nul), AfterValidator(_name_and_value)]
 Tags = Annotated[list[Tag], Field(max_length=32), AfterValidator(_few_colons)]
+SignalName = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(without_nul)]
 Cursor = Annotated[str, AfterValidator(_as_issued)]
 
 
-class InvocationRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
+class InvocationRequest(Options):
     id: UUID = Field(strict=False, description="The idempotency key.")
     input: Any = Field(default_factory=list, description="Any JSON value. The default is [].")
-    session_id: SessionId | None = Field(None, description="Invocations that share one run one at a time, in order.")
     stream: bool = Field(False, description="Reply with the event stream.")
     background: bool = Field(False, description="Reply at once. Wins over stream.")
-    on_busy: OnBusy = Field("enqueue", description="What to do if the session has unfinished work.")
-    timeout: float | None = Field(None, gt=0, le=1e9, description="Seconds from the first start.")
-    priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher starts first when slots are scarce.")
-    metadata: dict[TagName, TagValue] | None = Field(None, max_length=32, description="Tags to find it by.")
+    retry_of: UUID | None = Field(
+        None,
+        strict=False,
+        description="A failed or cancelled one, whose input, session, tags and steps it gets.",
+    )
+
+
+class SignalRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    name: SignalName = Field(description="What context.wait_for() asks for.")
+    value: Any = Field(None, description="Any JSON value. The default is null.")
+    id: UUID | None = Field(None, strict=False, description="Makes the request safe to repeat.")
+
+
+class SignalReply(BaseModel):
+    id: UUID = Field(description="The signal's.")
 
 
 class ListQuery(BaseModel):
@@ -67,6 +70,8 @@ class ListQuery(BaseModel):
     session_id: SessionId | None = Field(None, description="Only this session.")
     status: Status | None = Field(None, description="Only this status.")
     metadata: Tags = Field([], description="Only those with all of these tags, each as key:value.")
+    parent_id: UUID | None = Field(None, description="Only the children of this invocation.")
+    waiting: bool | None = Field(None, description="Only those that have a waiting_for, or only the others.")
     limit: int = Field(50, ge=1, le=1000, description="The most on one page. A shorter page may not be the last.")
     cursor: Cursor | None = Field(None, description="The next_cursor of the page before.")
     include: list[str] = Field([], description="input, output or both, separated by a comma.")
@@ -92,6 +97,13 @@ class Attempt(BaseModel):
     started_at: datetime
     finished_at: datetime | None
     outcome: str | None
+    version: str | None
+
+
+class WaitingFor(BaseModel):
+    kind: str = Field(description="sleep, signal, child or retry.")
+    name: str | None
+    until: datetime | None
 
 
 class Invocation(BaseModel):
@@ -103,6 +115,9 @@ class Invocation(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    parent_id: UUID | None
+    retry_of: UUID | None
+    waiting_for: list[WaitingFor] = Field(description="Empty unless it is in a wait that lasts.")
     output: Any = Field(None, description="Present when completed.")
     error: Error | None = Field(None, description="Present when failed.")
     input: Any = Field(None, description="Present when included.")

@@ -51,6 +51,9 @@ class UserCredential:
         self.withdraw()
         self._text = ""
 
+    def copy(self) -> "UserCredential":
+        return UserCredential(self._text)
+
     def redact(self, text: str) -> str:
         secret = self._text
         return text.replace(secret, "[access token]") if len(secret) >= _SHORTEST_SECRET else text

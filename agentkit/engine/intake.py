@@ -1,4 +1,4 @@
-"""Stores what clients ask for: new invocations, and cancellations."""
+"""Stores what clients ask for: new invocations, signals and cancellations."""
 
 import asyncio
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.budgets import SMALL_BYTES, Budget, Hold
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
+from agentkit.store.journals import Signal
 from agentkit.store.records import Claim, Request
 from agentkit.store.store import Store
 
@@ -56,11 +57,18 @@ class PendingCancellation(Awaited):
     key: int
 
 
+@dataclass(slots=True)
+class PendingSignal(Awaited):
+    signal: Signal
+    verdict: str = ""
+
+
 class Intake:
     def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, max_queued: int) -> None:
         commits = store.metrics.commits
         self.requests = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
+        self.signals = Batcher(self._signal, store.accepts, store.spare, commits["signal"], patient=False)
         self.closed = False
         self._metrics = store.metrics
         self._places = Budget(2 * _WAITING_BYTES_PER_OWNER, share=_WAITING_BYTES_PER_OWNER)
@@ -82,11 +90,7 @@ class Intake:
         """
         lane = (request.owner, request.session_id or request.id)
         size, done = len(request.input), self._future()
-        place = Hold(self._places, request.owner)
-        if not place.try_take(
-            _BYTES_PER_REQUEST + min(size, SMALL_BYTES)
-        ):  # the rest of a large one has its own budget
-            raise Overloaded
+        place = self._take_place(request.owner, size)
         if credential is None:
             accepted = PendingRequest(lane, request.owner, size, done, request, subscription)
         else:
@@ -102,6 +106,18 @@ class Intake:
         request.input = accepted.request.input = ""  # the caller may go on waiting for days
         return accepted
 
+    async def signal(self, signal: Signal) -> str:
+        """Returns the verdict."""
+        lane, size = (signal.owner, signal.invocation_id), len(signal.value)
+        pending = PendingSignal(lane, signal.owner, size, self._future(), signal)
+        place = self._take_place(signal.owner, size)
+        self.signals.put(pending)
+        try:
+            await pending.done
+        finally:
+            place.release()
+        return pending.verdict
+
     async def cancel(self, owner: str, key: int) -> None:
         cancellation = PendingCancellation(key, owner, 0, self._future(), key)
         self.cancellations.put(cancellation)
@@ -110,6 +126,13 @@ class Intake:
     async def recount(self, functions: Functions) -> None:
         self._queued = await functions.count_queued(self._max_queued)
         self._counted = True
+
+    def _take_place(self, owner: str, size: int) -> Hold:
+        """The rest of a large request has a budget of its own."""
+        place = Hold(self._places, owner)
+        if not place.try_take(_BYTES_PER_REQUEST + min(size, SMALL_BYTES)):
+            raise Overloaded
+        return place
 
     def _future(self) -> asyncio.Future[None]:
         if self.closed:
@@ -150,6 +173,13 @@ class Intake:
             self._feed.attach(item.subscription, item.key)
             if item.verdict == "existing":
                 self._feed.check(item.key)
+
+    async def _signal(self, functions: Functions, batch: list[PendingSignal]) -> None:
+        verdicts = await functions.accept_signals([item.signal for item in batch])
+        self._metrics.signals.add(verdicts.count("created"))
+        for item, verdict in zip(batch, verdicts, strict=True):
+            item.verdict = verdict
+            item.succeed()
 
     async def _cancel(self, functions: Functions, batch: list[PendingCancellation]) -> None:
         self._metrics.count_finished("cancelled", await functions.cancel_invocations([item.key for item in batch]))

@@ -19,6 +19,7 @@ from agentkit.engine.upkeep.health import Health, Part
 from agentkit.engine.upkeep.heartbeat import Heartbeat
 from agentkit.engine.upkeep.roll_call import RollCall
 from agentkit.engine.upkeep.vitals import Vitals
+from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.connections.listener import Hint, Listener
@@ -37,7 +38,13 @@ _LAST_WORDS_SECONDS = 1.0
 
 class Worker:
     def __init__(
-        self, settings: Settings, application: str, handler: Handler, can_recover: bool, metrics: Metrics
+        self,
+        settings: Settings,
+        application: str,
+        handler: Handler,
+        can_recover: bool,
+        retry: Retry | None,
+        metrics: Metrics,
     ) -> None:
         # The id goes into hints, where a space separates fields.
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}".replace(" ", "-")
@@ -49,7 +56,16 @@ class Worker:
         self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
         self.pins = Pins(self.id, store.reads, lambda: _POLL_SECONDS)
         self.runner = Runner(
-            self.id, settings, store, self.feed, self.slots, self.pins, handler, lambda: self._chores.loop.wake()
+            self.id,
+            settings,
+            store,
+            self.feed,
+            self.slots,
+            self.pins,
+            handler,
+            retry,
+            lambda: self._chores.loop.wake(),
+            self._poll_seconds,
         )
         self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings.max_queued)
         self.listener = Listener(
@@ -71,6 +87,7 @@ class Worker:
             "keep its place among the workers": self._heartbeat,
             "start attempts": self._claimer,
             "finish an attempt": self.runner,
+            "wake waiting invocations": self.runner.post,
             "do its chores": self._chores,
         }
         self.health = Health(self.id, store, parts)
@@ -87,6 +104,10 @@ class Worker:
             self.vitals,
             self.intake.requests,
             self.intake.cancellations,
+            self.intake.signals,
+            self.runner.post.updates,
+            self.runner.post.loop,
+            self.runner.post.poll,
             self.runner.writer.writes,
             self.runner.writer.steps,
             self.runner.endings,
@@ -189,6 +210,9 @@ class Worker:
                 self.runner.abandon_invocation(news.key)
         if hint.topic in ("ready", "listening"):
             self._claimer.loop.wake()
+        if hint.topic in ("letters", "listening"):
+            self.runner.post.announce(hint.keys)
+            self.runner.post.loop.wake()
         if hint.topic in ("chores", "listening"):
             self._chores.loop.wake()
         if hint.topic in ("released", "listening") or (hint.topic, hint.sender) == ("ended", "-"):

@@ -108,7 +108,7 @@ async def _open_session(context: InvocationContext, owner: str, session_id: str)
 
 
 async def _open_scratch(context: InvocationContext) -> TurnKeeper:
-    if not context.is_recovery:
+    if not context.is_replay:
         return TurnKeeper(context, None, Archive())
     if rows := await context._attempt.read_scratch():
         return TurnKeeper(context, None, Archive(rows))

@@ -49,7 +49,7 @@ async def run_turn(
         transcript = Transcript(context, keeper, given)
         thread = Thread(graph, Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes), config, run_context)
         turn = _Turn(thread, transcript, keeper, keeper.conversation)
-        if context.is_recovery:
+        if context.is_replay:
             await transcript.recall()
         if not transcript.is_finished:
             await (turn.resume(chat.resume) if chat.resume else turn.start(given))

@@ -42,7 +42,7 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
     if context.session_id:
         conversation = await Conversation.open(context, context.session_id, "items")
         history = conversation.earlier_items()
-        if context.is_recovery:
+        if context.is_replay:
             conversation.replace([])
             conversation.save()
             history = await conversation.read_items()

@@ -57,7 +57,7 @@ async def _open_journal(context: InvocationContext, given: list[Item]) -> Journa
         items = items_of_transcript(conversation.earlier_items())
         return Journal(context, conversation, items, TurnState(**conversation.state_of("openai")))
     # With no session, all that an earlier attempt has left is what it told the client.
-    shown = await messages_shown(context) if context.is_recovery else {}
+    shown = await messages_shown(context) if context.is_replay else {}
     # The handler may emit messages of its own.
     told = [message for id, message in shown.items() if id.startswith(context.invocation_id)]
     if not told:

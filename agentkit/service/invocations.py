@@ -1,4 +1,4 @@
-"""One owner's invocations: starting, finding, following and cancelling them."""
+"""One owner's invocations: starting, finding, following, signalling and cancelling them."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, TypeVar
@@ -9,10 +9,12 @@ from agentkit.engine.intake import Overloaded, PendingRequest
 from agentkit.engine.streams import subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
+from agentkit.service.options import Options
 from agentkit.store.budgets import Hold, current_owner
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions, Part
-from agentkit.store.records import Invocation, Page, Request, Selection
+from agentkit.store.journals import Signal
+from agentkit.store.records import Invocation, Json, Page, Request, Selection
 
 Subscription: TypeAlias = subscription.Subscription
 T = TypeVar("T")
@@ -22,6 +24,13 @@ _REFUSALS = {
     "conflict": ("ID_CONFLICT", "That id was already used with another input or session_id.", 409),
     "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
+    "purged": ("NOT_FOUND", "There is no invocation with the id in retry_of.", 404),
+}
+_SIGNAL_REFUSALS = {
+    "unknown": ("NOT_FOUND", "There is no invocation with that id.", 404),
+    "finished": ("ALREADY_FINISHED", "The invocation has ended, and takes no more signals.", 409),
+    "conflict": ("ID_CONFLICT", "That id was already used for a signal with another name or value.", 409),
+    "full": ("TOO_MANY_SIGNALS", "An invocation takes at most 10,000 signals.", 409),
 }
 _OVERLOADED = ("OVERLOADED", "Too many requests are waiting to be stored. Send this one again later.", 503)
 _UNKNOWN_REFUSAL = ("UNAVAILABLE", "A newer release's schema has refused the request. Send it again later.", 503)
@@ -68,6 +77,30 @@ class Invocations:
         finally:
             self.body_hold.release()
         return accepted
+
+    async def retry_request(self, id: UUID, old_id: UUID, options: Options) -> Request:
+        """For `accept`. It can be repeated even after the old invocation has been purged."""
+        old = await self.look_up(old_id, ["input"])
+        if old and old.status not in ("failed", "cancelled"):
+            message = f"Only a failed or cancelled invocation can be retried, and this one is {old.status}."
+            raise AgentError("NOT_RETRYABLE", message, 409)
+        source = old or await self.look_up(id, ["input"])
+        if source is None or source.input is None:
+            raise AgentError(*_REFUSALS["purged"])
+        options = options.model_copy(update={"session_id": source.session_id, "metadata": source.metadata})
+        request = options.request(id, self.owner, source.input, self.settings)
+        request.retry_of, request.retried_key = old_id, old.key if old else 0
+        return request
+
+    async def signal(self, invocation_id: UUID, id: UUID, name: str, value: Json) -> None:
+        if self._worker.intake.closed:
+            raise draining()
+        try:
+            verdict = await self._worker.intake.signal(Signal(invocation_id, self.owner, id, name, value))
+        except Overloaded:
+            raise AgentError(*_OVERLOADED) from None
+        if verdict not in ("created", "existing"):
+            raise AgentError(*_SIGNAL_REFUSALS.get(verdict, _UNKNOWN_REFUSAL))
 
     async def look_up(self, id: UUID, include: Sequence[Part] = ()) -> Invocation | None:
         return await self._read(lambda reads: reads.find_invocation(id, self.owner, include))

@@ -7,6 +7,7 @@ from uuid import UUID
 import msgspec
 
 from agentkit.store.calling import Caller, array
+from agentkit.store.journals import LetterProgress, Signal, SteeringOffer, StoredJournal, Update, UpdatesReply
 from agentkit.store.records import (
     AcceptReply,
     ActiveAttempt,
@@ -48,12 +49,18 @@ _FENCES = msgspec.json.Decoder(set[Fence])
 _FINISH_REPLY = msgspec.json.Decoder(FinishReply)
 _INVOCATION: msgspec.json.Decoder[Invocation | None] = msgspec.json.Decoder(Invocation | None)
 _PAGE = msgspec.json.Decoder(Page)
-_PINS = msgspec.json.Decoder(list[int])
+_NUMBERS = msgspec.json.Decoder(list[int])
 _PROGRESS = msgspec.json.Decoder(list[Progress])
 _RENEWAL = msgspec.json.Decoder(Renewal)
 _ROWS = msgspec.json.Decoder(list[GraphRow])
 _WRITE_REPLY = msgspec.json.Decoder(WriteReply)
 _TEXT: msgspec.json.Decoder[str | None] = msgspec.json.Decoder(str | None)
+_TEXTS = msgspec.json.Decoder(list[str | None])
+_JOURNAL = msgspec.json.Decoder(StoredJournal)
+_OFFERS = msgspec.json.Decoder(list[SteeringOffer])
+_SECONDS: msgspec.json.Decoder[float | None] = msgspec.json.Decoder(float | None)
+_UPDATES_REPLY = msgspec.json.Decoder(UpdatesReply)
+_WORDS = msgspec.json.Decoder(list[str])
 _json = msgspec.json.encode
 
 
@@ -85,6 +92,27 @@ class Functions(Caller):
     async def save_steps(self, steps: Sequence[Step]) -> set[Fence]:
         return await self._call("save_steps", _FENCES, _json(steps))
 
+    async def update_journals(self, updates: Sequence[Update], offer: Offer) -> UpdatesReply:
+        return await self._call("update_journals", _UPDATES_REPLY, _json(updates), *offer)
+
+    async def read_journal(self, key: int) -> StoredJournal:
+        return await self._call("read_journal", _JOURNAL, key)
+
+    async def read_letter(self, key: int, number: int) -> Json | None:
+        return await self._call("read_letter", _TEXT, key, number)
+
+    async def read_letter_progress(self, known: Sequence[LetterProgress]) -> list[int]:
+        return await self._call("read_letter_progress", _NUMBERS, _json(known))
+
+    async def read_offers(self, key: int) -> list[SteeringOffer]:
+        return await self._call("read_offers", _OFFERS, key)
+
+    async def accept_signals(self, signals: Sequence[Signal]) -> list[str]:
+        return await self._call("accept_signals", _WORDS, _json(signals))
+
+    async def wake_waiting(self, limit: int) -> float | None:
+        return await self._call("wake_waiting", _SECONDS, limit)
+
     async def finish_attempts(self, endings: Sequence[Ending], offer: Offer) -> FinishReply:
         return await self._call("finish_attempts", _FINISH_REPLY, _json(endings), *offer)
 
@@ -110,7 +138,7 @@ class Functions(Caller):
         return await self._call("fail_stranded", _COUNT, worker, limit)
 
     async def spent_pins(self, worker: str, pins: Sequence[int]) -> list[int]:
-        return await self._call("spent_pins", _PINS, worker, array(pins))
+        return await self._call("spent_pins", _NUMBERS, worker, array(pins))
 
     async def do_chore(self, chore: Chore, limit: int) -> int:
         return await self._call(chore, _COUNT, limit)
@@ -143,7 +171,8 @@ class Functions(Caller):
         max_bytes: int,
     ) -> Page:
         filters = (owner, selection.session_id, selection.status, _json(selection.tags))
-        return await self._call("list_invocations", _PAGE, *filters, array(include), from_key, limit, max_bytes)
+        page = (array(include), from_key, limit, max_bytes)
+        return await self._call("list_invocations", _PAGE, *filters, *page, selection.parent_id, selection.waiting)
 
     async def read_events(self, key: int, after: int, max_bytes: int) -> list[Event]:
         return await self._call("read_events", _EVENTS, key, after, max_bytes)
@@ -151,8 +180,11 @@ class Functions(Caller):
     async def read_progress(self, known: Sequence[Progress]) -> list[Progress]:
         return await self._call("read_progress", _PROGRESS, _json(known))
 
-    async def read_step(self, key: int, name: str) -> Json | None:
-        return await self._call("read_step", _TEXT, key, name)
+    async def read_step_names(self, key: int) -> list[str]:
+        return await self._call("read_step_names", _WORDS, key)
+
+    async def read_steps(self, key: int, names: Sequence[str], max_bytes: int) -> list[Json | None]:
+        return await self._call("read_steps", _TEXTS, key, _json(names), max_bytes)
 
     async def supports_format(self, format: int) -> bool:
         return await self._call("supports_format", _BOOLEAN, format)

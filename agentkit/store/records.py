@@ -4,15 +4,17 @@ A newer schema may send words that this code does not know, so no field that com
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
+import msgspec
+
 Json: TypeAlias = str
 GraphRow: TypeAlias = tuple[int, bytes]
 Status = Literal["queued", "active", "completed", "failed", "cancelled"]
-OnBusy = Literal["enqueue", "reject", "interrupt"]
+OnBusy = Literal["enqueue", "reject", "interrupt", "steer"]
 
 FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
 
@@ -27,6 +29,8 @@ class Request:
     priority: int
     timeout: float | None
     on_busy: OnBusy
+    retry_of: UUID | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    retried_key: int | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -46,6 +50,15 @@ class Offer(NamedTuple):
 
 
 @dataclass(slots=True)
+class Origin:
+    """The first invocation of a line of `retry_of`."""
+
+    key: int
+    id: str
+    version: str | None
+
+
+@dataclass(slots=True)
 class Claim:
     """An attempt that this worker is to run. `event_id` is that of its `run.started`."""
 
@@ -54,7 +67,7 @@ class Claim:
     owner: str
     session_id: str | None
     attempt: int
-    recovery_reason: str | None  # crash or drain
+    recovery_reason: str | None  # crash, drain or retry
     event_id: int
     started_event: Json
     input: Json | None  # left out when large
@@ -64,12 +77,30 @@ class Claim:
     seconds_left: float | None
     pin: int | None
     runs_alone: bool  # it is suspected of crashing its workers
+    follows_failure: bool
+    failures: int  # that were retried
+    last_suspended: int  # the latest attempt to end in a wait; 0 for none
+    depth: int  # how many ancestors it has
+    started_version: str | None
+    has_offers: bool  # of steering
+    parent_id: str | None
+    retry_of: str | None
+    origin: Origin | None
+
+    def __post_init__(self) -> None:
+        if self.follows_failure:  # the schema keeps this word from format 1
+            self.recovery_reason = "retry"
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it may find steps, waits or checkpoints already stored."""
+        return self.attempt > 1 or self.origin is not None
 
 
 @dataclass(slots=True)
 class Judgement:
     key: int | None
-    verdict: str  # created, existing, conflict, busy, full or costly
+    verdict: str  # created, existing, conflict, busy, full, costly or purged
 
 
 @dataclass(slots=True)
@@ -120,6 +151,7 @@ class WriteReply:
     appended: set[Fence]
     changed: set[Fence]
     results: list[Any]  # one for each change of those attempts, in order
+    offered: set[int]  # the keys of those that have steering on offer
 
 
 @dataclass(slots=True)
@@ -139,10 +171,29 @@ class Outcome:
 
 
 @dataclass(slots=True)
+class WaitingFor:
+    kind: str  # sleep, signal, child or retry
+    name: str | None
+    until: datetime | None
+
+
+@dataclass(slots=True)
+class Suspension:
+    """The end of an attempt that another will follow: after a wait or, with `retry_after`, after a failure."""
+
+    waiting_for: Sequence[WaitingFor] = ()
+    awaited: Sequence[str] = ()  # topics
+    last_letter: int = 0
+    retry_after: float | None = None
+    traceback: str | None = None
+    status: Literal["waiting"] = "waiting"
+
+
+@dataclass(slots=True)
 class Ending:
     key: int
     attempt: int
-    outcome: Outcome | None  # none when the engine stopped the handler
+    outcome: Outcome | Suspension | None  # none when the engine stopped the handler
 
 
 @dataclass(slots=True)
@@ -168,6 +219,7 @@ class AttemptSummary:
     started_at: datetime
     finished_at: datetime | None
     outcome: str | None
+    version: str | None
 
 
 @dataclass(slots=True)
@@ -183,6 +235,9 @@ class Invocation:
     finished_at: datetime | None
     last_event_id: int
     http_status: int | None
+    parent_id: str | None
+    retry_of: str | None
+    waiting_for: Sequence[WaitingFor] = ()
     result: Json | None = None  # the output or the error
     input: Json | None = None
     attempts: list[AttemptSummary] | None = None
@@ -195,6 +250,8 @@ class Selection:
     session_id: str | None = None
     status: Status | None = None
     tags: Sequence[str] = ()
+    parent_id: UUID | None = None
+    waiting: bool | None = None
 
 
 @dataclass(slots=True)
@@ -221,6 +278,7 @@ class WorkerState:
     format: int
     application: str
     max_crashes: int | None
+    version: str | None
 
 
 @dataclass(slots=True)
@@ -238,7 +296,8 @@ class ActiveAttempt:
 
 @dataclass(slots=True)
 class Backlog:
-    """The invocations that wait to start."""
+    """The invocations that wait to start, and apart from them, those that wait for a time or a letter."""
 
     queued: int
     oldest_seconds: float
+    waiting: int

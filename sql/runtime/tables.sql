@@ -29,18 +29,23 @@ create table _invocations (
     session_id text collate "C",
     metadata jsonb not null,
     input json not null,
+    parent_id uuid,
+    retry_of uuid,
+    origin jsonb,  -- of a retry: the key, id and started_version of the first try
     constraint _invocations_one_per_id unique (id, owner)
 );
 create index _invocations_by_owner on _invocations (owner, key);
 create index _invocations_by_session on _invocations (session_id, owner, key) where session_id is not null;
 create index _invocations_by_metadata on _invocations using gin (metadata jsonb_path_ops) where metadata <> '{}';
+create index _invocations_by_parent on _invocations (parent_id, key) where parent_id is not null;
 
 create type _state as enum (
     'submitted',  -- inserted by submit(); has no place in the queue until a worker admits it
     'blocked',    -- behind another invocation of its session
     'ready',      -- waiting for a slot
     'active',     -- an attempt is running
-    'stopping'    -- already ended; holds its session while the handler winds down
+    'stopping',   -- already ended; holds its session while the handler winds down
+    'waiting'     -- between attempts, until a time or a letter; holds its session
 );
 
 create table _queue (
@@ -69,7 +74,22 @@ create table _queue (
     lone_crashes int not null default 0,  -- crashes in which its worker ran nothing else, however long ago
     trial interval,                       -- how long a suspect must run to be cleared
     trial_ends_at timestamptz,
-    last_change int not null default 0  -- the number of the running attempt's latest change to memory
+    last_change int not null default 0,  -- the number of the running attempt's latest change to memory
+    -- See 44_waits.sql and 52_suspend.sql for these.
+    wake_at timestamptz,                    -- when a waiting row is due, or since when a woken one is ready
+    last_letter int not null default 0,     -- the number of the latest that was delivered
+    last_suspended int not null default 0,  -- the latest attempt to end in a wait
+    failures int not null default 0,        -- that were retried
+    waiting_for jsonb,                      -- as clients are shown it
+    awaited text[] collate "C",             -- the topics of the letters that wake it
+    -- See 46_children.sql and 48_steering.sql for these.
+    parent bigint,
+    depth int not null default 0,
+    is_detached boolean not null default false,
+    has_children boolean not null default false,
+    steers boolean not null default false,
+    version text,                           -- of the worker that runs the attempt
+    started_version text
 ) with (
     fillfactor = 60,
     autovacuum_vacuum_scale_factor = 0,
@@ -78,8 +98,8 @@ create table _queue (
     vacuum_index_cleanup = on,
     vacuum_truncate = false  -- truncating locks the whole table
 );
-create unique index _queue_one_head_per_session on _queue (session_id, owner)
-    where session_id is not null and state in ('ready', 'active', 'stopping');
+create unique index _queue_heads on _queue (session_id, owner)
+    where session_id is not null and state in ('ready', 'active', 'stopping', 'waiting');
 create index _queue_followers on _queue (session_id, owner, position)
     where session_id is not null and state in ('submitted', 'blocked');
 create index _queue_submitted on _queue (position) where state = 'submitted';
@@ -89,6 +109,10 @@ create index _queue_active on _queue (worker) where state = 'active';
 create index _queue_deadlines on _queue (deadline) where deadline is not null;
 create index _queue_recoveries on _queue (resume_at) where resume_at is not null;
 create index _queue_trials on _queue (worker, trial_ends_at) where trial_ends_at is not null;
+create index _queue_wakes on _queue (wake_at) where state = 'waiting';
+create index _queue_waiting on _queue (key) where waiting_for is not null;
+create index _queue_children on _queue (parent) where parent is not null;
+create index _queue_offers on _queue (session_id, owner, position) where steers;
 
 -- Every event but the final one, which is read from _results.
 create table _events (
@@ -111,6 +135,34 @@ create table _steps (
     primary key (key, name)
 );
 
+-- What a replay must find again of its handler's sleeps, signals, children and steering.
+create table _waits (
+    key bigint not null,
+    until timestamptz,
+    child uuid,
+    round int,                  -- waits ended in this order; null for one that has not
+    attempt int not null,       -- that wrote the row last
+    letter int,                 -- that ended it; null if time did
+    is_nested boolean not null, -- in a step or a tool, which a replay may skip
+    id text collate "C" not null,
+    primary key (key, id)
+);
+
+-- What has been sent to an invocation: signals, its children's results, and the inputs that it took for steering.
+create table _letters (
+    key bigint not null,
+    id uuid not null default gen_random_uuid(),
+    sent_at timestamptz not null default clock_timestamp(),
+    number int,       -- 1, 2, 3... as they are delivered; null until then
+    http_status int,  -- of a child
+    bytes int not null,
+    topic text collate "C" not null,  -- signal:<name>, child:<id> or steering:<call>
+    value json,
+    primary key (id, key)
+);
+create index _letters_in_order on _letters (key, number);
+create index _letters_undelivered on _letters (key) where number is null;
+
 -- The checkpoints of a chat turn that has no session. They go when the invocation is purged.
 create table _scratch (
     key bigint not null,
@@ -128,6 +180,7 @@ create table _attempts (
     worker text not null,
     outcome text not null,
     traceback text,
+    version text,
     primary key (key, attempt)
 );
 
@@ -164,7 +217,8 @@ create table _workers (
     application text,
     max_crashes int,
     backend int,                        -- the Postgres process that took its last heartbeat
-    partly_released boolean not null default false  -- it is dead, and a lock has kept some of its attempts back
+    partly_released boolean not null default false,  -- it is dead, and a lock has kept some of its attempts back
+    version text
 ) with (fillfactor = 20);
 
 -- The default compression, pglz, takes longer over a large payload than everything else together.
@@ -174,6 +228,7 @@ begin
     alter table _events alter data set compression lz4;
     alter table _steps alter result set compression lz4;
     alter table _scratch alter data set compression lz4;
+    alter table _letters alter value set compression lz4;
     alter table _results alter result set compression lz4;
 exception when feature_not_supported then
     null;  -- this Postgres was built without it

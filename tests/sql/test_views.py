@@ -7,7 +7,7 @@ import pytest
 from tests.sql.engine import WORKER, appending, ending
 from tests.support.postgres import connect
 
-VIEWS = ["attempts", "events", "invocations", "sessions", "steps", "workers"]
+VIEWS = ["attempts", "events", "invocations", "sessions", "signals", "steps", "workers"]
 
 SHOWN_AS = {
     r'"a\u0000b"': "a\ufffdb",

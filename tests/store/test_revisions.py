@@ -183,7 +183,7 @@ def test_grants_and_what_users_built_on_ours_survive_a_new_argument(postgres, db
         alter view invocations set (security_barrier);
     """)
     add_arguments(release)
-    release.edit(") as warning", ") as warning, 1 as more")
+    release.edit("version\nfrom _workers w;", "version, 1 as more\nfrom _workers w;")
     assert migrate(settings)
 
     with connect(postgres.url(db.info.dbname)) as user:

@@ -85,7 +85,7 @@ class Actions:
 
     async def python(self, body):
         """Runs the body of an async function of `context`, for what no other action does."""
-        scope = {"asyncio": asyncio, "gate": gate, "note": note, "left_behind": left_behind}
+        scope = {"asyncio": asyncio, "gate": gate, "note": note, "left_behind": left_behind, "AgentError": AgentError}
         exec("async def run(context):\n" + "".join(f" {line}\n" for line in body.splitlines()), scope)
         return await scope["run"](self.context)
 

@@ -23,6 +23,8 @@ class Outbox:
         self.fence = fence
         self.failure: Exception | None = None
         """Why nothing more will be committed, if that is so."""
+        self.has_offers = False
+        """Whether steering was on offer at the last commit of a change."""
         self._owner = owner
         self._put = put
         self._last_id = last_id

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from agentkit.errors import AgentError, is_for_client
+from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store import values
-from agentkit.store.records import Claim, Outcome
+from agentkit.store.records import Claim, Outcome, Suspension
 from agentkit.telemetry.logs import logging_for, redact
 
 log = logging.getLogger("agentkit")
@@ -24,8 +25,21 @@ def of_output(output: Any, settings: Settings) -> Outcome:
         return failure("INVALID_OUTPUT", str(error), 500)
 
 
+def of_retried(error: BaseException, retry: Retry | None, claim: Claim) -> Suspension | None:
+    """None if the failure is final."""
+    try:
+        seconds = retry._seconds_after(error, claim.failures + 1) if retry else None
+    except Exception:
+        log.exception("Retry's `on` raised, so the failure is final.")
+        return None
+    if seconds is None:
+        return None
+    log.warning("The handler raised %s, and will be tried again in %.1f s.", type(error).__name__, seconds)
+    return Suspension(retry_after=seconds, traceback=_trace_of(error))
+
+
 def of_exception(error: BaseException, settings: Settings) -> Outcome:
-    trace = values.storable_text(_presentable("".join(traceback.format_exception(error))))
+    trace = _trace_of(error)
     if is_for_client(error):
         # A subclass may have skipped the constructor's checks. Raising here would leave the attempt running for ever.
         with suppress(Exception):
@@ -59,6 +73,10 @@ def of_lost_credential() -> Outcome:
 def failure(code: str, message: str, status: int, trace: str | None = None, **details: str) -> Outcome:
     error = {"code": _presentable(code), "message": _presentable(message), **details}
     return Outcome("failed", status, values.encode(error, "The error"), trace)
+
+
+def _trace_of(error: BaseException) -> str:
+    return values.storable_text(_presentable("".join(traceback.format_exception(error))))
 
 
 def _presentable(text: str) -> str:

@@ -53,6 +53,11 @@ class Pins:
         self._watched.pop(pin, None)
         return self._credentials.pop(pin, None)
 
+    def restore(self, pin: int, credential: UserCredential) -> None:
+        """For an invocation that will be tried again."""
+        self._credentials[pin] = credential
+        self._watched[pin] = None
+
     def clear(self) -> None:
         self._watched.clear()
         self._credentials.clear()

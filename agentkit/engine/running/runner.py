@@ -9,16 +9,18 @@ from typing import Any
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.attempt import Attempt, Services
 from agentkit.engine.running.pins import Pins
-from agentkit.engine.running.slots import Slots
+from agentkit.engine.running.slots import Slot, Slots
 from agentkit.engine.running.step_threads import StepThreads
 from agentkit.engine.running.stuck import StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import Feed
+from agentkit.engine.waiting.post import Post
+from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions
-from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, StoredResult
+from agentkit.store.records import Claim, Ending, Event, Fence, Invocation, Outcome, StoredResult, Suspension
 from agentkit.store.store import Store
 
 Handler = Callable[[Any, Attempt], Awaitable[Any]]
@@ -29,7 +31,7 @@ _SECONDS_BETWEEN_ROUNDS = 1.0
 @dataclass(slots=True)
 class PendingEnding(Item):
     attempt: Attempt
-    outcome: Outcome | None
+    outcome: Outcome | Suspension | None
     on_failure: "Callable[[PendingEnding, Exception], None]"
     instead_of: "PendingEnding | None" = None
     """If this is the failure that says why another ending could not be stored, that other."""
@@ -48,18 +50,23 @@ class Runner:
         slots: Slots,
         pins: Pins,
         handler: Handler,
+        retry: Retry | None,
         on_deadline: Callable[[], None],
+        poll_seconds: Callable[[], float],
     ) -> None:
         self.attempts: dict[Fence, Attempt] = {}
-        """Every attempt that holds a slot: from its start until its end is stored."""
+        """Every attempt, from its start until its end is stored."""
         self.writer = Writer(store, feed, worker, self.abandon)
+        self.post = Post(store, slots, self.start, self.abandon, poll_seconds)
         self.endings = Batcher(self._finish, store.finishes, store.spare, store.metrics.commits["finish"], patient=True)
         stuck = StuckHandlers(store.metrics.stuck)
         self.step_threads = StepThreads(settings.step_threads, stuck)
         self._services = Services(
             settings=settings,
             handler=handler,
+            retry=retry,
             writer=self.writer,
+            post=self.post,
             reads=store.reads,
             memory=store.memory,
             pins=pins,
@@ -88,14 +95,13 @@ class Runner:
                 if other.claim.attempt >= claim.attempt:
                     continue
                 other.abandon()
-            attempt = Attempt(claim, self._services)
+            attempt = Attempt(claim, Slot(self._slots), self._services)
             self.attempts[attempt.fence] = self._latest[claim.key] = attempt
-            self._slots.occupy()
             if claim.seconds_left is not None:
                 # The timer fires a little late, so that the deadline has passed by the database's clock too.
                 timer = asyncio.get_running_loop().call_later(claim.seconds_left + 0.005, self._on_deadline)
                 self._timers[attempt.fence] = timer
-            if claim.recovery_reason in self._metrics.takeovers:
+            if claim.recovery_reason in self._metrics.takeovers and claim.last_suspended < claim.attempt - 1:
                 self._metrics.takeovers[claim.recovery_reason].add()
             elif claim.attempt == 1:
                 self._metrics.waits.observe((claim.started_at - claim.created_at).total_seconds())
@@ -110,8 +116,10 @@ class Runner:
         if attempt := self._latest.get(key):
             attempt.abandon()
 
-    def _end(self, attempt: Attempt, outcome: Outcome | None, instead_of: PendingEnding | None = None) -> None:
-        claim, size = attempt.claim, len(outcome.result) if outcome else 0
+    def _end(
+        self, attempt: Attempt, outcome: Outcome | Suspension | None, instead_of: PendingEnding | None = None
+    ) -> None:
+        claim, size = attempt.claim, len(outcome.result) if isinstance(outcome, Outcome) else 0
         self.endings.put(PendingEnding(claim.key, claim.owner, size, attempt, outcome, self._end_otherwise, instead_of))
 
     def _end_otherwise(self, pending: PendingEnding, error: Exception) -> None:
@@ -133,7 +141,7 @@ class Runner:
     async def _finish(self, functions: Functions, batch: list[PendingEnding]) -> None:
         endings = [Ending(item.attempt.fence.key, item.attempt.fence.attempt, item.outcome) for item in batch]
         # Each attempt offers its own slot to the next invocation of its session.
-        with self._slots.offer(sum(item.attempt.claim.session_id is not None for item in batch)) as offer:
+        with self._slots.offer(sum(map(_frees_a_slot_in_a_session, batch))) as offer:
             reply = await functions.finish_attempts(endings, offer)
             self.start(reply.claims)
         for stored in reply.finished:
@@ -143,10 +151,19 @@ class Runner:
             claim = item.attempt.claim
             self._forget(item.attempt)
             result = results.get((claim.key, claim.attempt))
-            if result and item.outcome and result.status == item.outcome.status:
+            if isinstance(item.outcome, Suspension) and not result:
+                self._note_suspension(item.outcome)
+            elif result and isinstance(item.outcome, Outcome) and result.status == item.outcome.status:
                 self._feed.publish_end(_as_finished(claim, item.outcome, result), result.event_opening)
             else:
                 self._feed.check(claim.key)
+
+    def _note_suspension(self, suspension: Suspension) -> None:
+        if suspension.retry_after is None:
+            self._metrics.suspensions.add()
+        else:
+            self._metrics.retries.add()
+            self.post.loop.wake()  # it may be due before the next poll
 
     def _forget(self, attempt: Attempt) -> None:
         if self.attempts.pop(attempt.fence, None):
@@ -158,7 +175,11 @@ class Runner:
             self._unstorable.pop(attempt.fence, None)
             attempt.hold.release()
             self._metrics.durations.observe(time.monotonic() - attempt.started_at)
-            self._slots.vacate()
+            attempt.slot.lend()  # for good
+
+
+def _frees_a_slot_in_a_session(pending: PendingEnding) -> bool:
+    return pending.attempt.claim.session_id is not None and not pending.attempt.slot.is_lent
 
 
 def _as_finished(claim: Claim, outcome: Outcome, result: StoredResult) -> Invocation:
@@ -175,5 +196,7 @@ def _as_finished(claim: Claim, outcome: Outcome, result: StoredResult) -> Invoca
         finished_at=result.finished_at,
         last_event_id=result.event_id,
         http_status=outcome.http_status,
+        parent_id=claim.parent_id,
+        retry_of=claim.retry_of,
         result=outcome.result,
     )

@@ -1,6 +1,8 @@
 """Counts this worker's free slots, and remembers which it has offered to calls that can claim."""
 
+import asyncio
 import secrets
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,6 +23,7 @@ class Slots:
         self._worker = worker
         self._free = self._idle = concurrency
         self._on_free = on_free
+        self._returning: deque[tuple[Slot, asyncio.Future[None]]] = deque()
 
     @property
     def free(self) -> int:
@@ -38,7 +41,14 @@ class Slots:
     def vacate(self) -> None:
         self._free += 1
         self._idle += 1
-        self._on_free()
+        self._share_out()
+
+    async def give_to(self, slot: "Slot") -> None:
+        """An attempt that has lent its slot gets the next free one, ahead of new work."""
+        given = asyncio.get_running_loop().create_future()
+        self._returning.append((slot, given))
+        self._share_out()
+        await given
 
     @contextmanager
     def offer(self, count: int) -> Iterator[Offer]:
@@ -61,4 +71,32 @@ class Slots:
     def settle(self, offer: Offer) -> None:
         del self.offers[offer.token]
         self._free += offer.slots
+        self._share_out()
+
+    def _share_out(self) -> None:
+        while self._returning and self._free > 0:
+            slot, given = self._returning.popleft()
+            if not given.done():
+                self.occupy()
+                slot.is_lent = False
+                given.set_result(None)
         self._on_free()
+
+
+class Slot:
+    """One attempt's. It can be lent while the attempt waits in memory."""
+
+    __slots__ = ("_slots", "is_lent")
+
+    def __init__(self, slots: Slots) -> None:
+        self.is_lent = False
+        self._slots = slots
+        slots.occupy()
+
+    def lend(self) -> None:
+        if not self.is_lent:
+            self.is_lent = True
+            self._slots.vacate()
+
+    async def take_back(self) -> None:
+        await self._slots.give_to(self)

@@ -67,6 +67,7 @@ class Writer:
         applied = (each for each in changes if each.outbox.fence in reply.changed)
         for pending, result in zip(applied, reply.results, strict=True):
             pending.result = result
+            pending.outbox.has_offers = pending.outbox.fence.key in reply.offered
         return reply.appended | reply.changed
 
     async def _save(self, functions: Functions, batch: list[PendingStep]) -> None:

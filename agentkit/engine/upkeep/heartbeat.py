@@ -87,6 +87,7 @@ class Heartbeat:
             format=FORMAT,
             application=self._application,
             max_crashes=settings.max_crashes,
+            version=settings.version,
         )
         renewal = await functions.renew_worker(state)
         self.on_record = True

@@ -35,6 +35,11 @@ class Metrics(Instruments):
             reason: self.counter("takeovers", "Attempts started after a crash or a drain.", reason=reason)
             for reason in ("crash", "drain")
         }
+        self.suspensions = self.counter("suspensions", "Attempts that ended to wait without a slot.")
+        self.retries = self.counter("retries", "Failures that are to be tried again.")
+        self.signals = self.counter("signals", "Signals that this server stored.")
+        self.children = self.counter("children", "Invocations that handlers spawned.")
+        self.steered = self.counter("steered", "Invocations that a running one took as steering.")
         self.waits = self.histogram("queue_wait_seconds", "From acceptance to the first attempt.", _LONG)
         self.durations = self.histogram("attempt_duration_seconds", "How long an attempt held its slot.", _LONG)
         self.loop_lag = self.histogram("loop_lag_seconds", "How late the event loop ran a timer.", _BRIEF)
@@ -43,7 +48,7 @@ class Metrics(Instruments):
                 self.histogram("commit_batch_size", "Items that shared a commit.", _ROWS, kind=kind),
                 self.histogram("commit_duration_seconds", "From sending a batch to its reply.", _BRIEF, kind=kind),
             )
-            for kind in ("accept", "append", "step", "finish", "cancel")
+            for kind in ("accept", "append", "step", "finish", "cancel", "journal", "signal")
         }
 
     def count_finished(self, status: str, count: int = 1) -> None:

@@ -5,8 +5,9 @@
 --
 --   submit ──> submitted ──admit──┐
 --                                 ├──> blocked ──promote──> ready ──claim──> active ──finish──> (gone)
---   accept ───────────────────────┘                           ^                │ │
---                                                             └────release─────┘ └──stop──> stopping ──> (gone)
+--   accept ───────────────────────┘                          ^ ^               │ │ │
+--                                                            │ └────release────┘ │ └──stop──> stopping ──> (gone)
+--                                                            └─wake─ waiting <───┘suspend
 --
 -- An invocation with nothing to wait for skips states: accept and finish usually make it active themselves.
 -- A stop (cancel or timeout) can come in any state. An invocation that acts as its caller is pinned to one worker:
@@ -27,6 +28,13 @@
 create or replace function payload(p_batch jsonb, p_nth bigint, p_path text[]) returns json
 language sql stable as $$
     select (p_batch #>> array_prepend((p_nth - 1)::text, p_path))::json
+$$;
+
+
+-- Whether a row in this state is its session's head. The index _queue_heads has the same list.
+create or replace function is_head(p_state _state) returns boolean
+language sql immutable as $$
+    select p_state in ('ready', 'active', 'stopping', 'waiting')
 $$;
 
 
@@ -51,10 +59,7 @@ end $$;
 create or replace function session_has_head(p_owner text, p_session_id text) returns boolean
 language plpgsql as $$
 begin
-    return exists (
-        select from _queue
-        where session_id = p_session_id and owner = p_owner and state in ('ready', 'active', 'stopping')
-    );
+    return exists (select from _queue where session_id = p_session_id and owner = p_owner and is_head(state));
 end $$;
 
 

@@ -35,6 +35,16 @@ begin
 end $$;
 
 
+-- Has Postgres hang up on a worker that does not take a large reply, which undoes the call and frees its locks.
+create or replace function limit_stall(p_reply_bytes int) returns void
+language plpgsql as $$
+begin
+    if p_reply_bytes > 8192 then
+        perform set_config('tcp_user_timeout', '4s', true);
+    end if;
+end $$;
+
+
 -- What a worker needs to run these attempts. Only a small input comes along: locks are held until the reply is
 -- sent, and a large reply would wait on a worker that has stopped reading.
 create or replace function describe_attempts(p_rows _queue[]) returns json
@@ -48,21 +58,24 @@ begin
     v_claims := (
         select json_agg(claim)
         from (
-            select q.key, q.owner, q.session_id, q.attempt, q.recovery_reason, q.started_at, q.pin, i.*,
+            select q.key, q.owner, q.session_id, q.attempt, q.started_at, q.pin, i.*,
+                   -- Format 1 cannot read any other reason.
+                   replace(q.recovery_reason, 'retry', 'crash') as recovery_reason,
+                   q.recovery_reason is not distinct from 'retry' as follows_failure,
+                   q.failures, q.last_suspended, q.depth, q.started_version,
+                   q.session_id is not null and exists (select from offers_to(q.owner, q.session_id)) as has_offers,
                    q.last_event_id as event_id, started_event(q.attempt), q.holder ^@ '!' as runs_alone,
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (
-                select id, created_at, metadata, case when is_small(input) then input::text end as input
+                select id, created_at, metadata, parent_id, retry_of, origin,
+                       case when is_small(input) then input::text end as input
                 from _invocations where key = q.key limit 1
             ) i
             order by q.priority desc, q.position
         ) claim
     );
-    -- A full batch can be large all the same. Postgres then hangs up on such a worker, which undoes the call.
-    if pg_column_size(v_claims) > 8192 then
-        perform set_config('tcp_user_timeout', '4s', true);
-    end if;
+    perform limit_stall(pg_column_size(v_claims));  -- a full batch can be large all the same
     return v_claims;
 end $$;
 
@@ -85,17 +98,20 @@ create or replace function start_attempts(p_keys bigint[], p_worker text, p_toke
 language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
+    v_version text;
     v_rows _queue[];
 begin
     if cardinality(p_keys) = 0 then
         return '[]';
     end if;
+    v_version := (select version from _workers where id = p_worker);
     with started as (
         update _queue q
         set state = 'active', attempt = attempt + 1, last_event_id = last_event_id + 1, last_change = 0,
             worker = p_worker, claim_token = p_token, resume_at = null, trial_ends_at = v_now + trial,
             attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
-            deadline = coalesce(deadline, deadline_after(v_now, timeout))
+            deadline = coalesce(deadline, deadline_after(v_now, timeout)), wake_at = null, version = v_version,
+            started_version = case when attempt = 0 then v_version else started_version end
         where key = any(p_keys)
         returning q
     )
@@ -107,7 +123,7 @@ end $$;
 
 
 -- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
--- those that never ran. One that cancel() has asked to stop is left to apply_cancel_requests(). Those pinned to other
+-- those that need none. One that cancel() has asked to stop is left to apply_cancel_requests(). Those pinned to other
 -- workers are not even read.
 -- Locks: the token, then rows, skipping any that are locked.
 create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)

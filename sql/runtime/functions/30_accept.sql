@@ -8,6 +8,7 @@ returns _queue[]
 language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
+    v_version text := version from _workers where id = p_worker;
     v_rows _queue[];
 begin
     with numbered as materialized (
@@ -15,12 +16,16 @@ begin
         from rows from (
             jsonb_to_recordset(p_requests) as (
                 id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8,
-                holder text, pin bigint
+                holder text, pin bigint, on_busy text, retry_of uuid, origin jsonb,
+                parent bigint, parent_id uuid, depth int, is_detached boolean
             )
         ) with ordinality r
     ), stored as (
-        insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout)
-        select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout
+        insert into _invocations (
+            key, id, owner, session_id, input, metadata, priority, timeout, parent_id, retry_of, origin
+        )
+        select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout,
+               parent_id, retry_of, origin
         from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
         on conflict do nothing
         returning key
@@ -36,14 +41,17 @@ begin
     ), queued as (
         insert into _queue as q (
             key, position, owner, session_id, priority, timeout, holder, pin, state, attempt, last_event_id,
-            worker, claim_token, started_at, attempt_started_at, heartbeat_at, deadline
+            worker, claim_token, started_at, attempt_started_at, heartbeat_at, deadline,
+            version, started_version, steers, parent, depth, is_detached
         )
         select key, key, owner, session_id, priority, timeout, coalesce(holder, ''), pin,
                (case when starts then 'active' when is_head then 'ready' else 'blocked' end)::_state,
                starts::int, starts::int,
-               claim.worker, claim.token, claim.at, claim.at, claim.at, deadline_after(claim.at, timeout)
+               claim.worker, claim.token, claim.at, claim.at, claim.at, deadline_after(claim.at, timeout),
+               claim.version, claim.version, on_busy = 'steer' and not is_head,
+               parent, coalesce(depth, 0), is_detached is true
         from chosen
-        left join (values (p_worker, p_token, v_now)) claim (worker, token, at) on starts
+        left join (values (p_worker, p_token, v_now, v_version)) claim (worker, token, at, version) on starts
         returning q
     )
     select coalesce(array_agg(q), '{}') into v_rows from queued;
@@ -58,7 +66,7 @@ language plpgsql as $$
 begin
     return array(
         select key from _queue
-        where session_id = p_session_id and owner = p_owner and state in ('ready', 'active')
+        where session_id = p_session_id and owner = p_owner and is_head(state) and state <> 'stopping'
         union all
         select key from _queue
         where session_id = p_session_id and owner = p_owner and state in ('submitted', 'blocked')
@@ -67,20 +75,31 @@ begin
 end $$;
 
 
--- Stores one request as its on_busy says, without starting it. Gives its row if it is new, and how many invocations it
--- has cancelled. The caller holds the session's lock.
+-- Stores one request as its on_busy and retry_of say, without starting it. Gives its row if it is new, and how many
+-- invocations it has cancelled. The caller holds the session's lock.
 create or replace function enqueue_with_policy(p_request jsonb, out p_rows _queue[], out p_cancelled int)
 language plpgsql as $$
 declare
     v_owner text := p_request ->> 'owner';
     v_session_id text := p_request ->> 'session_id';
+    v_retried bigint := p_request ->> 'retried_key';
 begin
+    p_rows := '{}';
     p_cancelled := 0;
     if p_request ->> 'on_busy' = 'reject' and unfinished_in_session(v_owner, v_session_id, 1) <> '{}' then
-        p_rows := '{}';
         return;
     end if;
+    if v_retried is not null then
+        perform from _results where key = v_retried for share;  -- keeps purge away
+        if not found then
+            return;
+        end if;
+        p_request := p_request || jsonb_build_object('origin', origin_of(v_retried));
+    end if;
     p_rows := enqueue_requests(jsonb_build_array(p_request), null, null, 0);
+    if v_retried is not null and cardinality(p_rows) > 0 then
+        perform inherit((p_rows[1]).key, v_retried);
+    end if;
     -- Only the insert can tell that the id is new, and a repeat or a conflict must interrupt nothing.
     if p_request ->> 'on_busy' = 'interrupt' and cardinality(p_rows) > 0 then
         p_cancelled := cancel_invocations(array_remove(unfinished_in_session(v_owner, v_session_id), (p_rows[1]).key));
@@ -120,18 +139,21 @@ begin
            bool_or(verdict is null)
     into v_receipts, v_purged
     from rows from (
-        jsonb_to_recordset(p_requests) as (id uuid, owner text, session_id text, input text, on_busy text)
+        jsonb_to_recordset(p_requests)
+        as (id uuid, owner text, session_id text, input text, on_busy text, retry_of uuid, retried_key bigint)
     ) with ordinality r
     left join lateral (
         select key, case
             when p_thorough or key = any(p_created) or is_quick_to_compare(input)
-            then repeats_request(i, r.input, r.session_id)
+            then repeats_request(i, r.input, r.session_id) and (r.retry_of is null or retry_of = r.retry_of) is true
         end as same
         from invocation_by_id(r.id, r.owner) i limit 1
     ) stored on true,
     lateral (
         select case
             when stored.key is null then case
+                when r.retried_key is not null and (select true from _results where key = r.retried_key) is null
+                then 'purged'
                 when p_full then 'full'
                 when r.on_busy = 'reject' and unfinished_in_session(r.owner, r.session_id, 1) <> '{}' then 'busy'
             end
@@ -152,7 +174,7 @@ end $$;
 -- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, it stores only
 -- what adds no backlog: requests that interrupt, and those for which a slot is free, p_idle of them on this worker.
 -- Returns the attempts it started, how many invocations it cancelled, and a verdict per request: created, existing,
--- conflict, busy, full or costly.
+-- conflict, busy, full, costly, or purged for a retry of what is gone.
 -- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
 -- of a repeat are ignored.
 -- Locks: sessions and the token; then, only to interrupt, rows.
@@ -183,7 +205,8 @@ begin
         p_slots := 0;
     end if;
 
-    if not p_full and not p_requests @? '$[*] ? (@.on_busy != "enqueue")' then
+    if not p_full
+       and not p_requests @? '$[*] ? (@.on_busy == "reject" || @.on_busy == "interrupt" || exists(@.retry_of))' then
         v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
     else
         -- Each request must see what the one before it did. None starts here, as the next may interrupt it.

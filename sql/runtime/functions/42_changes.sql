@@ -11,7 +11,7 @@ $$;
 
 -- Appends events, as append_events() does, and applies changes: [{key, attempt, number, receipt, change}]. An attempt
 -- numbers its changes, so a repeat is known by its number. Returns the attempts whose writes are now stored, and the
--- results of their changes in order.
+-- results of their changes in order, and which of those have steering on offer.
 -- Locks: rows; then what the memory schema's apply_changes() takes.
 create or replace function store_writes(p_appends jsonb, p_changes jsonb, p_worker text) returns json
 language plpgsql as $$
@@ -61,6 +61,9 @@ begin
     end if;
     return json_build_object(
         'changed', v_fences, 'results', v_results,
+        'offered', array(
+            select key from unnest(v_rows) q where (select true from offers_to(q.owner, q.session_id) limit 1)
+        ),
         'appended', case when p_appends = '[]' then '[]' else append_events(p_appends, p_worker) end
     );
 end $$;

@@ -15,7 +15,7 @@ declare
 begin
     with gone as (delete from _queue q where key = any(p_keys) returning q, session_id, state)
     select array_agg(q) into v_heads from gone
-    where session_id is not null and state in ('ready', 'active', 'stopping');
+    where session_id is not null and is_head(state);
     if v_heads is null then
         return '[]';
     end if;
@@ -45,7 +45,7 @@ end $$;
 
 -- Reports that handlers have returned: [{key, attempt, outcome: {status, http_status, result, traceback}}].
 -- An active attempt's outcome becomes the invocation's result, unless cancel() got there first. An attempt that was
--- stopped only gives up its session. Any other is refused.
+-- stopped only gives up its session. Any other is refused. The status 'waiting' is no result: see suspend().
 -- Returns the results it stored and the attempts it started.
 -- Locks: sessions and the token, then rows.
 create or replace function finish_attempts(p_endings jsonb, p_worker text, p_token bigint, p_slots int) returns json
@@ -54,6 +54,8 @@ declare
     v_keys bigint[];
     v_hints text[];
     v_finished json;
+    v_related bigint[];
+    v_waiting jsonb;
 begin
     perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
 
@@ -70,27 +72,40 @@ begin
         where attempt = ending_attempt and (state = 'stopping' or state = 'active' and outcome is not null)
     ), decided as (
         select f.key, f.attempt, f.worker, f.started_at, f.attempt_started_at, f.last_event_id + 1 as event_id,
-               f.ordinality, o.*
+               f.ordinality, f.version, f.outcome, f.parent is not null or f.has_children as is_related, o.*
         from fenced f
         left join lateral (select true from _cancel_requests where key = f.key limit 1) request (cancel) on true,
         jsonb_to_record(case when request.cancel then '{"status": "cancelled", "http_status": 409}' else f.outcome end)
             as o (status text, http_status int, traceback text)
         where f.state = 'active'
     ), closed as (
-        insert into _attempts (key, attempt, worker, started_at, outcome, traceback)
-        select key, attempt, worker, attempt_started_at, status, traceback from decided
+        insert into _attempts (key, attempt, worker, started_at, outcome, traceback, version)
+        select key, attempt, worker, attempt_started_at,
+               case when status <> 'waiting' then status when outcome ->> 'retry_after' is null then 'suspended'
+                    else 'failed' end,
+               traceback, version
+        from decided
     ), stored as (
         insert into _results (key, event_id, attempt, started_at, status, http_status, result)
         select key, event_id, attempt, started_at, status, http_status,
                case when status <> 'cancelled' then payload(p_endings, ordinality, '{outcome,result}') end
-        from decided
+        from decided where status <> 'waiting'
         returning key, attempt, event_id, status, finished_at,
                   (select opening from _final_events f where f.status = _results.status) as event_opening
     )
-    select array(select key from fenced), array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]')
-    into v_keys, v_hints, v_finished
+    select array(select key from fenced where state = 'stopping') || array_agg(key),
+           array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]'),
+           (select array_agg(key) from decided where is_related and status <> 'waiting'),
+           (select jsonb_object_agg(key, outcome) from decided where status = 'waiting')
+    into v_keys, v_hints, v_finished, v_related, v_waiting
     from stored;
 
+    if v_waiting is not null then
+        perform suspend(key::bigint, value) from jsonb_each(v_waiting);
+    end if;
+    if v_related is not null then
+        perform after_results(v_related);
+    end if;
     if v_hints is not null then
         perform send_hint('ended', p_worker, v_hints);
     end if;
@@ -120,8 +135,8 @@ begin
     ), unfinished as (
         select * from locked where state <> 'stopping'
     ), closed as (
-        insert into _attempts (key, attempt, worker, started_at, outcome)
-        select key, attempt, worker, attempt_started_at, p_status from unfinished where state = 'active'
+        insert into _attempts (key, attempt, worker, started_at, outcome, version)
+        select key, attempt, worker, attempt_started_at, p_status, version from unfinished where state = 'active'
     ), stored as (
         insert into _results (key, event_id, attempt, started_at, status, http_status, result)
         select key, last_event_id + 1, attempt, started_at, p_status, p_http_status, p_error from unfinished
@@ -134,7 +149,9 @@ begin
     if v_hints is null then
         return 0;
     end if;
-    update _queue set state = 'stopping', deadline = clock_timestamp() + interval '5 seconds' where key = any(v_held);
+    perform after_results(v_held || v_free);
+    update _queue set state = 'stopping', deadline = clock_timestamp() + interval '5 seconds', waiting_for = null
+    where key = any(v_held);
     perform vacate_queue(v_free);
     perform send_hint('ended', '-', v_hints);
     return cardinality(v_hints);

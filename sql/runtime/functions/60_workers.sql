@@ -13,13 +13,13 @@ declare
 begin
     insert into _workers as w (
         id, heartbeat_at, steady_since, heartbeat_interval, stale_after, concurrency, active, draining, format,
-        application, max_crashes, backend
+        application, max_crashes, backend, version
     )
     select id, now(), now(), make_interval(secs => heartbeat_interval), make_interval(secs => stale_after),
-           concurrency, active, draining, coalesce(format, 1), application, max_crashes, pg_backend_pid()
+           concurrency, active, draining, coalesce(format, 1), application, max_crashes, pg_backend_pid(), version
     from jsonb_to_record(p_worker) as r (
         id text, heartbeat_interval float8, stale_after float8, concurrency int, active int, draining bool, format int,
-        application text, max_crashes int
+        application text, max_crashes int, version text
     )
     on conflict (id) do update
     set heartbeat_at = now(), active = excluded.active, draining = excluded.draining, backend = excluded.backend,
@@ -52,13 +52,13 @@ begin
     if cardinality(p_keys) = 0 then
         return 0;
     end if;
-    insert into _attempts (key, attempt, worker, started_at, outcome)
-    select key, attempt, worker, attempt_started_at, case p_reason when 'crash' then 'crashed' else 'drained' end
+    insert into _attempts (key, attempt, worker, started_at, version, outcome)
+    select key, attempt, worker, attempt_started_at, version, case p_reason when 'crash' then 'crashed' else 'drained' end
     from _queue where key = any(p_keys);
 
     update _queue
     set state = 'ready', recovery_reason = p_reason, worker = null, claim_token = null, heartbeat_at = null,
-        trial = null, trial_ends_at = null,
+        trial = null, trial_ends_at = null, waiting_for = null,
         holder = case when pin is null then '' else '-' end, resume_at = case when pin is null then now() end
     where key = any(p_keys);
     perform send_hint('ready');

@@ -2,7 +2,7 @@
 --
 -- The caller's credential stays in the memory of the worker that accepted the request. That worker is the row's
 -- holder, and the pin is the number under which it keeps it. Only the holder may start the invocation, and
--- only once: release_attempts() hands the row to '-', which is no worker.
+-- not after a crash or a drain: release_attempts() hands the row to '-', which is no worker.
 
 
 -- Which of a worker's pins belong to no unfinished invocation, so that it can forget their credentials.
@@ -58,7 +58,8 @@ begin
         select waiting.key
         from unnest(v_holders) lost,
         lateral (
-            select key from _queue where holder = lost and pin is not null and state::text in ('blocked', 'ready')
+            select key from _queue
+            where holder = lost and pin is not null and state::text in ('blocked', 'ready', 'waiting')
             order by pin limit p_limit
         ) waiting
         limit p_limit

@@ -33,6 +33,8 @@ begin
     end if;
     delete from _events where key = any(v_keys);
     delete from _steps where key = any(v_keys);
+    delete from _waits where key = any(v_keys);
+    delete from _letters where key = any(v_keys) and number is not null;  -- wake_waiting() sees to the others
     delete from _scratch where key = any(v_keys);
     perform delete_format_1_scratch(v_keys);
     delete from _attempts where key = any(v_keys);

@@ -7,12 +7,12 @@ language plpgsql stable as $$
 begin
     return to_json(invocation) from (
         select key, id, status, session_id, attempt, metadata, created_at, started_at, finished_at,
-               last_event_id, http_status,
+               last_event_id, http_status, parent_id, retry_of, waiting_for,
                case when 'input' = any(p_include) then input::text end as input,
                case when 'output' = any(p_include) or status = 'failed' then result::text end as result,
                case when 'attempts' = any(p_include) then array(
                    select to_json(a) from (
-                       select attempt, worker, started_at, finished_at, outcome from _history where key = p_key
+                       select attempt, worker, started_at, finished_at, outcome, version from _history where key = p_key
                    ) a order by attempt
                ) end as attempts
         from _standings where key = p_key
@@ -57,9 +57,25 @@ begin
 end $$;
 
 
--- A step's stored result as JSON text, or null.
-create or replace function read_step(p_key bigint, p_name text) returns text
+-- The names of an invocation's stored steps, in the order they were stored.
+create or replace function read_step_names(p_key bigint) returns text[]
 language plpgsql stable as $$
 begin
-    return result::text from _steps where key = p_key and name = p_name;
+    return array(select name from _steps where key = p_key order by created_at, name);
+end $$;
+
+
+-- The results of these steps as JSON text, in order, and no more once they have passed p_bytes.
+create or replace function read_steps(p_key bigint, p_names jsonb, p_bytes int) returns text[]
+language plpgsql stable as $$
+declare
+    v_name text;
+    v_results text[] := '{}';
+begin
+    for v_name in select jsonb_array_elements_text(p_names) loop
+        v_results := array_append(v_results, (select result::text from _steps where key = p_key and name = v_name));
+        p_bytes := p_bytes - octet_length(v_results[cardinality(v_results)]);
+        exit when p_bytes <= 0;
+    end loop;
+    return v_results;
 end $$;

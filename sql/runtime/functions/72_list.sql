@@ -29,7 +29,7 @@ language plpgsql stable as $$
 begin
     if p_status = 'queued' then
         return key from _queue
-        where key <= p_key and state::text in ('submitted', 'blocked', 'ready')
+        where key <= p_key and state::text in ('submitted', 'blocked', 'ready', 'waiting')
         order by key desc limit 1;
     elsif p_status = 'completed' then
         return key from _results where key <= p_key and status = 'completed' order by key desc limit 1;
@@ -71,19 +71,20 @@ end $$;
 -- server's few connections for seconds, so the search may also stop early.
 create or replace function keys_matching(
     p_owner text, p_session_id text, p_status text, p_test jsonpath, inout p_key bigint, p_limit int,
-    out p_keys bigint[]
+    out p_keys bigint[], p_parent_id uuid default null, p_waiting boolean default null
 )
 language plpgsql stable as $$
 declare
     v_candidate bigint;
     v_misses int := 0;
-    -- The indexes of these three have no order by key, so their keys are sorted once, for width_bucket() to search.
+    -- The indexes of these four have no order by key, so their keys are sorted once, for width_bucket() to search.
     v_active bigint[] := array(
         select key from _queue where p_status = 'active' and state = 'active'
         order by key + 0  -- plain key would invite a walk through the whole backlog
     );
     v_tagged bigint[];
     v_in_session bigint[];
+    v_children bigint[] := array(select key from _invocations where parent_id = p_parent_id order by key + 0);
 begin
     p_keys := '{}';
     if p_owner is null and p_session_id is not null then
@@ -103,6 +104,14 @@ begin
         end if;
         if v_in_session is not null then
             p_key := v_in_session[width_bucket(p_key, v_in_session)];
+        end if;
+        if p_parent_id is not null then
+            p_key := v_children[width_bucket(p_key, v_children)];
+        end if;
+        if p_waiting then
+            p_key := key from _queue where key <= p_key and waiting_for is not null order by key desc limit 1;
+        elsif not p_waiting and exists (select from _queue where key = p_key and waiting_for is not null) then
+            p_key := p_key - 1;
         end if;
         continue when p_key is null or p_key < v_candidate;
 
@@ -124,12 +133,13 @@ end $$;
 -- passed p_bytes. next_key is where the next page starts, and null after the last.
 create or replace function list_invocations(
     p_owner text, p_session_id text, p_status text, p_tags jsonb, p_include text[],
-    p_from bigint, p_limit int, p_bytes int
+    p_from bigint, p_limit int, p_bytes int, p_parent_id uuid default null, p_waiting boolean default null
 ) returns json
 language plpgsql stable as $$
 declare
     v_found record := keys_matching(
-        p_owner, p_session_id, p_status, tags_test(p_tags), coalesce(p_from, 9223372036854775807), p_limit + 1
+        p_owner, p_session_id, p_status, tags_test(p_tags), coalesce(p_from, 9223372036854775807), p_limit + 1,
+        p_parent_id, p_waiting
     );
     v_key bigint;
     v_invocation json;

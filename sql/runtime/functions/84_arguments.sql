@@ -1,4 +1,4 @@
--- What submit() refuses. These are the limits that the HTTP API holds in Python.
+-- What the public functions refuse. These are the limits that the HTTP API holds in Python.
 
 
 create or replace function require(p_holds boolean, p_message text) returns void
@@ -6,6 +6,18 @@ language plpgsql as $$
 begin
     if p_holds is not true then
         raise invalid_parameter_value using message = p_message;
+    end if;
+end $$;
+
+
+create or replace function standing_of(p_id uuid, p_owner text, out p_key bigint, out p_status text)
+language plpgsql as $$
+begin
+    p_key := (select key from invocation_by_id(p_id, p_owner));
+    p_status := (select status from _standings where key = p_key);
+    if p_status is null then
+        raise no_data_found using
+            message = format('NOT_FOUND: there is no invocation with the id %s and the owner %L', p_id, p_owner);
     end if;
 end $$;
 
@@ -39,8 +51,19 @@ begin
 end $$;
 
 
+-- This must come before any cast: a caller's own type could bring a cast that would run with our rights.
+create or replace function require_json_type(p_type regtype, p_what text) returns void
+language plpgsql as $$
+begin
+    perform require(
+        p_type = any('{json, jsonb, text, varchar}'::regtype[]),
+        p_what || ' must be json, jsonb or JSON text; convert other values with to_json()'
+    );
+end $$;
+
+
 -- JSON text as it is stored, or an error that says what is wrong with it.
-create or replace function checked_input(p_text text) returns json
+create or replace function checked_input(p_text text, p_what text default 'input') returns json
 language plpgsql as $$
 declare
     v_max_bytes int := (select max_payload_bytes from _agent);
@@ -48,10 +71,10 @@ declare
     v_skeleton text;
     v_reason text;
 begin
-    perform require(p_text is not null, 'input must not be NULL; JSON''s null is written ''null''');
+    perform require(p_text is not null, p_what || ' must not be NULL; JSON''s null is written ''null''');
     perform require(
         octet_length(p_text) <= v_max_bytes,
-        format('input is %s bytes of JSON, more than max_payload_bytes (%s)', octet_length(p_text), v_max_bytes)
+        format('%s is %s bytes of JSON, more than max_payload_bytes (%s)', p_what, octet_length(p_text), v_max_bytes)
     );
     v_input := ltrim(p_text, chr(65279));  -- a byte-order mark
     v_skeleton := regexp_replace(replace(replace(p_text, '\\', ''), '\"', ''), '"[^"]*"', '', 'g');
@@ -64,13 +87,13 @@ exception
     when invalid_text_representation then
         get stacked diagnostics v_reason = pg_exception_detail;
         raise invalid_parameter_value using
-            message = 'input is not valid JSON', detail = v_reason,
+            message = p_what || ' is not valid JSON', detail = v_reason,
             hint = 'To pass text as a JSON string, write to_json(''your text''::text).';
     when statement_too_complex then
-        raise invalid_parameter_value using message = 'input is nested more than 200 levels deep';
+        raise invalid_parameter_value using message = p_what || ' is nested more than 200 levels deep';
     when numeric_value_out_of_range then
         raise invalid_parameter_value using
-            message = 'input has a number out of range',
+            message = p_what || ' has a number out of range',
             detail = 'An integer may have 4300 digits. Any other number must fit double precision.';
 end $$;
 

@@ -18,11 +18,7 @@ declare
     v_stored _invocations;
     v_status text;
 begin
-    -- This comes before any cast: a caller's own type could bring a cast that would run with our rights.
-    perform require(
-        pg_typeof(input) = any('{json, jsonb, text, varchar}'::regtype[]),
-        'input must be json, jsonb or JSON text; convert other values with to_json()'
-    );
+    perform require_json_type(pg_typeof(input), 'input');
     v_input := checked_input(input::text);
     priority := coalesce(priority, 0);
     metadata := coalesce(metadata, '{}');
@@ -72,22 +68,43 @@ comment on function submit(uuid, anycompatible, text, text, int, float8, jsonb) 
 create or replace function cancel(id uuid, owner text default '') returns text
 language plpgsql security definer set search_path from current as $$
 declare
-    v_key bigint := (select key from invocation_by_id(cancel.id, cancel.owner));
-    v_status text := (select status from _standings where key = v_key);
+    v_found record := standing_of(id, owner);
 begin
-    if v_status is null then
-        raise no_data_found using
-            message = format('NOT_FOUND: there is no invocation with the id %s and the owner %L', id, owner);
-    end if;
-    if v_status in ('queued', 'active') then
-        insert into _cancel_requests (key) values (v_key);
+    if v_found.p_status in ('queued', 'active') then
+        insert into _cancel_requests (key) values (v_found.p_key);
         perform send_hint('chores');
     end if;
-    return v_status;
+    return v_found.p_status;
 end $$;
 
 comment on function cancel(uuid, text) is
     'Cancels an invocation when this transaction commits. Returns the status that it found.';
+
+
+-- Leaves a signal for wake_waiting() to deliver. Returns the status that it found, as cancel() does.
+-- Locks: none.
+create or replace function signal(id uuid, name text, value anycompatible default 'null'::json, owner text default '')
+returns text
+language plpgsql security definer set search_path from current as $$
+declare
+    v_found record := standing_of(id, owner);
+begin
+    perform require_json_type(pg_typeof(value), 'value');
+    perform require(length(name) between 1 and 512, 'name must have 1 to 512 characters');
+    case store_signal(v_found.p_key, gen_random_uuid(), name, checked_input(value::text, 'value'))
+        when 'finished' then
+            raise object_not_in_prerequisite_state using
+                message = format('ALREADY_FINISHED: the invocation %s has ended, and takes no more signals', id);
+        when 'full' then
+            raise program_limit_exceeded using message = 'TOO_MANY_SIGNALS: an invocation takes at most 10,000 signals';
+        else
+            perform announce_letters(array[v_found.p_key]);
+    end case;
+    return v_found.p_status;
+end $$;
+
+comment on function signal(uuid, text, anycompatible, text) is
+    'Sends an invocation a signal when this transaction commits. Returns the status that it found.';
 
 
 -- Locks: rows of _results, skipping any that are locked.

@@ -61,6 +61,14 @@ begin
 end $$;
 
 
+-- Locks: none.
+create or replace function read_step(p_key bigint, p_name text) returns text
+language plpgsql stable as $$
+begin
+    return result::text from _steps where key = p_key and name = p_name;
+end $$;
+
+
 -- The fence for what format 1 writes to the memory schema: raises unless the attempt is the active one, and keeps it so
 -- until the commit.
 -- Locks: the row, shared.

@@ -9,7 +9,7 @@ declare
     v_function regprocedure;
     v_name text;
     v_only_reads boolean;
-    v_public text[] := array['cancel', 'purge', 'submit'];
+    v_public text[] := array['cancel', 'purge', 'signal', 'submit'];
     v_entry_points text[] := array[
         'accept_invocations', 'admit_submitted', 'append_events', 'apply_cancel_requests', 'attempts_claimed',
         'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
@@ -17,7 +17,9 @@ declare
         'read_step', 'record_heartbeat', 'release_stale', 'retire_worker', 'save_steps', 'send_probe',
         'supports_format', 'list_invocations', 'purge_finished', 'read_backlog', 'fail_stranded', 'spent_pins',
         'require_attempt', 'fail_unrecoverable', 'keys_matching', 'renew_worker', 'read_attempts_of',
-        'release_strays', 'fail_crashing', 'store_writes', 'read_scratch'
+        'release_strays', 'fail_crashing', 'store_writes', 'read_scratch', 'wake_waiting', 'accept_signals',
+        'read_letter', 'read_letter_progress', 'read_journal', 'update_journals', 'read_offers', 'read_step_names',
+        'read_steps'
     ];
 begin
     for v_function, v_name, v_only_reads in

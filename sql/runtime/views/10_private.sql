@@ -11,7 +11,7 @@ select i.key, i.id, i.owner, i.session_id, i.input, i.metadata, i.priority, i.cr
        case when q.state = 'active' then greatest(
            q.heartbeat_at, (select heartbeat_at from _workers where id = q.worker and format >= 2)
        ) end as heartbeat_at,
-       r.finished_at, r.http_status, r.result
+       r.finished_at, r.http_status, r.result, i.parent_id, i.retry_of, coalesce(q.waiting_for, '[]') as waiting_for
 from _invocations i
 left join _queue q using (key)
 left join _results r using (key);
@@ -36,9 +36,9 @@ from _results r;
 
 -- Every attempt, the running one included.
 create or replace view _history as
-select key, attempt, worker, started_at, finished_at, outcome, traceback from _attempts
+select key, attempt, worker, started_at, finished_at, outcome, traceback, version from _attempts
 union all
-select key, attempt, worker, attempt_started_at, null, null, null from _queue where state::text = 'active';
+select key, attempt, worker, attempt_started_at, null, null, null, version from _queue where state::text = 'active';
 
 
 -- For each worker that runs attempts, the other applications whose live workers would run its invocations too.

@@ -16,7 +16,7 @@ select id, owner, session_id, status, attempt,
        )::jsonb as input,
        case when status = 'completed' then shown.result end as output,
        case when status = 'failed' then shown.result end as error,
-       metadata, priority, created_at, started_at, finished_at, heartbeat_at
+       metadata, priority, created_at, started_at, finished_at, heartbeat_at, waiting_for, parent_id, retry_of
 from _standings s,
 lateral (
     select replace(regexp_replace(regexp_replace(
@@ -42,6 +42,9 @@ comment on column invocations.created_at is 'When it was accepted.';
 comment on column invocations.started_at is 'When the first attempt started.';
 comment on column invocations.finished_at is 'When it reached its final status.';
 comment on column invocations.heartbeat_at is 'The running attempt''s last sign of life; null unless active.';
+comment on column invocations.waiting_for is 'The kind, name and until of each wait that lasts; [] if there is none.';
+comment on column invocations.parent_id is 'The invocation that spawned it, if any.';
+comment on column invocations.retry_of is 'The invocation that it goes on from, if any.';
 
 
 create or replace view events as
@@ -66,18 +69,21 @@ comment on column events.created_at is 'When it was stored.';
 
 
 create or replace view attempts as
-select i.id as invocation_id, i.owner, a.attempt, a.worker, a.started_at, a.finished_at, a.outcome, a.traceback
+select i.id as invocation_id, i.owner, a.attempt, a.worker, a.started_at, a.finished_at, a.outcome, a.traceback,
+       a.version
 from _history a join _invocations i using (key);
 
 comment on view attempts is 'One row for each time that a handler was started.';
 comment on column attempts.invocation_id is 'The invocation''s id, which is unique within its owner.';
 comment on column attempts.owner is 'Who called; empty unless the server tells callers apart.';
-comment on column attempts.attempt is '1 for the invoke handler; higher for the recover handler.';
+comment on column attempts.attempt is '1, 2, 3... A recovery, a wake and a retry each add one.';
 comment on column attempts.worker is 'The process that ran it; see workers.id.';
 comment on column attempts.started_at is 'When it was claimed.';
 comment on column attempts.finished_at is 'When it ended or was found dead; null while it runs.';
-comment on column attempts.outcome is 'completed, failed, cancelled, crashed or drained; null while it runs.';
+comment on column attempts.outcome is
+    'completed, failed, cancelled, crashed, drained or suspended; null while it runs.';
 comment on column attempts.traceback is 'The type, text and traceback of the handler''s exception.';
+comment on column attempts.version is 'The version setting of the process that ran it.';
 
 
 create or replace view steps as
@@ -95,9 +101,30 @@ comment on view steps is 'The stored result of each finished context.step().';
 comment on column steps.invocation_id is 'The invocation''s id, which is unique within its owner.';
 comment on column steps.owner is 'Who called; empty unless the server tells callers apart.';
 comment on column steps.name is 'Unique within the invocation.';
-comment on column steps.attempt is 'The attempt that ran it.';
+comment on column steps.attempt is 'The attempt that ran it; 0 if it came with retry_of.';
 comment on column steps.result is 'What later attempts get instead of running it.';
 comment on column steps.created_at is 'When it was stored.';
+
+
+create or replace view signals as
+select i.id as invocation_id, i.owner, l.id, substr(l.topic, length('signal:') + 1) as name,
+       replace(regexp_replace(regexp_replace(
+           replace(l.value::text, '\\', '\u005c'),
+           '\\u(d[89ab]..)\\u(d[c-f]..)', '\\P\1\\P\2', 'gi'),
+           '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
+           '\P', '\u'
+       )::jsonb as value,
+       l.sent_at as created_at
+from _letters l join _invocations i using (key)
+where l.topic ^@ 'signal:';
+
+comment on view signals is 'One row for each signal, whether or not its invocation has taken it yet.';
+comment on column signals.invocation_id is 'The invocation''s id, which is unique within its owner.';
+comment on column signals.owner is 'Who called; empty unless the server tells callers apart.';
+comment on column signals.id is 'The sender''s, or a random one.';
+comment on column signals.name is 'What context.wait_for() asks for.';
+comment on column signals.value is 'What context.wait_for() returns.';
+comment on column signals.created_at is 'When it was sent.';
 
 
 create or replace view sessions as
@@ -106,7 +133,8 @@ select i.session_id, i.owner,
        count(*) filter (where q.state in ('submitted', 'blocked', 'ready')) as queued,
        min(i.created_at) filter (where q.state in ('submitted', 'blocked', 'ready')) as oldest_queued_at,
        count(*) as invocations,
-       max(i.created_at) as last_invoked_at
+       max(i.created_at) as last_invoked_at,
+       (array_agg(i.id) filter (where q.waiting_for is not null))[1] as waiting_invocation_id
 from _invocations i left join _queue q using (key)
 where i.session_id is not null
 group by i.session_id, i.owner;
@@ -119,6 +147,7 @@ comment on column sessions.queued is 'How many invocations wait their turn.';
 comment on column sessions.oldest_queued_at is 'When the longest-waiting one was accepted.';
 comment on column sessions.invocations is 'How many are stored, finished ones included.';
 comment on column sessions.last_invoked_at is 'When the newest one was accepted.';
+comment on column sessions.waiting_invocation_id is 'The invocation that holds it while it waits, if any.';
 
 
 create or replace view workers as
@@ -127,7 +156,8 @@ select id, heartbeat_at > clock_timestamp() - stale_after as alive, draining, ac
        (
            select 'Another application runs this schema''s invocations too: ' || string_agg(distinct stranger, ', ')
            from _strangers where worker = w.id and w.heartbeat_at > clock_timestamp() - w.stale_after
-       ) as warning
+       ) as warning,
+       version
 from _workers w;
 
 comment on view workers is
@@ -141,3 +171,4 @@ comment on column workers.started_at is 'Its first heartbeat.';
 comment on column workers.heartbeat_at is 'Its last heartbeat.';
 comment on column workers.application is 'The folder and the name of its invoke handler.';
 comment on column workers.warning is 'What is wrong with how it was set up; null if nothing.';
+comment on column workers.version is 'Its version setting.';

@@ -1,0 +1,1 @@
+drop index _queue_one_head_per_session;

@@ -25,6 +25,7 @@ class DisconnectWatch:
 
     def __exit__(self, *_: object) -> None:
         self._pending.cancel()
+        del self._pending  # a cancelled task refers back to this, which would keep a large result until a collection
 
     def _start(self) -> None:
         self._pending = asyncio.create_task(self._watch())

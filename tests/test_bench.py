@@ -26,10 +26,11 @@ def test_the_six_workloads_run_through_the_delaying_proxy(rig):
     assert all(figure > 0 for figure in figures.values())
 
 
-# Left out: latency needs DBOS, and kill, active, culprits and snapshot mostly wait for heartbeats.
+# Left out: latency, steps and fan-out need DBOS, and kill, active, culprits, snapshot and waiting mostly wait.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "count"), [("idle", 3), ("no-wait", 1), ("history", 3), ("backlog", 4), ("replay", 4), ("pressure", 4)]
+    ("name", "count"),
+    [("idle", 3), ("no-wait", 1), ("history", 3), ("backlog", 4), ("replay", 4), ("pressure", 4), ("wake", 3)],
 )
 def test_a_measure_gives_its_figures_with_targets(rig, name, count):
     figures = list(MEASURES[name](rig))

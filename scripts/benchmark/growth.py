@@ -20,7 +20,7 @@ from .rig import Rig
 from .wire import API, Connection, invocation
 from .workloads import WORKLOADS
 
-_COMPARED = ("sync-64", "sessions-64", "streams-64")
+COMPARED = ("sync-64", "sessions-64", "streams-64")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ def history(rig: Rig) -> Iterator[Figure]:
     count = rig.scaled(1_000_000)
     with rig.database() as url:
         sample = _store_history(rig, url, count)
-        with _beside_empty(rig, url) as pair:
+        with beside_empty(rig, url) as pair:
             asyncio.run(_check_stored(pair.loaded, sample))
-            for name in _COMPARED:
-                yield _compare_workload(rig, pair, f"{count:,} finished", name)
+            for name in COMPARED:
+                yield compare_workload(rig, pair, f"{count:,} finished", name)
 
 
 def _store_history(rig: Rig, url: str, count: int) -> str:
@@ -67,14 +67,14 @@ async def _check_stored(port: int, id: str) -> None:
 def backlog(rig: Rig) -> Iterator[Figure]:
     length = rig.scaled(200)
     label = f"{50 * length:,} queued"
-    with rig.database() as url, _beside_empty(rig, url) as pair:
+    with rig.database() as url, beside_empty(rig, url) as pair:
         sessions = {port: GatedSession(port, length) for port in (pair.empty, pair.loaded)}
         for _ in range(50):
             asyncio.run(sessions[pair.loaded].extend())
         with connect(url) as db:
             assert scalar(db, "select count(*) from invocations where status = 'queued'") >= 50 * length
-        for name in _COMPARED:
-            yield _compare_workload(rig, pair, label, name)
+        for name in COMPARED:
+            yield compare_workload(rig, pair, label, name)
         yield _interleave(
             rig, pair, f"{label}: the session's own turns", "turns/s", lambda port: asyncio.run(sessions[port].drain())
         )
@@ -82,9 +82,9 @@ def backlog(rig: Rig) -> Iterator[Figure]:
 
 def replicas(rig: Rig) -> Iterator[Figure]:
     """A lone worker sends no notifications, so this is what they cost."""
-    with rig.database() as url, rig.serve("subject", url), _beside_empty(rig, url) as pair:
-        for name in ("sync-1", *_COMPARED):
-            yield replace(_compare_workload(rig, pair, "with a second replica", name), target=None)
+    with rig.database() as url, rig.serve("subject", url), beside_empty(rig, url) as pair:
+        for name in ("sync-1", *COMPARED):
+            yield replace(compare_workload(rig, pair, "with a second replica", name), target=None)
 
 
 class GatedSession:
@@ -113,14 +113,14 @@ class GatedSession:
 
 
 @contextmanager
-def _beside_empty(rig: Rig, url: str) -> Iterator[Pair]:
+def beside_empty(rig: Rig, url: str) -> Iterator[Pair]:
     with rig.database() as other, rig.serve("subject", other) as empty, rig.serve("subject", url) as loaded:
         for server in (empty, loaded):
             warm_up(server.port, rig.seconds)
         yield Pair(empty.port, loaded.port)
 
 
-def _compare_workload(rig: Rig, pair: Pair, label: str, name: str) -> Figure:
+def compare_workload(rig: Rig, pair: Pair, label: str, name: str) -> Figure:
     workload = WORKLOADS[name]
     return _interleave(
         rig,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from .chats import client, langgraph, mlflow, openai
 from .culprits import culprits
+from .durable_calls import fan_out, steps
 from .figures import Figure
 from .growth import backlog, history, replicas
 from .latency import latency
@@ -13,6 +14,7 @@ from .replay import replay
 from .rig import Rig
 from .snapshot import snapshot
 from .streams import idle, no_wait
+from .waking import waiting, wake
 
 MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "kill": kill,
@@ -27,6 +29,10 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "culprits": culprits,
     "snapshot": snapshot,
     "latency": latency,
+    "steps": steps,
+    "fan-out": fan_out,
+    "wake": wake,
+    "waiting": waiting,
     "langgraph": langgraph,
     "openai": openai,
     "mlflow": mlflow,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncIterator
@@ -11,7 +12,7 @@ from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 from litestar import Litestar, Response, get, post
 from litestar.response import Stream
 
-from .work import work
+from .work import step_result, work
 
 POLL = 0.01
 
@@ -25,8 +26,17 @@ DBOS(
 )
 
 
+step = DBOS.step()(step_result)
+
+
 @DBOS.workflow()
 async def run(input: dict[str, Any]) -> dict[str, Any]:
+    if "steps" in input:
+        return {"sum": sum([(await step(n))["number"] for n in range(input["steps"])])}
+    if "children" in input:
+        starts = (DBOS.start_workflow_async(run, {"echo": n}) for n in range(input["children"]))
+        results = (child.get_result(polling_interval_sec=POLL) for child in await asyncio.gather(*starts))
+        return {"sum": sum(result["echo"] for result in await asyncio.gather(*results))}
     output = await work(input, lambda event: DBOS.write_stream_async("events", event))
     if input.get("events"):
         await DBOS.close_stream_async("events")

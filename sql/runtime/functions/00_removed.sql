@@ -3,3 +3,4 @@
 drop function if exists enqueue_by_policy(jsonb);
 drop function if exists report_outcome();
 drop function if exists request_hash(json, text);
+drop function if exists work_is_waiting(text);

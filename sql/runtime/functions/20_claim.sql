@@ -1,22 +1,21 @@
 -- Starting attempts.
 
 
--- Whether an invocation that this worker may start is waiting for a slot.
-create or replace function work_is_waiting(p_worker text) returns boolean
-language plpgsql as $$
-begin
-    return exists (
-        select from _queue
-        where state = 'ready' and holder in ('', p_worker) and (resume_at is null or resume_at <= now())
-    );
-end $$;
-
-
--- Whether accepting or finishing may start attempts by itself. Otherwise that is left to claim_invocations().
+-- Whether accepting or finishing may start attempts by itself: no invocation that this worker may start is waiting for a
+-- slot, and it is not trying a suspect alone. Otherwise that is left to claim_invocations().
 create or replace function may_start_at_once(p_worker text) returns boolean
 language plpgsql as $$
+declare
+    v_any boolean;
 begin
-    return not work_is_waiting(p_worker) and may_start_any(p_worker) and trial_on(p_worker) ^@ '!' is not true;
+    v_any := exists (
+        select from _queue
+        where state = 'ready' and holder in ('', p_worker) and (resume_at is null or resume_at <= now())
+    ) or exists (
+        select from _queue
+        where worker = p_worker and trial_ends_at > now() and state::text = 'active' and holder ^@ '!'
+    );
+    return not v_any and may_start_any(p_worker);
 end $$;
 
 
@@ -35,6 +34,13 @@ begin
 end $$;
 
 
+create or replace function is_offered_steering(p_owner text, p_session_id text) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (select from offers_to(p_owner, p_session_id));
+end $$;
+
+
 -- Has Postgres hang up on a worker that does not take a large reply, which undoes the call and frees its locks.
 create or replace function limit_stall(p_reply_bytes int) returns void
 language plpgsql as $$
@@ -46,8 +52,9 @@ end $$;
 
 
 -- What a worker needs to run these attempts. Only a small input comes along: locks are held until the reply is
--- sent, and a large reply would wait on a worker that has stopped reading.
-create or replace function describe_attempts(p_rows _queue[]) returns json
+-- sent, and a large reply would wait on a worker that has stopped reading. Unless they have queued, nobody has had
+-- the time to steer them.
+create or replace function describe_attempts(p_rows _queue[], p_have_queued boolean default true) returns json
 language plpgsql as $$
 declare
     v_claims json;
@@ -63,7 +70,8 @@ begin
                    replace(q.recovery_reason, 'retry', 'crash') as recovery_reason,
                    q.recovery_reason is not distinct from 'retry' as follows_failure,
                    q.failures, q.last_suspended, q.depth, q.started_version,
-                   q.session_id is not null and exists (select from offers_to(q.owner, q.session_id)) as has_offers,
+                   case when p_have_queued and q.session_id is not null then is_offered_steering(q.owner, q.session_id)
+                        else false end as has_offers,
                    q.last_event_id as event_id, started_event(q.attempt), q.holder ^@ '!' as runs_alone,
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
@@ -81,7 +89,7 @@ end $$;
 
 
 -- Writes run.started for rows that have just become active, and describes their attempts.
-create or replace function open_attempts(p_rows _queue[]) returns json
+create or replace function open_attempts(p_rows _queue[], p_have_queued boolean default true) returns json
 language plpgsql as $$
 begin
     if cardinality(p_rows) > 0 then
@@ -89,7 +97,7 @@ begin
         select key, last_event_id, attempt, 'run.started', started_event(attempt)::json, length(started_event(attempt))
         from unnest(p_rows);
     end if;
-    return describe_attempts(p_rows);
+    return describe_attempts(p_rows, p_have_queued);
 end $$;
 
 

@@ -1,8 +1,54 @@
 -- Taking invocations in.
 
 
--- Stores the requests whose ids are new, in order, and returns their rows in _queue. Those with nothing to wait for
--- start at once, as far as the slots go. The caller holds their sessions' locks.
+-- Stores a request if its id is new, and returns its row in _queue, or none. It starts at once if it has a slot and
+-- nothing to wait for. The caller holds its session's lock.
+create or replace function enqueue_request(p_request jsonb, p_worker text, p_token bigint, p_has_slot boolean)
+returns _queue[]
+language plpgsql as $$
+declare
+    v_owner text := p_request ->> 'owner';
+    v_session_id text := p_request ->> 'session_id';
+    v_priority int := p_request -> 'priority';
+    v_timeout float8 := p_request ->> 'timeout';
+    v_is_head boolean := v_session_id is null or not session_has_head(v_owner, v_session_id);
+    v_starts boolean := v_is_head and p_has_slot;
+    v_at timestamptz := case when v_starts then clock_timestamp() end;
+    v_version text;
+    v_key bigint;
+    v_rows _queue[];
+begin
+    insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout, parent_id, retry_of, origin)
+    values (
+        nextval('_serial'), (p_request ->> 'id')::uuid, v_owner, v_session_id, (p_request ->> 'input')::json,
+        p_request -> 'metadata', v_priority, v_timeout,
+        (p_request ->> 'parent_id')::uuid, (p_request ->> 'retry_of')::uuid, p_request -> 'origin'
+    )
+    on conflict do nothing
+    returning key, (select version from _workers where id = p_worker and v_starts) into v_key, v_version;
+    if not found then
+        return '{}';
+    end if;
+    insert into _queue as q (
+        key, position, owner, session_id, priority, timeout, holder, pin, state, attempt, last_event_id,
+        worker, claim_token, started_at, attempt_started_at, heartbeat_at, deadline,
+        version, started_version, steers, parent, depth, is_detached
+    )
+    values (
+        v_key, v_key, v_owner, v_session_id, v_priority, v_timeout,
+        coalesce(p_request ->> 'holder', ''), (p_request ->> 'pin')::bigint,
+        case when v_starts then 'active'::_state when v_is_head then 'ready' else 'blocked' end,
+        v_starts::int, v_starts::int, case when v_starts then p_worker end, case when v_starts then p_token end,
+        v_at, v_at, v_at, deadline_after(v_at, v_timeout),
+        v_version, v_version, p_request ->> 'on_busy' = 'steer' and not v_is_head,
+        (p_request -> 'parent')::bigint, coalesce((p_request -> 'depth')::int, 0), p_request @> '{"is_detached": true}'
+    )
+    returning array[q] into v_rows;
+    return v_rows;
+end $$;
+
+
+-- The same for a batch, in order and as far as the slots go. It is slower to set up, and quicker for each request.
 create or replace function enqueue_requests(p_requests jsonb, p_worker text, p_token bigint, p_slots int)
 returns _queue[]
 language plpgsql as $$
@@ -16,16 +62,13 @@ begin
         from rows from (
             jsonb_to_recordset(p_requests) as (
                 id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8,
-                holder text, pin bigint, on_busy text, retry_of uuid, origin jsonb,
-                parent bigint, parent_id uuid, depth int, is_detached boolean
+                holder text, pin bigint, on_busy text, parent bigint, parent_id uuid, depth int, is_detached boolean
             )
         ) with ordinality r
     ), stored as (
-        insert into _invocations (
-            key, id, owner, session_id, input, metadata, priority, timeout, parent_id, retry_of, origin
-        )
+        insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout, parent_id)
         select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout,
-               parent_id, retry_of, origin
+               parent_id
         from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
         on conflict do nothing
         returning key
@@ -96,7 +139,7 @@ begin
         end if;
         p_request := p_request || jsonb_build_object('origin', origin_of(v_retried));
     end if;
-    p_rows := enqueue_requests(jsonb_build_array(p_request), null, null, 0);
+    p_rows := enqueue_request(p_request, null, null, false);
     if v_retried is not null and cardinality(p_rows) > 0 then
         perform inherit((p_rows[1]).key, v_retried);
     end if;
@@ -207,7 +250,10 @@ begin
 
     if not p_full
        and not p_requests @? '$[*] ? (@.on_busy == "reject" || @.on_busy == "interrupt" || exists(@.retry_of))' then
-        v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
+        v_rows := case jsonb_array_length(p_requests)
+            when 1 then enqueue_request(p_requests -> 0, p_worker, p_token, p_slots > 0)
+            else enqueue_requests(p_requests, p_worker, p_token, p_slots)
+        end;
     else
         -- Each request must see what the one before it did. None starts here, as the next may interrupt it.
         if p_full then
@@ -238,7 +284,7 @@ begin
         perform send_hint('ready');
     end if;
 
-    return json_build_object('claims', open_attempts(v_active), 'cancelled', v_cancelled, 'receipts', case
+    return json_build_object('claims', open_attempts(v_active, false), 'cancelled', v_cancelled, 'receipts', case
         when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
         else judge_requests(p_requests, v_keys, p_full, p_thorough)
     end);

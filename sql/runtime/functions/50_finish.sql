@@ -9,21 +9,23 @@ create or replace function vacate_queue(
 ) returns json
 language plpgsql as $$
 declare
-    v_heads _queue[];
+    v_owners text[];
+    v_sessions text[];
+    v_positions bigint[];
     v_next bigint[];
     v_startable int;
 begin
-    with gone as (delete from _queue q where key = any(p_keys) returning q, session_id, state)
-    select array_agg(q) into v_heads from gone
+    with gone as (delete from _queue where key = any(p_keys) returning owner, session_id, position, state)
+    select array_agg(owner), array_agg(session_id), array_agg(position) into v_owners, v_sessions, v_positions from gone
     where session_id is not null and is_head(state);
-    if v_heads is null then
+    if v_sessions is null then
         return '[]';
     end if;
 
     select coalesce(array_agg(f.key order by f.startable desc, f.priority desc, f.position), '{}'),
            count(*) filter (where f.startable)
     into v_next, v_startable
-    from unnest(v_heads) head,
+    from unnest(v_owners, v_sessions, v_positions) head (owner, session_id, position),
     lateral (
         select key, priority, position, holder in ('', p_worker) is true as startable from _queue
         where session_id = head.session_id and owner = head.owner and state = 'blocked'
@@ -55,53 +57,58 @@ declare
     v_hints text[];
     v_finished json;
     v_related bigint[];
-    v_waiting jsonb;
+    v_waiting int[];  -- places in p_endings
+    v_now timestamptz;
 begin
     perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
+    v_now := clock_timestamp();
 
-    with locked as materialized (
-        select e.attempt as ending_attempt, e.ordinality, q.*,
-               nullif(p_endings #> array[(e.ordinality - 1)::text, 'outcome'], 'null') - 'result' as outcome
+    -- Starting a query costs time for each of its steps and columns, and a lone call has nobody to share that with.
+    with decided as materialized (
+        select e.key, e.attempt, e.ordinality, q.worker, q.version, q.started_at, q.attempt_started_at, q.event_id,
+               q.is_related, o.*
         from (
-            select * from rows from (jsonb_to_recordset(p_endings) as (key bigint, attempt int)) with ordinality
+            select *, p_endings #>> array[(ordinality - 1)::text, 'outcome', 'status'] as outcome_status
+            from rows from (jsonb_to_recordset(p_endings) as (key bigint, attempt int)) with ordinality
             order by key
         ) e,
-        lateral (select * from _queue where key = e.key for update) q
-    ), fenced as (
-        select * from locked
-        where attempt = ending_attempt and (state = 'stopping' or state = 'active' and outcome is not null)
-    ), decided as (
-        select f.key, f.attempt, f.worker, f.started_at, f.attempt_started_at, f.last_event_id + 1 as event_id,
-               f.ordinality, f.version, f.outcome, f.parent is not null or f.has_children as is_related, o.*
-        from fenced f
-        left join lateral (select true from _cancel_requests where key = f.key limit 1) request (cancel) on true,
-        jsonb_to_record(case when request.cancel then '{"status": "cancelled", "http_status": 409}' else f.outcome end)
-            as o (status text, http_status int, traceback text)
-        where f.state = 'active'
+        lateral (
+            select state, attempt, worker, version, started_at, attempt_started_at, last_event_id + 1 as event_id,
+                   parent is not null or has_children as is_related
+            from _queue where key = e.key for update offset 0
+        ) q,
+        jsonb_to_record(case
+            when q.state <> 'active' then '{}'
+            when (select true from _cancel_requests where key = e.key limit 1)
+            then '{"status": "cancelled", "http_status": 409}'
+            else nullif(p_endings #> array[(e.ordinality - 1)::text, 'outcome'], 'null') - 'result'
+        end) as o (status text, http_status int, traceback text, retry_after float8)
+        where q.attempt = e.attempt and (q.state = 'stopping' or q.state = 'active' and e.outcome_status is not null)
     ), closed as (
-        insert into _attempts (key, attempt, worker, started_at, outcome, traceback, version)
-        select key, attempt, worker, attempt_started_at,
-               case when status <> 'waiting' then status when outcome ->> 'retry_after' is null then 'suspended'
-                    else 'failed' end,
+        insert into _attempts (key, attempt, worker, started_at, finished_at, outcome, traceback, version)
+        select key, attempt, worker, attempt_started_at, v_now,
+               case when status <> 'waiting' then status when retry_after is null then 'suspended' else 'failed' end,
                traceback, version
-        from decided
+        from decided where status is not null
     ), stored as (
-        insert into _results (key, event_id, attempt, started_at, status, http_status, result)
-        select key, event_id, attempt, started_at, status, http_status,
+        insert into _results (key, event_id, attempt, started_at, finished_at, status, http_status, result)
+        select key, event_id, attempt, started_at, v_now, status, http_status,
                case when status <> 'cancelled' then payload(p_endings, ordinality, '{outcome,result}') end
         from decided where status <> 'waiting'
-        returning key, attempt, event_id, status, finished_at,
-                  (select opening from _final_events f where f.status = _results.status) as event_opening
     )
-    select array(select key from fenced where state = 'stopping') || array_agg(key),
-           array_agg(key || ':' || event_id), coalesce(json_agg(stored), '[]'),
-           (select array_agg(key) from decided where is_related and status <> 'waiting'),
-           (select jsonb_object_agg(key, outcome) from decided where status = 'waiting')
+    select array_agg(key) filter (where status is distinct from 'waiting'),
+           array_agg(key || ':' || event_id) filter (where status <> 'waiting'),
+           json_agg(json_build_object(
+               'key', key, 'attempt', attempt, 'event_id', event_id, 'status', status, 'finished_at', v_now,
+               'event_opening', (select opening from _final_events f where f.status = decided.status)
+           )) filter (where status <> 'waiting'),
+           array_agg(key) filter (where is_related and status <> 'waiting'),
+           array_agg(ordinality - 1) filter (where status = 'waiting')
     into v_keys, v_hints, v_finished, v_related, v_waiting
-    from stored;
+    from decided;
 
     if v_waiting is not null then
-        perform suspend(key::bigint, value) from jsonb_each(v_waiting);
+        perform suspend((p_endings -> n -> 'key')::bigint, p_endings -> n -> 'outcome') from unnest(v_waiting) n;
     end if;
     if v_related is not null then
         perform after_results(v_related);
@@ -109,7 +116,9 @@ begin
     if v_hints is not null then
         perform send_hint('ended', p_worker, v_hints);
     end if;
-    return json_build_object('finished', v_finished, 'claims', vacate_queue(v_keys, p_worker, p_token, p_slots));
+    return json_build_object(
+        'finished', coalesce(v_finished, '[]'), 'claims', vacate_queue(v_keys, p_worker, p_token, p_slots)
+    );
 end $$;
 
 

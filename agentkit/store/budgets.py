@@ -1,7 +1,7 @@
 """Shares something scarce, such as memory or connections, so that one owner cannot keep the others waiting."""
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import TypeVar
@@ -27,7 +27,7 @@ class Budget:
     def __init__(self, capacity: int, share: int | None = None) -> None:
         self.share = share or capacity
         self._capacity = self._free = capacity
-        self._held: Counter[str] = Counter()
+        self._held: dict[str, int] = {}
         self._waiting: dict[str, deque[tuple[Hold, int, asyncio.Future[None]]]] = {}
 
     @property
@@ -81,14 +81,13 @@ class Budget:
         return False
 
     def _within_share(self, owner: str, amount: int) -> bool:
-        return self._held[owner] + amount <= self.share
+        return self._held.get(owner, 0) + amount <= self.share
 
     def _book(self, hold: "Hold", amount: int) -> None:
         hold.amount += amount
         self._free -= amount
-        self._held[hold.owner] += amount
-        if not self._held[hold.owner]:
-            del self._held[hold.owner]
+        if held := self._held.pop(hold.owner, 0) + amount:
+            self._held[hold.owner] = held
 
 
 class Hold:

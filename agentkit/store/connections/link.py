@@ -4,8 +4,8 @@ import asyncio
 import math
 import socket
 import time
-from collections.abc import Sequence
 from contextlib import suppress
+from hashlib import blake2b
 
 import psycopg
 from psycopg import AsyncConnection
@@ -22,11 +22,17 @@ _SECONDS_OF_DISK_FAULT = 3
 
 # The functions count on seeing what was committed while they waited for a lock, and clients on a commit being on disk.
 # A role's defaults may say otherwise, and a pooler keeps no setting of a connection, so each transaction sets its own.
+# Only a connection that has proved to be direct is set up once.
 _BEGIN = b"begin isolation level read committed"
 _DURABLY = (
     b", case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end"
 )
 _WITHOUT_TIMEOUT = b"set local statement_timeout = 0"
+# A pooler makes up the process id that it gives its clients.
+_IF_DIRECT = (
+    b"select set_config('default_transaction_isolation', 'read committed', false)%s where pg_backend_pid() = $1"
+)
+_NO_TIMEOUT = b", set_config('statement_timeout', '0', false)"
 
 
 class Link:
@@ -43,7 +49,7 @@ class Link:
         self._database = database
         self._job = job
         self._deadline = deadline
-        self._opening = (_BEGIN, _WITHOUT_TIMEOUT) if upkeep else (_BEGIN,)
+        self._is_for_upkeep = upkeep
         self._wire: _Wire | None = None
         self._turns = Budget(1)
 
@@ -58,8 +64,8 @@ class Link:
         async with Turn(self._turns):
             try:
                 if self._wire is None or self._wire.closed:
-                    self._wire = _Wire(await self._database.connect(self._job))
-                return await self._wire.transact(self._opening, query + _DURABLY, arguments, deadline)
+                    self._wire = _Wire(await self._database.connect(self._job), self._is_for_upkeep)
+                return await self._wire.transact(query, arguments, deadline)
             except psycopg.Error as cause:
                 self.needs_probe = True
                 error = classify(cause)
@@ -80,8 +86,9 @@ class _Wire:
     It never cancels a statement, which would mean waiting for a server that may have gone silent. It hangs up.
     """
 
-    def __init__(self, connection: AsyncConnection) -> None:
+    def __init__(self, connection: AsyncConnection, is_for_upkeep: bool) -> None:
         self.closed = False
+        self._is_for_upkeep = is_for_upkeep
         self._connection = connection
         self._libpq = connection.pgconn
         self._libpq.notify_handler = None
@@ -92,27 +99,54 @@ class _Wire:
             self._libpq.finish()
             raise psycopg.OperationalError(str(error)) from None
         self._results: list[PGresult] = []
-        self._reply: asyncio.Future[Sequence[PGresult]] | None = None
+        self._is_direct: bool | None = None
+        self._prepared: dict[bytes, bytes] = {}  # the names of queries
+        self._reply: asyncio.Future[list[PGresult]] | None = None
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
 
-    async def transact(self, opening: Sequence[bytes], query: bytes, arguments: Arguments, deadline: float) -> bytes:
+    async def transact(self, query: bytes, arguments: Arguments, deadline: float) -> bytes:
         """Sends a whole transaction at once, so it takes one round trip and no lock waits for this process."""
-        for statement in opening:
-            self._libpq.send_query_params(statement, None)
-        self._libpq.send_query_params(query, arguments)
-        results = await self._end_with(b"commit", deadline)
+        if self._is_direct:
+            return await self._run_prepared(query, arguments, deadline)
+        libpq = self._libpq
+        libpq.send_query_params(_BEGIN, None)
+        if self._is_for_upkeep:
+            libpq.send_query_params(_WITHOUT_TIMEOUT, None)
+        if self._is_direct is None:
+            libpq.send_query_params(_IF_DIRECT % (_NO_TIMEOUT * self._is_for_upkeep), [b"%d" % libpq.backend_pid])
+        libpq.send_query_params(query + _DURABLY, arguments)
+        libpq.send_query_params(b"commit", None)
+        results = await self._sync(deadline)
+        await self._raise_if_failed(results, deadline)
+        if self._is_direct is None:
+            self._is_direct = results[-3].ntuples > 0
+        return results[-2].get_value(0, 0) or b"null"
+
+    async def _run_prepared(self, query: bytes, arguments: Arguments, deadline: float) -> bytes:
+        is_new = query not in self._prepared
+        name = _name_of(query) if is_new else self._prepared[query]
+        if is_new:
+            self._libpq.send_prepare(name, query + _DURABLY)
+        self._libpq.send_query_prepared(name, arguments)
+        results = await self._sync(deadline)
+        if is_new and results[0].status == ExecStatus.COMMAND_OK:
+            self._prepared[query] = name
+        await self._raise_if_failed(results, deadline)
+        return results[-1].get_value(0, 0) or b"null"
+
+    async def _raise_if_failed(self, results: list[PGresult], deadline: float) -> None:
         for result in results:  # a commit can fail after the row has been sent
             if result.status == ExecStatus.FATAL_ERROR:
-                with suppress(psycopg.Error):  # the connection has then been closed, which does as well
-                    await self._end_with(b"rollback", deadline)
+                if self._libpq.transaction_status != TransactionStatus.IDLE:
+                    with suppress(psycopg.Error):  # the connection has then been closed, which does as well
+                        self._libpq.send_query_params(b"rollback", None)
+                        await self._sync(deadline)
                 if self._libpq.transaction_status != TransactionStatus.IDLE:  # even a rollback can time out
                     self.close()
                 raise error_from_result(result)
-        return results[-2].get_value(0, 0) or b"null"
 
-    async def _end_with(self, statement: bytes, deadline: float) -> Sequence[PGresult]:
-        self._libpq.send_query_params(statement, None)
+    async def _sync(self, deadline: float) -> list[PGresult]:
         self._libpq.pipeline_sync()
         if self._libpq.flush():
             self._loop.add_writer(self._socket, self._write)
@@ -166,3 +200,9 @@ class _Wire:
                 pass
         except psycopg.Error as error:
             self.close(error)
+
+
+def _name_of(statement: bytes) -> bytes:
+    """It shows which function is called, within the 63 bytes that Postgres keeps of a name."""
+    function = statement.partition(b'"."')[2].partition(b'"')[0]
+    return b"%s %s" % (function, blake2b(statement, digest_size=8).hexdigest().encode())

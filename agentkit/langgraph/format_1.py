@@ -12,7 +12,8 @@ from agentkit.store.memory import Format1Checkpoint
 def convert(checkpoints: Iterable[Format1Checkpoint]) -> Archive:
     archive = Archive()
     for old in sorted(checkpoints, key=lambda each: each.id):
-        place, rest, metadata = Place("", old.namespace), json.loads(old.checkpoint), json.loads(old.metadata)
+        place, metadata = Place("", old.namespace), json.loads(old.metadata)
+        rest = json.loads(old.checkpoint, parse_int=_number)
         channels = {name: _serialized(value) for name, value in rest.pop("channel_values", {}).items()}
         channels.update((name, Value(type, data)) for name, type, data in old.blobs)
         versions = rest.pop("channel_versions")
@@ -36,6 +37,11 @@ def convert(checkpoints: Iterable[Format1Checkpoint]) -> Archive:
         for each in tasks.values():
             archive.add(each)
     return archive
+
+
+def _number(digits: str) -> int | float:
+    """`jsonb` spells a large float as an integer, which the serializer would refuse."""
+    return int(digits) if -(2**63) <= int(digits) < 2**64 else float(digits)
 
 
 def _serialized(value: object) -> Value:

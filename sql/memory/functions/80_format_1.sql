@@ -9,9 +9,26 @@ language sql stable as $$
 $$;
 
 
+-- Those of p_channels that a checkpoint has to rebuild from earlier writes, because it has no whole value for them.
+create or replace function lacking_in_format_1(p_thread text, p_namespace text, p_checkpoint jsonb, p_channels text[])
+returns text[]
+language plpgsql stable as $$
+begin
+    return array(
+        select name from unnest(p_channels) name
+        where p_checkpoint -> 'channel_versions' ? name and not p_checkpoint -> 'channel_values' ? name and not exists (
+            select from checkpoint_blobs
+            where (thread_id, checkpoint_ns, channel) = (p_thread, p_namespace, name)
+              and version = p_checkpoint -> 'channel_versions' ->> name and type <> 'empty'
+        )
+    );
+end $$;
+
+
 -- The checkpoints that a turn may still need, with their values and writes; null if the thread has none. Those are, in
--- each namespace, the last one of each of its last two turns. A DeltaChannel is rebuilt from all of them. A subgraph
--- that ran as one task counts only while the checkpoint that started it does.
+-- each namespace, the last one of each of its last two turns. A subgraph that ran as one task counts only while the
+-- checkpoint that started it does. A DeltaChannel also needs their ancestors, back to its last whole value. These come
+-- with that channel alone, because each would otherwise repeat all of the state.
 -- Locks: none.
 create or replace function read_format_1_thread(p_thread text) returns json
 language plpgsql stable as $$
@@ -20,35 +37,58 @@ begin
         return null;
     end if;
     return (
-        with thread as materialized (
-            select *, bool_or(metadata ? 'counters_since_delta_snapshot') over (partition by checkpoint_ns) as has_deltas,
-                   max(checkpoint_id) over (partition by checkpoint_ns, metadata ->> 'agentkit_turn') as last_of_turn
-            from checkpoints where thread_id = p_thread
-        ), ranked as materialized (
-            select *, checkpoint_id = last_of_turn
-                      and dense_rank() over (partition by checkpoint_ns order by last_of_turn desc) <= 2 as is_recent
-            from thread
+        with recursive ends as materialized (
+            select checkpoint_ns, max(checkpoint_id) as checkpoint_id,
+                   rank() over (partition by checkpoint_ns order by max(checkpoint_id) desc) <= 2 as is_recent
+            from checkpoints where thread_id = p_thread group by checkpoint_ns, metadata ->> 'agentkit_turn'
+        ), needed (namespace, id, parent, channel_names, lacking) as (
+            select checkpoint_ns, checkpoint_id, parent_checkpoint_id, null::text[], lacking_in_format_1(
+                p_thread, checkpoint_ns, checkpoint,
+                array(select jsonb_object_keys(metadata -> 'counters_since_delta_snapshot'))
+            )
+            from ends e, lateral (
+                select parent_checkpoint_id, checkpoint, metadata from checkpoints
+                where (thread_id, checkpoint_ns, checkpoint_id) = (p_thread, e.checkpoint_ns, e.checkpoint_id) limit 1
+            ) c
+            where is_recent and (
+                checkpoint_ns !~ ':'
+                or metadata #>> '{parents,""}' in (select checkpoint_id from ends where checkpoint_ns = '' and is_recent)
+            )
+            union
+            select namespace, parent, parent_checkpoint_id, lacking,
+                   lacking_in_format_1(p_thread, namespace, checkpoint, lacking)
+            from needed, lateral (
+                select * from checkpoints
+                where (thread_id, checkpoint_ns, checkpoint_id) = (p_thread, namespace, parent) limit 1
+            ) c
+            where lacking <> '{}'
+        ), wanted as materialized (
+            select namespace, id, bool_or(channel_names is null) as is_whole, array_agg(name) as channel_names
+            from needed left join unnest(channel_names) name on true group by namespace, id
         )
         select json_agg(json_build_object(
-            'namespace', checkpoint_ns, 'id', checkpoint_id, 'parent', parent_checkpoint_id,
-            'checkpoint', checkpoint::text, 'metadata', metadata::text,
+            'namespace', namespace, 'id', id, 'parent', parent_checkpoint_id,
+            'checkpoint', (case when is_whole then checkpoint else checkpoint || jsonb_build_object('channel_values', (
+                select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(checkpoint -> 'channel_values')
+                where key = any(channel_names)
+            )) end)::text,
+            'metadata', metadata::text,
             'blobs', array(
                 select json_build_array(b.channel, b.type, replace(encode(b.blob, 'base64'), E'\n', ''))
                 from jsonb_each_text(c.checkpoint -> 'channel_versions') v, checkpoint_blobs b
-                where (b.thread_id, b.checkpoint_ns, b.channel, b.version) = (p_thread, c.checkpoint_ns, v.key, v.value)
-                  and b.type <> 'empty'
+                where (b.thread_id, b.checkpoint_ns, b.channel, b.version) = (p_thread, namespace, v.key, v.value)
+                  and b.type <> 'empty' and (is_whole or b.channel = any(channel_names))
             ),
             'writes', array(
                 select json_build_array(task_id, task_path, idx, channel, type, replace(encode(blob, 'base64'), E'\n', ''))
                 from checkpoint_writes w
-                where (w.thread_id, w.checkpoint_ns, w.checkpoint_id) = (p_thread, c.checkpoint_ns, c.checkpoint_id)
+                where (w.thread_id, w.checkpoint_ns, w.checkpoint_id) = (p_thread, namespace, id)
+                  and (is_whole or channel = any(channel_names))
             )
         ))
-        from ranked c
-        where (is_recent or has_deltas) and (
-            checkpoint_ns !~ ':'
-            or metadata #>> '{parents,""}' in (select checkpoint_id from ranked where checkpoint_ns = '' and is_recent)
-        )
+        from wanted, lateral (
+            select * from checkpoints where (thread_id, checkpoint_ns, checkpoint_id) = (p_thread, namespace, id) limit 1
+        ) c
     );
 end $$;
 

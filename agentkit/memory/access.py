@@ -43,7 +43,10 @@ class _PendingChange(Awaited):
 
 
 class OwnConnections:
-    """For code outside a handler: one connection for writes and two for reads. It connects at its first use."""
+    """For code outside a handler: one connection for writes and two for reads. It connects at its first use.
+
+    It may outlive an event loop, as it does in a script that calls `asyncio.run` more than once.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -53,8 +56,8 @@ class OwnConnections:
         database = Database(settings)
         self._pool, self._link = Pool(database, size=2), Link(database, "memory")
         self._reads = MemoryFunctions(self._pool, settings.memory_schema)
-        writes = MemoryFunctions(self._link, settings.memory_schema)
-        self._changes = Batcher(_apply, writes, writes, metrics=None, patient=False)
+        self._writes = MemoryFunctions(self._link, settings.memory_schema)
+        self._changes: Batcher[MemoryFunctions, _PendingChange]
 
     async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
         return await self._patiently(lambda: read(self._reads))
@@ -76,7 +79,7 @@ class OwnConnections:
 
     async def close(self) -> None:
         self._is_closed = True
-        if self._writing:
+        if self._writing and self._writing.get_loop() is asyncio.get_running_loop():
             self._writing.cancel()
             await asyncio.wait([self._writing])
         self._link.close()
@@ -86,7 +89,8 @@ class OwnConnections:
         async with self._opening:
             if not (self._writing or self._is_closed):
                 await in_own_thread(self._check)
-                self._writing = asyncio.create_task(self._changes.run())
+            if not self._is_closed:
+                self._write_in_this_loop()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not self._is_closed:
             try:
@@ -97,12 +101,20 @@ class OwnConnections:
                 await asyncio.sleep(0.25)
         raise RuntimeError("this AgentKitClient is closed; make a new one")
 
+    def _write_in_this_loop(self) -> None:
+        if not self._writing or self._writing.done() or self._writing.get_loop() is not asyncio.get_running_loop():
+            self._link.close()  # an earlier loop was watching its socket
+            self._changes = Batcher(_apply, self._writes, self._writes, metrics=None, patient=False)
+            self._writing = asyncio.create_task(self._changes.run())
+
     def _check(self) -> None:
         with connect(self.settings) as connection, explain_permissions(self.settings):
             require_usable(connection, Schema.of_memory(self.settings))
 
 
 async def _apply(functions: MemoryFunctions, batch: list[_PendingChange]) -> None:
+    # A caller who was told of a failure may write again, so a change that has been given up is not tried again.
+    batch = [pending for pending in batch if not pending.done.done()]
     for pending, result in zip(batch, await functions.apply_changes([each.change for each in batch]), strict=True):
         pending.result = result
         pending.succeed()

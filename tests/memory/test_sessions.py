@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from agentkit import AgentKitClient
-from agentkit.errors import SetupError
+from agentkit.errors import AgentError, SetupError
 from agentkit.settings import Settings
 from agentkit.store.migrations.migrate import migrate
 from tests.support.postgres import connect
@@ -96,6 +96,26 @@ async def test_a_write_that_keeps_failing_says_why_in_the_log(client, shared_url
         await asyncio.to_thread(wait_until, lambda: "canceling statement due to lock" in caplog.text)
     await append
     assert await client.sessions.list("s") == [1, 2]
+
+
+async def test_a_write_that_was_given_up_behind_a_lock_is_not_made_later(client, shared_url, monkeypatch):
+    await client.sessions.append("s", [1])
+    with connect(shared_url, autocommit=False) as holder, monkeypatch.context() as patch:
+        patch.setattr("agentkit.memory.access._PATIENCE_SECONDS", 0.3)
+        holder.execute("select from agentkit_memory._sessions for update")
+        with pytest.raises(AgentError, match="unavailable"):
+            await client.sessions.append("s", [2])
+        await asyncio.to_thread(wait_until, lambda: not client._access._changes._aside)  # its last try has ended
+    await client.sessions.append("s", [2])
+    assert await client.sessions.list("s") == [1, 2]
+
+
+def test_a_client_serves_one_event_loop_after_another(shared_url):
+    client = AgentKitClient(owner="a script", database_url=shared_url)
+    for number in range(3):
+        asyncio.run(client.sessions.append("s", [number]))
+    assert asyncio.run(client.sessions.list("s")) == [0, 1, 2]
+    asyncio.run(client.aclose())
 
 
 async def test_a_closed_client_says_so(client):

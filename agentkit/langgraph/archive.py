@@ -10,6 +10,9 @@ from msgspec.structs import replace
 from agentkit.langgraph.packing import Packed, Value, Values
 from agentkit.store.records import GraphRow
 
+_COPIES_OF_DATA = 3  # serialized, decoded, and as the graph last had it
+_BYTES_PER_ROW = 3500
+
 
 class Place(NamedTuple):
     thread: str  # empty for the session's own, so that a fork can use the same rows
@@ -66,6 +69,11 @@ class Archive:
     @property
     def size(self) -> int:
         return sum(self._sizes.values())
+
+    @property
+    def footprint(self) -> int:
+        """About how many bytes of memory it takes. A short message takes over ten times its size as stored."""
+        return _COPIES_OF_DATA * self.size + _BYTES_PER_ROW * len(self._sizes)
 
     def add(self, row: Saved | TaskWrites) -> None:
         """It replaces the checkpoint of the same id, or the writes of the same task."""

@@ -40,12 +40,13 @@ class _Decoded:
     A turn copies and compares its whole history, and general tools for either would take most of its time.
     """
 
-    __slots__ = ("_mutable", "form", "message", "number")
+    __slots__ = ("_mutable", "form", "last_copy", "message", "number")
 
     def __init__(self, number: int, message: BaseMessage) -> None:
         self.number = number
         self.message = message
         self.form = _form_of(message)
+        self.last_copy: BaseMessage | None = None
         self._mutable = [(name, value) for name, value in message.__dict__.items() if type(value) not in _IMMUTABLE]
 
     def copy(self) -> BaseMessage:
@@ -60,6 +61,7 @@ class _Decoded:
         assign(twin, "__pydantic_fields_set__", message.__pydantic_fields_set__.copy())
         assign(twin, "__pydantic_extra__", None if message.__pydantic_extra__ is None else {})
         assign(twin, "__pydantic_private__", None)
+        self.last_copy = twin
         return twin
 
 
@@ -98,7 +100,7 @@ class Values:
     def unpack(self, packed: Packed, serde: SerializerProtocol) -> Any:
         if isinstance(packed, Members):
             numbers = list(packed.numbers())
-            return self._lend_again(numbers) or [self._unpack_member(number, serde) for number in numbers]
+            return self._lend_again(numbers, serde) or [self._unpack_member(number, serde) for number in numbers]
         return _load(self.rows[packed] if isinstance(packed, int) else packed, serde)
 
     def peek(self, members: Members, serde: SerializerProtocol) -> list[Any]:
@@ -124,11 +126,15 @@ class Values:
             if decoded and self._by_message_id.get(decoded.message.id) is decoded:
                 del self._by_message_id[decoded.message.id]
 
-    def _lend_again(self, numbers: list[int]) -> list[Any] | None:
+    def _lend_again(self, numbers: list[int], serde: SerializerProtocol) -> list[Any] | None:
+        """Only copies are lent. A message that the graph made may be a constant, which other sessions have too."""
         if len(numbers) != len(self._returned):
             return None
         returned, self._returned = self._returned, []
-        return returned if len(set(numbers)) == len(numbers) and self._are_stored(returned, numbers) else None
+        if len(set(numbers)) != len(numbers) or not self._are_stored(returned, numbers):
+            return None
+        decoded, pairs = self._decoded, zip(returned, numbers, strict=True)
+        return [each if each is decoded[n].last_copy else self._unpack_member(n, serde) for each, n in pairs]
 
     def _history_within(self, members: list[Any]) -> list[int]:
         length = len(self._history)

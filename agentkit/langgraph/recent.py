@@ -7,7 +7,7 @@ from uuid import UUID
 
 from agentkit.langgraph.archive import Archive
 
-_MAX_BYTES = 16 * 1024 * 1024  # as stored; decoded, they take several times that
+_MAX_BYTES = 64 * 1024 * 1024
 
 Session = tuple[str, str]
 """An owner and a session's id."""
@@ -18,7 +18,6 @@ class Known:
     archive: Archive
     version: UUID
     """It is of use only if Postgres still has this version."""
-    size: int
 
 
 class Recent:
@@ -33,15 +32,15 @@ class Recent:
             return self._pop(session)
 
     def put(self, session: Session, known: Known) -> None:
-        if known.size <= _MAX_BYTES:
+        if (footprint := known.archive.footprint) <= _MAX_BYTES:
             with self._lock:
                 self._pop(session)
                 self._known[session] = known
-                self._bytes += known.size
+                self._bytes += footprint
                 while self._bytes > _MAX_BYTES:
                     self._pop(next(iter(self._known)))
 
     def _pop(self, session: Session) -> Known | None:
         known = self._known.pop(session, None)
-        self._bytes -= known.size if known else 0
+        self._bytes -= known.archive.footprint if known else 0
         return known

@@ -5,15 +5,17 @@ import pytest
 pytest.importorskip("langgraph", reason="LangChain needs Python 3.11")
 
 import asyncio
+import gc
+import tracemalloc
 from contextlib import suppress
 from copy import deepcopy
 from random import Random
 
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, StateSnapshot
 
 from agentkit.langgraph.archive import Archive, Place
@@ -190,6 +192,51 @@ async def test_a_message_changed_in_place_keeps_its_old_text_in_another_channel(
     await twins.say("mutate copy")
 
     assert [each.content for each in twins.state.values["copies"][::2]] == ["copy", "copy!"]
+
+
+async def converse(node, turns):
+    """Returns the archive, as the next turn in this process would find it."""
+    table, graph = Table(), StateGraph(MessagesState).add_node("node", node).add_edge(START, "node")
+    for turn in range(turns):
+        saver = Saver(table, str(turn), "thread")
+        await graph.compile(saver).ainvoke({"messages": [HumanMessage("hi")]}, THREAD, durability="sync")
+        table.save()
+        table.archive.values.take_back()
+    return table.archive
+
+
+async def test_a_later_turn_cannot_change_a_message_that_other_sessions_are_given_too():
+    prompt = SystemMessage("Be kind.", id="prompt")
+
+    async def personalize(state):
+        if len(state["messages"]) == 1:
+            return {"messages": [prompt]}
+        state["messages"][1].content += " The user is Ann."
+        return {"messages": [state["messages"][1]]}
+
+    await converse(personalize, turns=2)
+
+    assert prompt.content == "Be kind."
+
+
+@pytest.mark.parametrize(("turns", "words"), [(1, 5), (12, 5), (3, 20_000)])
+async def test_an_archives_footprint_is_near_the_memory_that_it_takes(turns, words):
+    async def reply(state):
+        return {"messages": [AIMessage("word " * words)]}
+
+    await converse(reply, 1)
+    tracemalloc.start()
+    try:
+        archive = await converse(reply, turns)
+        gc.collect()
+        footprint, with_it = archive.footprint, tracemalloc.get_traced_memory()[0]
+        del archive
+        gc.collect()
+        taken = with_it - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+    assert footprint / 2 < taken < footprint * 1.5
 
 
 async def test_a_delta_channel_does_not_keep_old_values_of_other_channels():

@@ -93,7 +93,7 @@ async def keeping(context: InvocationContext) -> AsyncIterator[TurnKeeper]:
             keeper.close()
     if keeper.conversation and (version := keeper.conversation.graph_version):
         archive.values.take_back()
-        _recent.put(session, Known(archive, version, archive.size))
+        _recent.put(session, Known(archive, version))
 
 
 async def _open_session(context: InvocationContext, owner: str, session_id: str) -> TurnKeeper:

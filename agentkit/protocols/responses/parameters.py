@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from agentkit.api.schemas import SessionId, TagName, TagValue
 from agentkit.protocols.responses.errors import BadParameter
+from agentkit.service.options import SessionId, TagName, TagValue
 
 OWN_TAGS = "responses."
 """Starts the invocation's tags that hold what a response repeats of its request."""

@@ -133,6 +133,12 @@ class Settings(_Source):
             raise ValueError(f"must name a schema for the agent alone, not {value}")
         return value
 
+    @field_validator("version", mode="before")
+    @classmethod
+    def _trim_version(cls, value: object) -> object:
+        # A version read from a file or a command ends in a newline, and is blank if there was none.
+        return value.strip() or None if isinstance(value, str) else value
+
     @field_validator("name", "version")
     @classmethod
     def _is_a_line_of_text(cls, value: str | None) -> str | None:

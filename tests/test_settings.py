@@ -139,6 +139,8 @@ def test_lists_are_comma_separated(monkeypatch):
         ("schema", "pg_agent"),
         ("schema", "é" * 32),
         ("name", " "),
+        ("version", "v" * 129),
+        ("version", "1\n2"),
         ("lakebase_endpoint", "projects/p/branches/b"),
         ("lakebase_endpoint", "ep-a.database.cloud.databricks.com"),
         ("concurrency", -1),
@@ -165,6 +167,17 @@ def test_three_heartbeats_are_enough_despite_rounding():
 
 def test_a_name_is_the_same_however_its_accents_and_spaces_were_typed():
     assert Settings(name="Cafe\u0301\u00a0bot ").name == "Caf\u00e9 bot"
+
+
+@pytest.mark.parametrize(
+    ("given", "read"), [("1.10", "1.10"), ("3f2a9c1\r\n", "3f2a9c1"), (" \n", None), (">=0.1", ">=0.1")]
+)
+def test_a_version_from_a_build_stops_no_server(monkeypatch, given, read):
+    monkeypatch.setenv("VERSION", "another program's")
+    assert Settings().version is None
+    monkeypatch.setenv("AGENTKIT_VERSION", given)
+    assert Settings().version == read
+    assert Settings(version=7).version == "7"
 
 
 def test_the_schema_keyword_is_spelled_schema():

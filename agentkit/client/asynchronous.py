@@ -11,9 +11,9 @@ import httpx
 from httpx_sse import EventSource
 
 from agentkit.client import requests
-from agentkit.client.calls import Call, Following, Listing, Plan, T
+from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Signalling, T
 from agentkit.client.replies import CUTS, Event, Invocation, Reply
-from agentkit.client.requests import Auth, Id, Options, Request
+from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions
 from agentkit.client.retries import Peer
 
 if TYPE_CHECKING:
@@ -78,6 +78,18 @@ class AsyncClient:
         call = Call(self._peer, requests.canonical(id))
         return await self._run(call, call.cancel())
 
+    async def signal(self, id: Id, name: str, value: Any = None, *, signal_id: Id | None = None) -> str:
+        """Sends a value to the invocation's `wait_for(name)`, and returns the signal's id once it is stored."""
+        call = Signalling(self._peer, id, signal_id)
+        return await self._run(call, call.signal(name, value))
+
+    async def retry(
+        self, id: Id, *, new_id: Id | None = None, background: bool = False, **options: Unpack[RetryOptions]
+    ) -> Invocation:
+        """Runs a failed or cancelled invocation as a new one, as `invoke` does or, with `background`, as `submit`."""
+        call = Retrying(self._peer, new_id)
+        return await self._run(call, call.retry(id, options, background))
+
     async def list(
         self,
         *,
@@ -86,9 +98,13 @@ class AsyncClient:
         metadata: Mapping[str, str] | None = None,
         include: str | Iterable[str] = (),
         limit: int | None = None,
+        parent_id: Id | None = None,
+        waiting: bool | None = None,
     ) -> AsyncIterator[Invocation]:
         """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
-        listing = Listing(self._peer, session_id, status, metadata, include, limit)
+        listing = Listing(
+            self._peer, metadata, parent_id, include, limit, session_id=session_id, status=status, waiting=waiting
+        )
         while not listing.ended:
             for invocation in await self._run(listing, listing.next_page()):
                 yield invocation

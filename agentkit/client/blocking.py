@@ -10,9 +10,9 @@ import httpx
 from httpx_sse import EventSource
 
 from agentkit.client import requests
-from agentkit.client.calls import Call, Following, Listing, Plan, T
+from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Signalling, T
 from agentkit.client.replies import CUTS, Event, Invocation, Reply
-from agentkit.client.requests import Auth, Id, Options, Request
+from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions
 from agentkit.client.retries import Peer
 
 if TYPE_CHECKING:
@@ -77,6 +77,18 @@ class Client:
         call = Call(self._peer, requests.canonical(id))
         return self._run(call, call.cancel())
 
+    def signal(self, id: Id, name: str, value: Any = None, *, signal_id: Id | None = None) -> str:
+        """Sends a value to the invocation's `wait_for(name)`, and returns the signal's id once it is stored."""
+        call = Signalling(self._peer, id, signal_id)
+        return self._run(call, call.signal(name, value))
+
+    def retry(
+        self, id: Id, *, new_id: Id | None = None, background: bool = False, **options: Unpack[RetryOptions]
+    ) -> Invocation:
+        """Runs a failed or cancelled invocation as a new one, as `invoke` does or, with `background`, as `submit`."""
+        call = Retrying(self._peer, new_id)
+        return self._run(call, call.retry(id, options, background))
+
     def list(
         self,
         *,
@@ -85,9 +97,13 @@ class Client:
         metadata: Mapping[str, str] | None = None,
         include: str | Iterable[str] = (),
         limit: int | None = None,
+        parent_id: Id | None = None,
+        waiting: bool | None = None,
     ) -> Iterator[Invocation]:
         """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
-        listing = Listing(self._peer, session_id, status, metadata, include, limit)
+        listing = Listing(
+            self._peer, metadata, parent_id, include, limit, session_id=session_id, status=status, waiting=waiting
+        )
         while not listing.ended:
             yield from self._run(listing, listing.next_page())
 

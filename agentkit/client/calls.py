@@ -15,7 +15,7 @@ from httpx_sse import ServerSentEvent
 
 from agentkit.client import replies, requests
 from agentkit.client.replies import Event, Invocation, Reply, Setback
-from agentkit.client.requests import Request
+from agentkit.client.requests import Id, Request, RetryOptions
 from agentkit.client.retries import Peer, Retries
 from agentkit.errors import CallError
 from agentkit.store.records import FINAL_EVENTS
@@ -32,10 +32,11 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 class Call:
     """One operation on one invocation, over as many requests as it takes."""
 
-    def __init__(self, peer: Peer, id: str, timeout: float | None = None) -> None:
+    def __init__(self, peer: Peer, id: str, timeout: float | None = None, advice: str | None = None) -> None:
         self.id = id
         self._peer = peer
-        self._retries = Retries(peer, id)
+        self._advice = advice or (id and f"The invocation may be running; call again with the id {id} to resume.")
+        self._retries = Retries(peer, self._advice)
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
 
     @contextmanager
@@ -119,21 +120,47 @@ class Call:
         return left
 
 
+class Signalling(Call):
+    """One signal. It has the same id on every try, so the server stores it once."""
+
+    def __init__(self, peer: Peer, id: Id, signal_id: Id | None) -> None:
+        self._signal_id = requests.given_or_new(signal_id, "signal_id")
+        advice = f"The signal may be stored; call again with the signal_id {self._signal_id} to send it only once."
+        super().__init__(peer, requests.canonical(id), advice=advice)
+
+    def signal(self, name: str, value: Any) -> Plan[str]:
+        response = yield from self._send(requests.signal(self.id, self._signal_id, name, value))
+        return replies.read(response, replies.as_signal).id
+
+
+class Retrying(Call):
+    """A new invocation that goes on from an old one. Its errors name the new one."""
+
+    def __init__(self, peer: Peer, new_id: Id | None) -> None:
+        id = requests.given_or_new(new_id, "new_id")
+        super().__init__(peer, id, advice=f"The retry may be running; call again with the new_id {id} to resume.")
+
+    def retry(self, old_id: Id, options: RetryOptions, background: bool) -> Plan[Invocation]:
+        post = requests.retry(self.id, old_id, options, background)
+        return self.submit(post) if background else self.invoke(post)
+
+
 class Listing(Call):
     """A search, page by page. It is about no single invocation, so its id is empty."""
 
     def __init__(
         self,
         peer: Peer,
-        session_id: str | None,
-        status: str | None,
         metadata: Mapping[str, str] | None,
+        parent_id: Id | None,
         include: str | Iterable[str],
         limit: int | None,
+        **filters: object,
     ) -> None:
         super().__init__(peer, "")
         tags = [f"{name}:{value}" for name, value in (metadata or {}).items()]
-        filters = {"session_id": session_id, "status": status, "metadata": tags, **requests.including(include)}
+        parent = None if parent_id is None else requests.canonical(parent_id, "parent_id")
+        filters |= {"metadata": tags, "parent_id": parent, **requests.including(include)}
         self._params: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
         self._wanted = math.inf if limit is None else limit
         self.ended = limit == 0
@@ -159,7 +186,7 @@ class Following(Call):
 
     def restart(self) -> None:
         """Each loop over the stream has a budget of its own, so one that gave up can be run again."""
-        self._retries = Retries(self._peer, self.id)
+        self._retries = Retries(self._peer, self._advice)
 
     def request(self) -> Request:
         self._retries.note_try()

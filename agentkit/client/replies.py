@@ -41,6 +41,9 @@ class Invocation:
     error: dict[str, Any] | None = None
     input: Any = None
     attempts: list[dict[str, Any]] | None = None
+    parent_id: str | None = None
+    retry_of: str | None = None
+    waiting_for: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,11 @@ class Event:
 class Page:
     invocations: list[Invocation]
     next_cursor: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSignal:
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +81,11 @@ def as_invocation(document: Any) -> Invocation:
 def as_page(document: Any) -> Page:
     page: Page = _validator(Page)(document)
     return page
+
+
+def as_signal(document: Any) -> StoredSignal:
+    signal: StoredSignal = _validator(StoredSignal)(document)
+    return signal
 
 
 @cache

@@ -20,14 +20,19 @@ Id = str | UUID
 Auth = httpx.Auth | tuple[str, str]
 
 
-class Options(TypedDict, total=False):
+class RetryOptions(TypedDict, total=False):
+    """The options that a retry does not get from the old invocation."""
+
+    on_busy: OnBusy
+    timeout: float | None
+    priority: int
+
+
+class Options(RetryOptions, total=False):
     """What `invoke`, `stream` and `submit` take besides the input."""
 
     id: Id | None
     session_id: str | None
-    on_busy: OnBusy
-    timeout: float | None
-    priority: int
     metadata: Mapping[str, str] | None
 
 
@@ -77,34 +82,35 @@ def _base_url(text: str) -> httpx.URL:
     return url
 
 
-def canonical(id: Id) -> str:
+def canonical(id: Id, what: str = "id") -> str:
     try:
         return str(UUID(str(id).strip()))
     except ValueError:
-        raise _invalid(f"id must be a UUID, not {id!r:.80}.") from None
+        raise _invalid(f"{what} must be a UUID, not {id!r:.80}.") from None
+
+
+def given_or_new(id: Id | None, what: str = "id") -> str:
+    return str(uuid4()) if id is None else canonical(id, what)
 
 
 def id_of(options: Options) -> str:
-    given = options.get("id")
-    return str(uuid4()) if given is None else canonical(given)
+    return given_or_new(options.get("id"))
 
 
 def post(id: str, input: Any, options: Options, **mode: bool) -> Request:
-    """Encodes the input once, so that every retry sends the same bytes whatever the caller does to it meanwhile."""
-    from agentkit.store import values  # it loads pydantic, which is as slow to import as all the rest of the client
-
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    fields = {name: value for name, value in options.items() if value is not None}
+    fields = _given(options, Options.__optional_keys__)
     if metadata := options.get("metadata"):
         fields["metadata"] = dict(metadata)
-    try:
-        # The input is encoded by itself, because the limit on nesting counts from the input, not from the body.
-        rest, text = values.encode({**fields, **mode, "id": id}, "An option"), values.encode(input, "input")
-    except values.InvalidValue as error:
-        raise _invalid(str(error)) from error
-    body = f'{rest[:-1]}, "input": {text}}}'.encode()
-    return Request("POST", headers={"Content-Type": "application/json"}, body=body)
+    return _posting("", {**fields, **mode, "id": id}, input=input)
+
+
+def retry(id: str, old_id: Id, options: RetryOptions, background: bool) -> Request:
+    fields = _given(options, RetryOptions.__optional_keys__)
+    return _posting("", {**fields, "background": background, "id": id, "retry_of": canonical(old_id)})
+
+
+def signal(id: str, signal_id: str, name: str, value: Any) -> Request:
+    return _posting(f"/{id}/signals", {"id": signal_id, "name": name}, value=value)
 
 
 def events(id: str, after: int) -> Request:
@@ -115,6 +121,25 @@ def events(id: str, after: int) -> Request:
 def including(parts: str | Iterable[str]) -> dict[str, str]:
     joined = parts if isinstance(parts, str) else ",".join(parts)
     return {"include": joined} if joined else {}
+
+
+def _given(options: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    if unknown := options.keys() - known:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _posting(path: str, fields: dict[str, Any], **payloads: Any) -> Request:
+    """Encodes the body once, so that every try sends the same bytes whatever the caller does to a value meanwhile."""
+    from agentkit.store import values  # it loads pydantic, which is as slow to import as all the rest of the client
+
+    try:
+        opening = values.encode(fields, "An option")[:-1]
+        # A payload is encoded by itself, because the limit on nesting counts from the payload, not from the body.
+        rest = "".join(f', "{name}": {values.encode(value, name)}' for name, value in payloads.items())
+    except values.InvalidValue as error:
+        raise _invalid(str(error)) from error
+    return Request("POST", path, headers={"Content-Type": "application/json"}, body=f"{opening}{rest}}}".encode())
 
 
 def _invalid(message: str) -> CallError:

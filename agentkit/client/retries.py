@@ -33,9 +33,10 @@ class Peer:
 class Retries:
     """One call's budget: `retry_for` seconds from the first setback since the last progress."""
 
-    def __init__(self, peer: Peer, id: str | None) -> None:
+    def __init__(self, peer: Peer, advice: str | None) -> None:
+        """`advice` tells a caller how to go on once the budget is spent."""
         self._peer = peer
-        self._id = id
+        self._advice = advice
         self._pause = _FIRST_PAUSE
         self._tried_at = time.monotonic()
         self._failing_since: float | None = None
@@ -69,6 +70,6 @@ class Retries:
             message = f"Cannot connect to {self._peer}: {last.message} Check the URL, and that the server is running."
         else:
             message = f"Gave up on {self._peer}: {last.message}"
-            if self._id:
-                message += f" The invocation may be running; call again with the id {self._id} to resume."
+            if self._advice:
+                message += f" {self._advice}"
         return CallError(last.code, message, last.status)

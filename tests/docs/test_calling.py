@@ -13,10 +13,21 @@ AGENT = example("handlers.md", "# agent.py")
 CURL = example("http-api.md", "API=")
 STREAM = example("http-api.md", "event: run.started")
 ERROR = example("http-api.md", '{"error"')
-BLOCKING = example("client.md", "with Client(")
+BLOCKING = example("client.md", 'client.stream("hello"')
+ANSWERING = example("client.md", ".signal(")
 ASYNCHRONOUS = example("client.md", "with AsyncClient(")
 CHAT = example("chat.md", "# chat.py")
 OPENAI = example("responses.md", "from openai import")
+
+ASKS_FOR_APPROVAL = """
+from agentkit import DurableAgentServer
+
+app = DurableAgentServer()
+
+@app.invoke
+async def invoke(input, context):
+    return await context.wait_for("approval")
+"""
 
 
 def frames(stream):
@@ -59,6 +70,11 @@ def test_the_clients_print_what_their_comments_say(serve_example):
     promised = re.findall(r"print\(.*\)  # (.*)", program)
     assert promised
     assert printed_by(program) == promised
+
+
+def test_the_client_retries_a_cancelled_run_and_answers_it(serve_example):
+    program = ANSWERING.calling(serve_example(ASKS_FOR_APPROVAL))
+    assert printed_by(program) == re.findall(r"print\(.*\)  # (.*)", program) != []
 
 
 def test_openais_client_holds_a_conversation(serve_example, db):

@@ -18,7 +18,7 @@ _ENTRIES = {
     "deployments": _Entry("deployments", "List and delete what `agentkit deploy` has put in a workspace."),
     "dev": _Entry("dev.command", "Serve APP with reload, on a private local Postgres unless a database is configured."),
     "init": _Entry("init", "Write a new project into DIR."),
-    "invocations": _Entry("invocations", "Inspect and cancel invocations, through the database."),
+    "invocations": _Entry("invocations", "Inspect, signal, cancel and retry invocations, through the database."),
     "invoke": _Entry("invoke", "Call a server, and show its events as they come."),
     "migrate": _Entry("migrate", "Create the agent's schema, or bring it up to date."),
     "psql": _Entry("psql", "Run psql on the agent's schema."),

@@ -4,16 +4,18 @@ import json
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, get_args
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import click
 import psycopg
 
-from agentkit.cli import parameters, reports, terminal
+from agentkit.cli import parameters, payloads, reports, terminal
 from agentkit.cli.database import open_database
 from agentkit.cli.parameters import json_option, profile_option
 from agentkit.errors import SetupError
-from agentkit.store.records import Event, Status
+from agentkit.store import values
+from agentkit.store.journals import Signal
+from agentkit.store.records import Event, OnBusy, Selection, Status
 
 if TYPE_CHECKING:
     from agentkit.store.admin import Admin, Details, Summary
@@ -22,6 +24,17 @@ _POLL_SECONDS = 0.1
 _RECONNECT_SECONDS = 0.5
 _OWNERS_NAMED = 10
 _PURGED = "The invocation has been purged."
+_SIGNAL_REFUSALS = {
+    "unknown": _PURGED,
+    "finished": "The invocation has ended, and takes no more signals.",
+    "conflict": "That --signal-id was already used with another name or value.",
+    "full": "An invocation takes at most 10,000 signals.",
+}
+_RETRY_REFUSALS = {
+    "purged": _PURGED,
+    "conflict": "That --new-id was already used for something else.",
+    "busy": "The session has unfinished work, and --on-busy is reject.",
+}
 
 id_argument = click.argument("id", type=parameters.invocation_id)
 owner_option = click.option("--owner", type=parameters.text, help="Whose it is, if several owners have used the id.")
@@ -29,7 +42,7 @@ owner_option = click.option("--owner", type=parameters.text, help="Whose it is, 
 
 @click.group()
 def invocations() -> None:
-    """Inspect and cancel invocations, through the database."""
+    """Inspect, signal, cancel and retry invocations, through the database."""
 
 
 @invocations.command("list")
@@ -37,6 +50,8 @@ def invocations() -> None:
 @click.option("--session", type=parameters.text, help="Only this session's.")
 @click.option("--owner", type=parameters.text, help="Only this owner's.")
 @click.option("--metadata", type=parameters.tag, multiple=True, metavar="KEY:VALUE", help="Only those with this tag.")
+@click.option("--parent", type=parameters.invocation_id, metavar="ID", help="Only this invocation's children.")
+@click.option("--waiting/--not-waiting", default=None, help="Only those in a wait that lasts, or only the others.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @json_option
 @profile_option
@@ -45,6 +60,8 @@ def list_(
     session: str | None,
     owner: str | None,
     metadata: tuple[str, ...],
+    parent: UUID | None,
+    waiting: bool | None,
     limit: int,
     as_json: bool,
 ) -> None:
@@ -53,7 +70,7 @@ def list_(
     if len(set(keys)) < len(keys):
         raise click.UsageError("--metadata gives one key two values, which no invocation has.")
     with open_database() as admin:
-        found = admin.newest(limit + 1, status=status, owner=owner, session_id=session, tags=metadata)
+        found = admin.newest(limit + 1, owner, Selection(session, status, metadata, parent, waiting))
     if as_json:
         reports.write_json(found[:limit])
     elif not found:
@@ -70,7 +87,7 @@ def list_(
 @json_option
 @profile_option
 def show(id: UUID, owner: str | None, as_json: bool) -> None:
-    """Show an invocation's input, result, attempts and steps."""
+    """Show an invocation's input, result, waits, children, attempts and steps."""
     with open_database() as admin:
         details = _details(admin, _find(admin, id, owner).key)
     (reports.write_json if as_json else reports.write_details)(details)
@@ -107,6 +124,60 @@ def cancel(id: UUID, owner: str | None, as_json: bool) -> None:
         reports.write_json(details)
     else:
         terminal.write(f"Cancelled {id}." if ended_it else f"{id} had already ended: {details.status}.")
+
+
+@invocations.command()
+@id_argument
+@click.argument("name", type=parameters.signal_name)
+@click.argument("value", metavar="[TEXT_OR_JSON]", default="null")
+@click.option("--signal-id", type=click.UUID, help="Makes the command safe to repeat.")
+@owner_option
+@json_option
+@profile_option
+def signal(id: UUID, name: str, value: str, signal_id: UUID | None, owner: str | None, as_json: bool) -> None:
+    """Send an invocation a signal. Its value is null by default, and - reads it from stdin."""
+    given, signal_id = payloads.read_signal_value(value), signal_id or uuid4()
+    with open_database() as admin:
+        target = _find(admin, id, owner)
+        try:
+            encoded = values.encode(given, "The value", admin.max_payload_bytes())
+        except values.InvalidValue as error:
+            raise click.UsageError(f"{error}.") from None
+        verdict = admin.signal(Signal(id, target.owner, signal_id, name, encoded))
+    _require_stored(verdict, _SIGNAL_REFUSALS)
+    if as_json:
+        terminal.write_json(json.dumps({"id": str(signal_id)}))
+    else:
+        terminal.write(f"Sent {name!r} to {id}." if verdict == "created" else f"{id} already had that signal.")
+    awaited = [each.name for each in target.waiting_for if each.kind == "signal"]
+    if verdict == "created" and awaited and name not in awaited:  # probably a typo
+        terminal.write(f"It is waiting for {awaited[0]!r}. It keeps {name!r} until it asks for that.", err=True)
+
+
+@invocations.command()
+@id_argument
+@click.option("--new-id", type=click.UUID, help="The new invocation's id. Makes the command safe to repeat.")
+@parameters.on_busy_option
+@owner_option
+@json_option
+@profile_option
+def retry(id: UUID, new_id: UUID | None, on_busy: OnBusy, owner: str | None, as_json: bool) -> None:
+    """Go on from a failed or cancelled invocation's steps, as a new one, and print its id."""
+    new_id = new_id or uuid4()
+    with open_database() as admin:
+        old = _find(admin, id, owner)
+        if old.status not in ("failed", "cancelled"):
+            raise click.ClickException(f"Only a failed or cancelled invocation can be retried; this is {old.status}.")
+        _require_stored(admin.retry(old.key, new_id, on_busy if old.session_id else "enqueue"), _RETRY_REFUSALS)
+        if as_json:
+            reports.write_json(_details(admin, _find(admin, new_id, old.owner).key))
+        else:
+            terminal.write(str(new_id))
+
+
+def _require_stored(verdict: str, refusals: dict[str, str]) -> None:
+    if verdict not in ("created", "existing"):
+        raise click.ClickException(refusals.get(verdict, f"A newer release's schema has refused that: {verdict}."))
 
 
 def _find(admin: "Admin", id: UUID, owner: str | None) -> "Summary":

@@ -3,20 +3,19 @@
 import json
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from agentkit.cli import parameters, terminal
+from agentkit.cli import parameters, payloads, terminal
 from agentkit.cli.printer import Printer
 from agentkit.databricks.workspace import workspace_client
 from agentkit.settings import Settings
-from agentkit.store import values
+from agentkit.store.records import OnBusy
 
 if TYPE_CHECKING:
     from agentkit.client import Client, Stream
 
-_MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*[{"'])""")
 _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 
 
@@ -24,37 +23,23 @@ _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 @click.argument("input", metavar="TEXT_OR_JSON")
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The server to call.")
 @click.option("--session", type=parameters.text, help="Run it as the next turn of this session.")
+@parameters.on_busy_option
 @click.option("--background", is_flag=True, help="Print the invocation's id, and do not wait.")
 @click.option("--profile", help="Sign in with this Databricks profile, to call a deployed app.")
 @parameters.json_option
-def invoke(input: str, url: str, session: str | None, background: bool, profile: str | None, as_json: bool) -> None:
+def invoke(
+    input: str, url: str, session: str | None, on_busy: OnBusy, background: bool, profile: str | None, as_json: bool
+) -> None:
     """Call a server, and show its events as they come. - reads the input from stdin."""
-    value = _read_input(input)
+    if on_busy != "enqueue" and session is None:
+        raise click.UsageError(f"--on-busy {on_busy} needs --session: only a session can be busy.")
+    value = payloads.read(input, "The input")
     with _client(url, profile) as client:
         if background:
-            accepted = client.submit(value, session_id=session)
+            accepted = client.submit(value, session_id=session, on_busy=on_busy)
             terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
         else:
-            _show(client.stream(value, session_id=session), as_json)
-
-
-def _read_input(argument: str) -> Any:
-    try:
-        if argument == "-":
-            argument = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
-        argument.encode()
-    except UnicodeError:
-        raise click.UsageError("The input is not UTF-8 text.") from None
-    try:
-        value = json.loads(argument.removeprefix("\ufeff"))
-    except RecursionError:
-        raise click.UsageError(f"{values.too_deep('The input')}.") from None
-    except ValueError as error:
-        if _MEANT_AS_JSON.match(argument):
-            message = f"The input looks like JSON, but is not: {error}. To send it as text, write it as a JSON string."
-            raise click.UsageError(message) from None
-        return argument
-    return argument if argument.strip() in ("NaN", "Infinity", "-Infinity") else value
+            _show(client, client.stream(value, session_id=session, on_busy=on_busy), as_json)
 
 
 def _client(url: str, profile: str | None) -> "Client":
@@ -75,8 +60,12 @@ def _client(url: str, profile: str | None) -> "Client":
         raise click.BadParameter(str(error), param_hint="--url") from None
 
 
-def _show(stream: "Stream", as_json: bool) -> None:
-    printer = Printer()
+def _show(client: "Client", stream: "Stream", as_json: bool) -> None:
+    def outcome_of(attempt: int) -> str | None:
+        attempts = client.get(stream.invocation_id, include="attempts").attempts or []
+        return next((each["outcome"] for each in attempts if each["attempt"] == attempt), None)
+
+    printer = Printer(outcome_of)
     try:
         for event in stream:
             if as_json:

@@ -3,10 +3,12 @@
 import os
 import re
 from datetime import timedelta
+from typing import get_args
 from uuid import UUID
 
 import click
 
+from agentkit.store.records import OnBusy
 from agentkit.store.values import is_storable_text
 
 _DAY = 24 * 3600
@@ -26,8 +28,16 @@ _UNITS = {
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*(?:and\s+)?")
 _LONGEST = 1000 * 365 * _DAY
 _LONGEST_KEY = 64
+_LONGEST_SIGNAL_NAME = 512
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+on_busy_option = click.option(
+    "--on-busy",
+    type=click.Choice(get_args(OnBusy), case_sensitive=False),
+    default="enqueue",
+    show_default=True,
+    help="What to do if the session has unfinished work.",
+)
 
 
 def duration(typed: str) -> timedelta:
@@ -54,6 +64,12 @@ def invocation_id(typed: str) -> UUID:
 def text(typed: str) -> str:
     if not is_storable_text(typed):
         raise click.BadParameter("it is not UTF-8 text.")
+    return typed
+
+
+def signal_name(typed: str) -> str:
+    if not 1 <= len(text(typed)) <= _LONGEST_SIGNAL_NAME:
+        raise click.BadParameter(f"it must have 1 to {_LONGEST_SIGNAL_NAME} characters.")
     return typed
 
 

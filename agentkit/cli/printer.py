@@ -1,6 +1,7 @@
 """Prints an event stream as it comes: a chat agent's replies as flowing text, any other event as a line."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,9 @@ class _Reply:
 class Printer:
     """Printed text cannot be taken back. So text that comes again is skipped, and text that differs starts a line."""
 
-    def __init__(self) -> None:
+    def __init__(self, outcome_of: Callable[[int], str | None]) -> None:
+        """`outcome_of` tells how an attempt ended, which the next one's `run.started` does not."""
+        self._outcome_of = outcome_of
         self._replies: list[_Reply] = []
         self._by_id: dict[str | None, _Reply] = {}
         self._repeatable: list[_Reply] = []  # from earlier attempts, which a new one may repeat under other ids
@@ -46,10 +49,12 @@ class Printer:
             self._notice = None
 
     def _start_attempt(self, attempt: int) -> None:
-        if attempt > 1:
-            # The notice waits for the end of the line, so as not to break a sentence that the new attempt completes.
-            self._notice = f"[The run was interrupted, and went on as attempt {attempt}.]"
-            self._by_id, self._repeatable, self._unfinished = {}, list(self._replies), None
+        if attempt == 1 or (outcome := self._outcome_of(attempt - 1)) == "suspended":
+            return  # a wake repeats no event, so the stream just goes on
+        # The notice waits for the end of the line, so as not to break a sentence that the new attempt completes.
+        cause = "failed" if outcome == "failed" else "was interrupted"
+        self._notice = f"[The run {cause}, and went on as attempt {attempt}.]"
+        self._by_id, self._repeatable, self._unfinished = {}, list(self._replies), None
 
     def _show_delta(self, id: str | None, text: str) -> None:
         if text:

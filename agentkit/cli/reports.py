@@ -15,10 +15,12 @@ import msgspec
 from agentkit.cli import terminal
 
 if TYPE_CHECKING:
-    from agentkit.store.admin import Details, Summary
+    from agentkit.store.admin import AttemptDetails, Details, Summary
+    from agentkit.store.records import WaitingFor
 
 _CELL_CHARACTERS = 40
 _PAYLOAD_CHARACTERS = 10_000
+_ROWS = 20
 _INDENT = "  "
 
 
@@ -37,9 +39,9 @@ def write_list(found: Sequence[Summary]) -> None:
         "SESSION": [_cell(each.session_id) for each in found],
         "OWNER": [_cell(each.owner) for each in found],
         "ERROR": [_cell(each.error and json.loads(each.error)["code"]) for each in found],
+        "WAITING FOR": [_waits_in_brief(each.waiting_for) for each in found],
     }
-    used = [[title, *(cell or "-" for cell in cells)] for title, cells in columns.items() if any(cells)]
-    terminal.write_table(list(zip(*used, strict=True)))
+    terminal.write_table(_rows_of(columns))
 
 
 def write_details(details: Details) -> None:
@@ -48,6 +50,8 @@ def write_details(details: Details) -> None:
         "Status": details.status,
         "Owner": details.owner,
         "Session": details.session_id,
+        "Parent": str(details.parent_id or ""),
+        "Retry of": str(details.retry_of or ""),
         "Metadata": json.dumps(details.metadata, ensure_ascii=False) if details.metadata else None,
         "Priority": str(details.priority or ""),
         "Created": _time(details.created_at),
@@ -61,14 +65,28 @@ def write_details(details: Details) -> None:
     for title, payload in (("Input", details.input), ("Output", details.output), ("Error", details.error)):
         if payload is not None:
             _write_text(title, _readable(payload))
+    waits = [(each.kind, each.name or "-", _time(each.until) or "-") for each in details.waiting_for]
+    _write_first_rows("Waiting for", ("KIND", "NAME", "UNTIL"), waits)
+    _write_first_rows("Children", ("ID", "STATUS"), [(str(child.id), child.status) for child in details.children])
     steps = [(step.name, str(step.attempt), _time(step.created_at)) for step in details.steps]
     _write_rows("Steps", ("NAME", "ATTEMPT", "STORED"), steps)
-    attempts = [
-        (str(a.attempt), a.outcome or "running", _time(a.started_at), _duration(a.started_at, a.finished_at), a.worker)
-        for a in details.attempts
-    ]
-    _write_rows("Attempts", ("ATTEMPT", "OUTCOME", "STARTED", "DURATION", "WORKER"), attempts)
-    for attempt in details.attempts:
+    if details.attempts:
+        _write_attempts(details.attempts)
+
+
+def _write_attempts(attempts: Sequence[AttemptDetails]) -> None:
+    header, *rows = _rows_of(
+        {
+            "ATTEMPT": [str(each.attempt) for each in attempts],
+            "OUTCOME": [each.outcome or "running" for each in attempts],
+            "STARTED": [_time(each.started_at) for each in attempts],
+            "DURATION": [_duration(each.started_at, each.finished_at) for each in attempts],
+            "WORKER": [each.worker for each in attempts],
+            "VERSION": [each.version or "" for each in attempts],
+        }
+    )
+    _write_rows("Attempts", header, rows)
+    for attempt in attempts:
         if attempt.traceback:
             _write_text(f"Traceback of attempt {attempt.attempt}", attempt.traceback)
 
@@ -90,6 +108,25 @@ def _write_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     if rows:
         terminal.write(f"\n{title}")
         terminal.write_table([header, *rows], _INDENT)
+
+
+def _write_first_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    _write_rows(title, header, rows[:_ROWS])
+    if len(rows) > _ROWS:
+        terminal.write(f"{_INDENT}... ({len(rows):,} in all; --json prints them)")
+
+
+def _rows_of(columns: dict[str, Sequence[str]]) -> list[Sequence[str]]:
+    """The header and the rows, without the columns that are empty throughout."""
+    used = [[title, *(cell or "-" for cell in cells)] for title, cells in columns.items() if any(cells)]
+    return list(zip(*used, strict=True))
+
+
+def _waits_in_brief(waits: Sequence[WaitingFor]) -> str:
+    if not waits:
+        return ""
+    first = _cell(" ".join(filter(None, (waits[0].kind, waits[0].name))))
+    return first if len(waits) == 1 else f"{first} and {len(waits) - 1:,} more"
 
 
 def _readable(payload: str) -> str:

@@ -1,10 +1,11 @@
 """What the commands ask of the database. Unlike a server, they block, and they see every owner's invocations."""
 
 import json
+import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 from uuid import UUID
@@ -12,13 +13,14 @@ from uuid import UUID
 import msgspec
 import psycopg
 from psycopg import sql
-from psycopg.rows import RowFactory, class_row, scalar_row, tuple_row
+from psycopg.rows import RowFactory, class_row, dict_row, scalar_row, tuple_row
 
 from agentkit.settings import Settings
 from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.errors import Contended, classify
+from agentkit.store.journals import Signal
 from agentkit.store.migrations.schema import Schema, require_usable
-from agentkit.store.records import Event, Json, Status
+from agentkit.store.records import Event, Json, OnBusy, Selection, WaitingFor
 
 T = TypeVar("T")
 
@@ -35,11 +37,26 @@ _PREAMBLE = """
 """
 _SUMMARY = """
     key, id, owner, session_id, status, attempt, metadata, priority, created_at, started_at, finished_at, heartbeat_at,
-    last_event_id, case when status = 'failed' then result::text end as error
+    last_event_id, case when status = 'failed' then result::text end as error,
+    parent_id, retry_of, waiting_for
 """
 _MATCHING = """
     select p_keys as keys, p_key as next_key
-    from keys_matching({owner}, {session_id}, {status}, tags_test({tags}), {start}::bigint, {limit})
+    from keys_matching(
+        {owner}, {session_id}, {status}, tags_test({tags}), {start}::bigint, {limit}, {parent_id}, {waiting}
+    )
+"""
+# With no worker and no slots, this starts nothing. As for submit(), the timeout is that of the last server to start.
+_RETRY = """
+    select accept_invocations(
+        jsonb_build_array(jsonb_build_object(
+            'id', {new_id}, 'retry_of', id, 'retried_key', key, 'on_busy', {on_busy}::text, 'priority', 0,
+            'owner', owner, 'session_id', session_id, 'input', input::text, 'metadata', metadata,
+            'timeout', (select timeout from _agent)
+        )),
+        null, {token}, 0, false
+    ) #>> array['receipts', '0', 'verdict']
+    from _invocations where key = {key}
 """
 _LAST_KEY = 2**63 - 1
 
@@ -60,6 +77,9 @@ class Summary:
     heartbeat_at: datetime | None
     last_event_id: int
     error: Json | None
+    parent_id: UUID | None
+    retry_of: UUID | None
+    waiting_for: list[WaitingFor]
 
 
 @dataclass(slots=True)
@@ -70,6 +90,7 @@ class AttemptDetails:
     finished_at: datetime | None
     outcome: str | None
     traceback: str | None
+    version: str | None
 
 
 @dataclass(slots=True)
@@ -80,11 +101,18 @@ class StoredStep:
 
 
 @dataclass(slots=True)
+class Child:
+    id: UUID
+    status: str
+
+
+@dataclass(slots=True)
 class Details(Summary):
     input: Json
     output: Json | None
     attempts: list[AttemptDetails]
     steps: list[StoredStep]
+    children: list[Child]
 
 
 @dataclass(slots=True)
@@ -100,25 +128,19 @@ class Admin:
         self._connection = connection
         self._schema = schema
 
-    def newest(
-        self, limit: int, *, status: Status | None, owner: str | None, session_id: str | None, tags: Sequence[str]
-    ) -> list[Summary]:
-        filters = {"owner": owner, "session_id": session_id, "status": status, "tags": json.dumps(tags)}
+    def newest(self, limit: int, owner: str | None, selection: Selection) -> list[Summary]:
+        filters = {**asdict(selection), "owner": owner, "tags": json.dumps(selection.tags)}
         keys: list[int] = []
         start: int | None = _LAST_KEY
         while start is not None and len(keys) < limit:  # one search may stop before it has found enough
             [(found, start)] = self._fetch(tuple_row, _MATCHING, start=start, limit=limit - len(keys), **filters)
             keys += found
-        query = f"select {_SUMMARY} from _standings where key = any({{keys}}::bigint[]) order by key desc"
-        return self._fetch(class_row(Summary), query, keys=keys)
+        return self._summaries("key = any({keys}::bigint[]) order by key desc", keys=keys)
 
     def find(self, id: UUID, owner: str | None, limit: int) -> list[Summary]:
         """The invocations with this id: one for each owner that has used it."""
-        query = f"""
-            select {_SUMMARY} from _standings
-            where id = {{id}} and ({{owner}}::text is null or owner = {{owner}}) order by owner limit {{limit}}
-        """
-        return self._fetch(class_row(Summary), query, id=id, owner=owner, limit=limit)
+        condition = "id = {id} and ({owner}::text is null or owner = {owner}) order by owner limit {limit}"
+        return self._summaries(condition, id=id, owner=owner, limit=limit)
 
     def details(self, key: int) -> Details | None:
         query = f"""
@@ -128,8 +150,12 @@ class Admin:
                        array(
                            select json_build_object('name', name, 'attempt', attempt, 'created_at', created_at)
                            from _steps where key = {{key}} order by created_at, name
-                       ) as steps
-                from _standings where key = {{key}}
+                       ) as steps,
+                       array(
+                           select json_build_object('id', id, 'status', status)
+                           from _standings where parent_id = s.id and owner = s.owner order by key
+                       ) as children
+                from _standings s where key = {{key}}
             ) invocation
         """
         found = self._fetch(scalar_row, query, key=key)
@@ -145,6 +171,20 @@ class Admin:
         """Whether this call ended the invocation."""
         return self._fetch(scalar_row, "select cancel_invocations(array[{key}]::bigint[])", key=key) == [1]
 
+    def max_payload_bytes(self) -> int:
+        """That of the server which started last."""
+        return int(self._fetch(scalar_row, "select max_payload_bytes from _agent")[0])
+
+    def signal(self, signal: Signal) -> str:
+        """Returns the verdict: created, existing, conflict, finished, full or unknown."""
+        signals = msgspec.json.encode([signal]).decode()
+        return str(self._fetch(scalar_row, "select (accept_signals({signals}))[1]", signals=signals)[0])
+
+    def retry(self, key: int, new_id: UUID, on_busy: OnBusy) -> str:
+        """`key` has failed or was cancelled. Returns the verdict: created, existing, conflict, busy or purged."""
+        found = self._fetch(scalar_row, _RETRY, key=key, new_id=new_id, on_busy=on_busy, token=secrets.randbits(63))
+        return str(found[0]) if found else "purged"
+
     def expired(self, age: timedelta) -> Expired:
         query = "select now() - {age} as before, count(*) from _results where finished_at < now() - {age}"
         return self._fetch(class_row(Expired), query, age=age)[0]
@@ -153,6 +193,10 @@ class Admin:
         """Deletes one batch. `before` is fixed, so that a purge ends even while invocations keep ending."""
         query = "select purge_finished(now() - {before}, {limit})"
         return int(self._fetch(scalar_row, query, before=before, limit=limit)[0])
+
+    def _summaries(self, condition: str, **values: Any) -> list[Summary]:
+        rows = self._fetch(dict_row, f"select {_SUMMARY} from _standings where {condition}", **values)
+        return msgspec.convert(rows, list[Summary])
 
     def _fetch(self, rows: RowFactory[T], query: str, **values: Any) -> list[T]:
         # Literals, not parameters: a message of several statements takes none.

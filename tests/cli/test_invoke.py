@@ -6,6 +6,8 @@ import pytest
 from tests.cli.commands import HOSTILE, Commands, assert_harmless
 from tests.support.calls import API, QUICK_TAKEOVER, get, new_id, script, wait_for
 from tests.support.shared import shared_server
+from tests.waiting.scripts import output, start, suspended
+from tests.waiting.scripts import signal as send_signal
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +57,37 @@ def test_a_reply_flows_live_and_is_not_doubled_by_a_recovery(serve, agentkit):
         serve(wait=False, **QUICK_TAKEOVER)
 
         assert invoke.stdout.read() == "world.\n"
-        assert "attempt 2" in invoke.stderr.read()
+        assert "was interrupted, and went on as attempt 2" in invoke.stderr.read()
         assert invoke.wait() == 0
+
+
+def test_a_wake_is_not_called_a_recovery_and_its_reply_flows_on(server, agentkit):
+    wait = ("python", "await context.wait_for('go')")
+    session = new_id()
+
+    with agentkit.start(
+        *calling(server, delta("ha"), wait, delta("h!"), output="hah!"), "--session", session
+    ) as invoke:
+        assert invoke.stdout.read(2) == "ha"
+        [running] = server.http.get(API, params={"session_id": session}).json()["invocations"]
+        suspended(server, running["id"])
+        send_signal(server, running["id"], "go")
+
+        assert (invoke.stdout.read(), invoke.stderr.read(), invoke.wait()) == ("h!\n", "", 0)
+    assert get(server, running["id"])["attempt"] == 2
+
+
+def test_on_busy_steers_or_is_rejected_and_needs_a_session(server, agentkit):
+    session = new_id()
+    running = start(server, "await context.wait_for('go'); return await context.steering()", session_id=session)
+    arguments = ("invoke", "shorter", "--url", server.url, "--on-busy")
+
+    assert "needs --session" in agentkit.refusal(*arguments, "steer")
+    assert "SESSION_BUSY" in agentkit.refusal(*arguments, "reject", "--session", session)
+    steering = agentkit(*arguments, "Steer", "--session", session, "--background").strip()
+
+    send_signal(server, running, "go")
+    assert (output(server, running), output(server, steering)) == (["shorter"], {"steered_into": running})
 
 
 def test_a_failure_is_reported_and_nothing_sent_can_steer_the_terminal(server, agentkit):

@@ -3,6 +3,9 @@ import pytest
 from agentkit.cli.printer import Printer
 
 RECOVERY = {"type": "run.started", "attempt": 2}
+WAKE = {"type": "run.started", "attempt": 3}
+RETRY = {"type": "run.started", "attempt": 4}
+OUTCOMES = {1: "crashed", 2: "suspended", 3: "failed"}
 QUESTION = {"id": "i", "value": "Sure?"}
 
 
@@ -40,6 +43,9 @@ STREAMS = {
     ),
     "a recovery differs midway": ([delta("a b"), RECOVERY, delta("a "), delta("c"), message("a c")], "a b\na c\n"),
     "a recovery says something else": ([delta("a"), RECOVERY, delta("x"), message("x")], "a\nx\n"),
+    "a wake goes on with a draft": ([delta("a ", "1"), WAKE, delta("b", "1"), message("a b", "1")], "a b\n"),
+    "a wake says the same anew": ([message("a", "1"), WAKE, message("a", "2")], "a\na\n"),
+    "a retry repeats all": ([delta("a"), RETRY, delta("a b")], "a b\n"),
     "another event cuts in": ([delta("a"), {"type": "status", "n": 1}, delta("b")], 'a\n[status] {"n": 1}\nb\n'),
     "a tool is called": (
         [message("a", tool_calls=["f"]), message("1", role="tool")],
@@ -59,10 +65,27 @@ STREAMS = {
 
 @pytest.mark.parametrize(("events", "expected"), STREAMS.values(), ids=STREAMS)
 def test_everything_said_is_printed_once(capsys, events, expected):
-    printer = Printer()
+    printer = Printer(OUTCOMES.get)
 
     for event in events:
         printer.show(event["type"], event)
     printer.end_line()
 
     assert capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize(
+    ("event", "notice"),
+    [
+        (RECOVERY, "[The run was interrupted, and went on as attempt 2.]\n"),
+        (WAKE, ""),
+        (RETRY, "[The run failed, and went on as attempt 4.]\n"),
+    ],
+)
+def test_a_later_attempt_is_called_what_it_is(capsys, event, notice):
+    printer = Printer(OUTCOMES.get)
+
+    printer.show(event["type"], event)
+    printer.end_line()
+
+    assert capsys.readouterr().err == notice

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, new_id, script, submit
 from tests.support.postgres import connect
+from tests.waiting.scripts import signal, start, suspended
 
 APP = "tests.console.agent:app"
 LIMIT = 300_000
@@ -84,8 +85,24 @@ def test_a_sigkill_in_mid_answer_resumes_it_and_shows_as_a_takeover(page, serve,
     gate.touch()
     expect(answers(page)).to_have_text([ANSWER, "Thanks"])
     expect(page.get_by_text("The server is not answering")).to_be_hidden()
+    page.reload()
+    expect(page.get_by_text("Recovered as attempt 2")).to_be_visible()
     page.get_by_role("link", name="Details").first.click()
     expect(page.locator(".timeline b")).to_have_text(["Queued", "Attempt 1", "Takeover", "Attempt 2"])
+
+
+def test_a_wake_is_not_called_a_recovery(page, server):
+    session = new_id()
+    id = start(server, "return await context.wait_for('go')", session_id=session)
+    suspended(server, id)
+    visit(page, server, session=session)
+    expect(page.locator(".turn")).to_be_visible()
+    with page.expect_response("**?include=attempts"):
+        signal(server, id, "go", "Awake")
+    expect(answers(page)).to_have_text(["Awake"])
+    expect(page.locator(".turn footer")).to_have_text("Details")
+    page.get_by_role("link", name="Details").click()
+    expect(page.locator(".timeline b")).to_have_text(["Queued", "Attempt 1", "Waiting", "Attempt 2"])
 
 
 def test_an_interrupt_is_approved_or_rejected_once(page, server):

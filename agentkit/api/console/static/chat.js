@@ -70,6 +70,7 @@ class Chat {
       else {
         await api.follow(turn.id, this.signal, (events) => {
           for (const event of events) turn.hear(event.type, api.parse(event.text));
+          if (events.some(({ type }) => type === "run.started")) this.#readAttempts(turn);
           this.#changed();
         });
       }
@@ -96,10 +97,22 @@ class Chat {
   }
 
   #turn(invocation) {
-    return new Turn(invocation, (input) => {
+    const turn = new Turn(invocation, (input) => {
       this.send(JSON.stringify(input));
       this.composer.focus();
     });
+    this.#readAttempts(turn);
+    return turn;
+  }
+
+  async #readAttempts(turn) {
+    if (turn.attempt < 2) return;
+    try {
+      turn.learn((await api.get(turn.id, this.signal, "attempts")).attempts);
+      this.#changed();
+    } catch (error) {
+      if (!this.signal.aborted) this.composer.complain(error);
+    }
   }
 
   #update() {

@@ -1,8 +1,12 @@
-// An invocation's life on one time axis: its wait, each attempt, and each takeover between two.
+// An invocation's life on one time axis: its wait, each attempt, and what lay between two.
 
 import { duration, el } from "./dom.js";
 
-const ENDS = { crashed: "once the silence was noticed", drained: "as the worker shut down" };
+const GAPS = {
+  crashed: { name: "Takeover", kind: "takeover", note: "once the silence was noticed" },
+  drained: { name: "Takeover", kind: "takeover", note: "as the worker shut down" },
+  suspended: { name: "Waiting", kind: "waiting", note: "for a time, a signal or a child" },
+};
 
 export function timeline(invocation) {
   const spans = spansOf(invocation);
@@ -27,14 +31,7 @@ function spansOf({ created_at, started_at, finished_at, attempts }) {
   attempts.forEach(({ attempt, worker, outcome, started_at, finished_at }, index) => {
     const kind = outcome ?? "active";
     spans.push({ name: `Attempt ${attempt}`, kind, note: `${kind} on ${worker}`, ...span(started_at, finished_at) });
-    if (outcome in ENDS) {
-      spans.push({
-        name: "Takeover",
-        kind: "takeover",
-        note: ENDS[outcome],
-        ...span(finished_at, attempts[index + 1]?.started_at),
-      });
-    }
+    if (outcome in GAPS) spans.push({ ...GAPS[outcome], ...span(finished_at, attempts[index + 1]?.started_at) });
   });
   return spans;
 }

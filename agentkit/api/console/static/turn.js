@@ -12,12 +12,14 @@ const PROGRESS = {
   cancelled: "Stopped",
   refused: "Not sent",
 };
+const SEQUELS = { crashed: "Recovered", drained: "Recovered", failed: "Retried" }; // by the attempt before
 
 export class Turn {
   #entries = new Map(); // by message id: {node} for a whole message, and also {text, unshown} for a draft
   #questions = new Map();
   #others = [];
   #otherCount = 0;
+  #attempts = [];
   #isStale = true;
   #body = el("div.said");
   #extras = el("div.said");
@@ -69,6 +71,12 @@ export class Turn {
     }
   }
 
+  /** Only the outcomes of its attempts tell a recovery from a wake or a retry. */
+  learn(attempts) {
+    if (attempts.length > this.#attempts.length) this.#attempts = attempts;
+    this.#isStale = true;
+  }
+
   asks(id) {
     return this.#questions.has(id);
   }
@@ -90,8 +98,9 @@ export class Turn {
     const lines = this.#others.map((data) => el("div.event-line", {}, JSON.stringify(data).slice(0, 300)));
     fill(this.#extras, hidden > 0 && el("div.event-line", {}, `${hidden.toLocaleString()} earlier events`), lines);
     fill(this.#outcome, this.#ending);
-    const recovered = this.attempt > 1 && `Recovered as attempt ${this.attempt}`;
-    fill(this.#progress, [PROGRESS[this.status], recovered].filter(Boolean).join(" · "));
+    const sequel = SEQUELS[this.#attempts.find(({ attempt }) => attempt === this.attempt - 1)?.outcome];
+    const how = sequel && `${sequel} as attempt ${this.attempt}`;
+    fill(this.#progress, [PROGRESS[this.status], how].filter(Boolean).join(" · "));
     this.node.dataset.status = this.status;
   }
 

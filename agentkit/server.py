@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from litestar import Litestar, handlers
+from litestar.openapi.spec import OpenAPI
 from litestar.types import ControllerRouterHandler
 from litestar.utils import is_async_callable
 
-from agentkit.api import console, invocations, metrics, probes
+from agentkit.api import console, invocations, metrics, probes, yielding
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
@@ -76,6 +77,7 @@ class DurableAgentServer(Litestar):
             from agentkit.protocols.responses import routes
 
             routers += routes.routers()
+        self._yielding_routes = [invocations.signal]
         super().__init__([*routers, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
@@ -119,12 +121,18 @@ class DurableAgentServer(Litestar):
                 replaced.methods.update(route.methods)
                 route.methods = replaced.methods
 
+    @property
+    def openapi_schema(self) -> OpenAPI:
+        self._add_yielding_routes()  # a tool may ask for the document of a server that never starts
+        return super().openapi_schema
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncGenerator[None, None]:
         """Runs the engine inside the program's own hooks, so that what they open is there for every handler."""
         self._check()
         self._warn_of_limits()
         async with super().lifespan():
+            self._add_yielding_routes()
             if self._needs_credential:
                 await in_own_thread(prepare_user_clients)
             application = _name_application(self._handlers["invoke"])
@@ -189,6 +197,10 @@ class DurableAgentServer(Litestar):
             return function
 
         return add
+
+    def _add_yielding_routes(self) -> None:
+        yielding.register_where_free(self, self._yielding_routes)
+        self._yielding_routes = []
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         context = InvocationContext(attempt)

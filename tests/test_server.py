@@ -9,12 +9,13 @@ from contextlib import asynccontextmanager
 
 import httpx
 import pytest
-from litestar import Response, get
+from litestar import Request, Response, Router, asgi, get, post
 from litestar.config.compression import CompressionConfig
 from litestar.datastructures import State
 from litestar.exceptions import NotAuthorizedException
 from litestar.params import FromPath, FromQuery
 from litestar.testing import AsyncTestClient, TestClient
+from litestar.types import Receive, Scope, Send
 
 from agentkit import AgentError, DurableAgentServer
 from agentkit.errors import SetupError
@@ -208,6 +209,71 @@ def test_every_verb_can_share_one_path_and_is_documented(build):
             assert str(status) in documented[verb]["responses"]
         allowed = client.options("/things/a").headers["allow"].lower().split(", ")
         assert set(allowed) == {*VERBS, "options"}
+
+
+async def own_route(request: Request) -> dict:
+    return {"own": [str(value) for value in request.path_params.values()]}
+
+
+def built_in_answers(client, prefix=""):
+    reply = client.post(f"{prefix}{API}/{new_id()}/signals", json={"name": "go"})
+    return reply.json().get("detail") == "There is no invocation with that id."
+
+
+@pytest.mark.parametrize(
+    ("way", "ending"),
+    [
+        *((way, "{id:str}/signals") for way in ("argument", "router", "decorator", "hook")),
+        *(("decorator", ending) for ending in ("{id:uuid}/signals", "{run:str}/signals/", "{id:str}/{action:str}")),
+        ("argument", "{run:uuid}/signals"),
+    ],
+)
+def test_the_route_for_signals_gives_way_to_the_programs_own(build, way, ending):
+    path, id = f"{API}/{ending}", new_id()
+    options = {
+        "argument": {"route_handlers": [post(path)(own_route)]},
+        "router": {"route_handlers": [Router(API, route_handlers=[post(ending)(own_route)])]},
+        "hook": {"on_startup": [lambda app: app.post(path)(own_route)]},
+    }
+    app = build(path="/agent", **options.get(way, {}))
+    if way == "decorator":
+        app.post(path)(own_route)
+    with TestClient(app) as client:
+        reply = client.post(f"/agent{API}/{id}/signals", json={"name": "go"})
+        assert (reply.status_code, reply.json()["own"][0]) == (201, id)
+        documented = client.get("/agent/schema/openapi.json").text
+        assert "OwnRoute" in documented
+        assert "signalInvocation" not in documented
+
+
+def test_it_gives_way_to_an_asgi_route_too(build):
+    @asgi(f"{API}/{{id:str}}/signals", copy_scope=False)
+    async def own(scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "websocket.accept"})
+        await send({"type": "websocket.send", "text": "own"})
+
+    with TestClient(build([own])) as client, client.websocket_connect(f"{API}/{new_id()}/signals") as connection:
+        assert connection.receive_text() == "own"
+
+
+@pytest.mark.parametrize("parameter", ["{id:str}", "{id:uuid}", "{run:str}"])
+def test_it_stays_beside_another_method_and_other_paths(build, parameter):
+    app, id = build(), new_id()
+    app.get(f"{API}/{parameter}/signals")(own_route)
+    app.post(f"{API}/{parameter}/notes")(own_route)
+    app.post("/{anything:path}")(own_route)
+    with TestClient(app) as client:
+        assert built_in_answers(client)
+        assert client.get(f"{API}/{id}/signals").json() == {"own": [id]}
+        assert "signalInvocation" in client.get("/schema/openapi.json").text
+
+
+def test_it_is_documented_before_startup_and_follows_each_applications_own_rules(build):
+    guarded, prefixed = build(api_token="sesame"), build(path="/agent")
+    assert guarded.openapi_schema.paths[f"{API}/{{id}}/signals"].post
+    with TestClient(guarded) as first, TestClient(prefixed) as second:
+        assert first.post(f"{API}/{new_id()}/signals", json={"name": "go"}).status_code == 401
+        assert built_in_answers(second, "/agent")
 
 
 def test_a_delete_without_a_body_is_204_unless_it_says_otherwise(build):

@@ -22,6 +22,7 @@ PATH = "/api/invocations"
 
 _PARTS: tuple[Part, ...] = ("input", "output", "attempts")
 _LISTED_PARTS: tuple[Part, ...] = ("input", "output")
+_TAGS = ["Invocations"]
 _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
 
 
@@ -152,12 +153,14 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
 
 
 @post(
-    "/{id:str}/signals",
+    f"{PATH}/{{id:str}}/signals",
     operation_class=operation(
         {
             202: Documented("The signal is stored.", schemas.SignalReply),
+            400: refusal("The body is not JSON."),
             409: refusal("ALREADY_FINISHED, ID_CONFLICT or TOO_MANY_SIGNALS."),
             413: refusal("The body is larger than max_payload_bytes."),
+            415: refusal("The body is not application/json."),
             422: refusal("A field is invalid."),
             **_NOT_FOUND,
         },
@@ -165,6 +168,7 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     ),
     operation_id="signalInvocation",
     summary="Send an invocation a signal",
+    tags=_TAGS,
 )
 async def signal(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     invocations, target = invocations_of(request), parsing.read_id(id)
@@ -177,6 +181,4 @@ async def signal(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     return JsonReply({"id": signal_id}, 202)
 
 
-router = Router(
-    PATH, route_handlers=[invoke, list_invocations, get_invocation, stream_events, cancel, signal], tags=["Invocations"]
-)
+router = Router(PATH, route_handlers=[invoke, list_invocations, get_invocation, stream_events, cancel], tags=_TAGS)

@@ -1,0 +1,38 @@
+"""Built-in routes that are newer than the first release. A program may have its own in their place, which wins."""
+
+import logging
+from collections.abc import Iterable
+from copy import deepcopy
+
+from litestar import Litestar
+from litestar.handlers import HTTPRouteHandler
+from litestar.routes import ASGIRoute, BaseRoute
+from litestar.utils import join_paths
+
+log = logging.getLogger("agentkit")
+
+_PARAMETER = "{}"
+
+
+def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> None:
+    """Litestar cannot take a route back, so call this once the program has added its own."""
+    for handler in handlers:
+        (own_path,) = handler.paths
+        path = join_paths([app.path, own_path])
+        if rival := next((route for route in app.routes if _would_displace(handler, path, route)), None):
+            log.info("The built-in route %s gives way to the program's %s.", path, rival.path)
+        else:
+            app.register(deepcopy(handler))  # registering ties a handler to one application
+
+
+def _would_displace(handler: HTTPRouteHandler, path: str, route: BaseRoute) -> bool:
+    ours, theirs = _shape(path), _shape(route.path)
+    if theirs == ours:
+        return isinstance(route, ASGIRoute) or bool(route.methods & handler.http_methods)
+    # Litestar prefers a word to a parameter before it looks at the method.
+    return theirs == [*ours[:-1], _PARAMETER]
+
+
+def _shape(path: str) -> list[str]:
+    """Routing tells parameters apart by neither name nor type."""
+    return [_PARAMETER if part.startswith("{") else part for part in path.split("/")]

@@ -10,6 +10,7 @@ import click
 from agentkit.store import values
 
 _MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*[{"'])""")
+_UNDER_A_FENCE_OR_COMMENT = re.compile(r"\s*((```|//).*\n\s*)+[{\[]")
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 
 
@@ -19,9 +20,13 @@ def read(argument: str, what: str) -> Any:
 
 
 def read_signal_value(argument: str) -> Any:
-    """Refuses `False` and the like: as text it would be truthy, and a handler would take a no for a yes."""
+    """Stricter than `read`: a signal cannot be taken back, and as text, a no such as `False` would pass for a yes."""
     text = _text_of(argument, "The value")
     word = text.strip()
+    if not word:
+        raise click.UsageError("""The value is blank. Leave it out to send null, or write '""' to send empty text.""")
+    if _UNDER_A_FENCE_OR_COMMENT.match(text):
+        raise click.UsageError("The value looks like JSON under a code fence or a comment. Remove that.")
     if (constant := _CONSTANTS.get(word.lower(), word)) != word:
         raise click.UsageError(f"""{word} is not JSON. Write {constant}, or '"{word}"' to send it as text.""")
     return _parse(text, "The value")

@@ -37,7 +37,15 @@ def test_a_value_is_json_or_else_text(typed, sent):
 
 @pytest.mark.parametrize(
     ("typed", "cure"),
-    [("False", "Write false"), ("TRUE ", "Write true"), ("None", "Write null"), ("{ok: true}", "looks like JSON")],
+    [
+        ("False", "Write false"),
+        ("TRUE ", "Write true"),
+        ("None", "Write null"),
+        ("{ok: true}", "looks like JSON"),
+        ('```json\n{"ok": false}\n```', "code fence"),
+        ('// checked\r\n{"ok": false}', "comment"),
+        ("", "blank"),
+    ],
 )
 def test_a_value_that_was_meant_as_json_is_not_sent_as_text(typed, cure):
     with pytest.raises(click.UsageError, match=cure):

@@ -34,6 +34,7 @@ def guarded_routes(client, headers=()):
     """A reply from every kind of route that is not exempt."""
     one = f"/api/invocations/{uuid.uuid4()}"
     replies = [client.get(path, headers=headers) for path in (one, f"{one}/events", "/schema/openapi.json", "/owner")]
+    replies.append(client.post(f"{one}/signals", json={"name": "go"}, headers=headers))
     return [*replies, client.post("/api/invocations", json={"id": str(uuid.uuid4())}, headers=headers)]
 
 

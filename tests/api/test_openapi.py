@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.calls import API, call, get, script
+from tests.support.calls import API, call, get, new_id, script
+from tests.waiting.scripts import signal, start, suspended
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +26,8 @@ def test_built_in_and_custom_routes_are_listed(paths):
 def test_the_request_body_is_described(paths):
     body = schema(paths[API]["post"]["requestBody"])
     fields = {"id", "input", "session_id", "stream", "background", "on_busy", "timeout", "priority", "metadata"}
+    fields |= {"retry_of"}
+    assert body["properties"]["on_busy"]["enum"] == ["enqueue", "reject", "interrupt", "steer"]
     assert (body["properties"].keys(), body["required"], body["additionalProperties"]) == (fields, ["id"], False)
 
 
@@ -44,6 +47,25 @@ def test_an_invocation_with_everything_included_is_described(server, paths):
     assert described["attempts"]["anyOf"][0]["items"]["properties"].keys() == invocation["attempts"][0].keys()
 
 
+def test_a_wait_and_its_signal_are_described(server, paths):
+    id = start(server, "await context.wait_for('go', timeout=3600)")
+    [wait] = suspended(server, id)["waiting_for"]
+    described = schema(paths[f"{API}/{{id}}"]["get"]["responses"]["200"])["properties"]["waiting_for"]
+    assert described["items"]["properties"].keys() == wait.keys()
+
+    route = f"{API}/{id}/signals"
+    operation = paths[f"{API}/{{id}}/signals"]["post"]
+    body = schema(operation["requestBody"])
+    assert (body["properties"].keys(), body["required"]) == ({"name", "value", "id"}, ["name"])
+    assert operation["tags"] == paths[API]["post"]["tags"]
+    replies = [signal(server, id, "other"), signal(server, id, ""), signal(server, new_id(), "go")]
+    replies += [signal(server, call(server).json()["id"], "go"), server.http.post(route, content="{}")]
+    replies += [server.http.post(route, content="{", headers={"content-type": "application/json"})]
+    assert [reply.status_code for reply in replies] == [202, 422, 404, 409, 415, 400]
+    for reply in replies:
+        assert schema(operation["responses"][str(reply.status_code)])["properties"].keys() == reply.json().keys()
+
+
 def test_streams_and_their_cursor_are_described(paths):
     follow = paths[f"{API}/{{id}}/events"]["get"]
     assert {(item["in"], item["name"]) for item in follow["parameters"]} == {("path", "id"), ("query", "after")}
@@ -55,7 +77,16 @@ def test_streams_and_their_cursor_are_described(paths):
 def test_listing_is_described(server, paths):
     listing = paths[API]["get"]
     parameters = {item["name"]: item["schema"] for item in listing["parameters"]}
-    assert parameters.keys() == {"session_id", "status", "metadata", "limit", "cursor", "include"}
+    assert parameters.keys() == {
+        "session_id",
+        "status",
+        "metadata",
+        "parent_id",
+        "waiting",
+        "limit",
+        "cursor",
+        "include",
+    }
     assert (parameters["metadata"]["type"], parameters["limit"]["maximum"]) == ("array", 1000)
     assert schema(listing["responses"]["200"])["properties"].keys() == server.http.get(API).json().keys()
     assert "422" in listing["responses"]

@@ -35,7 +35,8 @@ def test_the_table_of_metrics_and_the_alerts_name_what_a_scrape_has():
     with TestClient(run(REMEMBERING)["app"]) as http:
         families = list(text_string_to_metric_families(http.get("/metrics").text))
     listed = {
-        re.sub(r"(_total)?\{.*", "", quoted(name)[0]): kind for name, kind, _ in PAGES["operations.md"].rows("Metrics")
+        re.sub(r"(_total)?(\{.*)?$", "", quoted(name)[0]): kind
+        for name, kind, _ in PAGES["operations.md"].rows("Metrics")
     }
     assert listed == {family.name: family.type for family in families}
 

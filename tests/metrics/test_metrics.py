@@ -13,6 +13,7 @@ from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, get, new_id, sc
 from tests.support.proxy import Proxy
 from tests.support.servers import ROOT
 from tests.support.shared import python
+from tests.waiting import scripts
 
 
 def application(database_url, **settings):
@@ -100,6 +101,39 @@ def test_the_queue_is_read_from_the_database_and_takeovers_are_counted(serve, db
     wait_until(lambda: backlog() == (1, 2))
     samples = wait_until(lambda: (samples := scrape(heir.http))["takeovers_total drain"] and samples)
     assert (samples["takeovers_total drain"], samples["takeovers_total crash"]) == (1, 0)
+
+
+def test_waits_signals_children_steering_and_retries_are_each_counted_once(serve, db, wait_until):
+    server, signal_id = serve("tests.waiting.retrying_agent:app"), new_id()
+    body = """
+        for name in "ab":
+            await context.spawn(name, detach=True)
+        await context.wait_for("go")
+        taken = await context.steering()
+        if not context.is_recovery:
+            raise ConnectionError
+        return taken
+    """
+    id = scripts.start(server, body, session_id="s")
+    scripts.suspended(server, id)
+    wait_until(lambda: finished(server.http) == [2, 0, 0])
+    samples = wait_until(lambda: (samples := scrape(server.http))["active_attempts"] == 0 and samples)
+    assert [samples[name] for name in ("waiting_invocations", "queued_invocations")] == [1, 0]
+
+    for input in "xyz":
+        submit(server, input, session_id="s", on_busy="steer")
+    db.execute("select signal(%s, 'from sql')", [id])
+    for _ in range(2):
+        scripts.signal(server, id, "go", id=signal_id).raise_for_status()
+    assert scripts.output(server, id) == ["x", "y", "z"]
+
+    wait_until(lambda: finished(server.http) == [6, 0, 0])
+    samples = scrape(server.http)
+    expected = {"suspensions": 1, "retries": 1, "signals": 1, "children": 2, "steered": 3}
+    assert {name: samples[f"{name}_total"] for name in expected} == expected
+    assert [samples[name] for name in ("waiting_invocations", "takeovers_total crash")] == [0, 0]
+    assert samples["commit_batch_size_sum signal"] == samples["commit_duration_seconds_count signal"] == 2
+    assert samples["commit_batch_size_count journal"] == samples["commit_duration_seconds_count journal"] > 0
 
 
 def test_a_blocked_loop_shows_and_so_does_a_database_that_is_silent_or_gone(serve, database_url, wait_until):

@@ -11,6 +11,7 @@ from agentkit.settings import Settings
 from agentkit.store.migrations import migrate
 from tests.docs.pages import PAGES, example, quoted
 from tests.sql.engine import WORKER, Engine, appending, ending
+from tests.sql.test_signal import suspend
 from tests.store.releases import NextRelease
 from tests.support.postgres import connect
 
@@ -22,6 +23,9 @@ PURGE = example("sql.md", "agentkit.purge(")
 ANALYST = example("sql.md", "create role agent_analyst")
 MEMORY_READER = example("sql.md", "agentkit_memory.transcripts")
 SUBMITTER = example("sql.md", "create role agent_submitter")
+SIGNAL = example("sql.md", "select agentkit.signal(")
+SIGNALLER = example("sql.md", "create role agent_signaller")
+WAITING = example("sql.md", "jsonb_to_recordset(waiting_for)")
 RUNNING = example("sql.md", "as running_for")
 STUCK = example("sql.md", "as behind")
 FAILURES = example("sql.md", "as cause")
@@ -30,7 +34,7 @@ CONVERSATION = example("sql.md", "select status, input, output")
 EVENTS = example("sql.md", "select id, type, data")
 
 ID = "00000000-0000-4000-8000-000000000001"
-VIEWS = ["attempts", "events", "invocations", "sessions", "steps", "workers"]
+VIEWS = ["attempts", "events", "invocations", "sessions", "signals", "steps", "workers"]
 
 PRIVILEGES = """
     select relname || ' ' || privilege
@@ -98,13 +102,14 @@ def test_an_analyst_reads_the_views_and_no_more_even_after_an_upgrade(engine, as
     claim = engine.start("s", id=ID)
     engine.save_step(claim, "step")
     engine.beat(claim)
+    engine.db.execute(SIGNAL.code)
     analyst = assume(ANALYST)
     assert upgrade()
 
-    assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 6
+    assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 7
     assert run(analyst, RUNNING, "invocation_id") == [(ID,)]
     assert analyst.column(PRIVILEGES) == [f"{view} select" for view in VIEWS]
-    assert_refused(analyst, SUBMIT.code, CANCEL.code, PURGE.code)
+    assert_refused(analyst, SUBMIT.code, SIGNAL.code, CANCEL.code, PURGE.code)
     assert_refused(analyst, "delete from workers", "select from workers for update", "select from _queue")
     assert_refused(analyst, "select from agentkit_memory.transcripts", "select from agentkit_memory.memories")
 
@@ -124,12 +129,31 @@ def test_a_submitter_submits_and_no_more_even_after_an_upgrade(engine, assume, u
     assert run(submitter, SUBMIT, "submit") == run(submitter, SUBMIT, "submit") == [("queued",)]
     assert engine.column("select id::text from invocations") == [ID]
     assert submitter.column(PRIVILEGES) == ["submit execute"]
-    assert_refused(submitter, f"select cancel('{ID}')", PURGE.code, "select admit_submitted(1)")
+    assert_refused(submitter, f"select cancel('{ID}')", SIGNAL.code, PURGE.code, "select admit_submitted(1)")
     assert_refused(submitter, *(f"select from {view}" for view in VIEWS))
 
 
-def test_submit_runs_no_cast_of_the_callers(assume):
+def test_a_signaller_signals_and_no_more_even_after_an_upgrade(engine, assume, upgrade):
+    claim = engine.start(id=ID)
+    signaller = assume(SIGNALLER)
+    assert upgrade()
+
+    assert run(signaller, SIGNAL, "signal") == [("active",)]
+    assert engine.db.execute("select name, value from signals").fetchall() == [
+        {"name": "approval", "value": {"approved": True}}
+    ]
+    assert signaller.column(PRIVILEGES) == ["signal execute"]
+    assert_refused(signaller, SUBMIT.code, f"select cancel('{ID}')", "select wake_waiting(1)")
+    assert_refused(signaller, *(f"select from {view}" for view in VIEWS))
+    engine.finish(ending(claim))
+    with pytest.raises(errors.ObjectNotInPrerequisiteState):
+        signaller.db.execute(SIGNAL.code)
+
+
+def test_submit_and_signal_run_no_cast_of_the_callers(engine, assume):
+    engine.start(id=ID)
     submitter = assume(SUBMITTER)
+    engine.db.execute(f"grant execute on function signal to {submitter.value('select current_user')}")
     submitter.db.execute("""
         create type pg_temp.mine as enum ('1');
         create function pg_temp.spell(pg_temp.mine) returns text language plpgsql as $$ begin raise 'ran'; end $$;
@@ -137,6 +161,8 @@ def test_submit_runs_no_cast_of_the_callers(assume):
     """)
     with pytest.raises(errors.InvalidParameterValue, match="input must be json"):
         submitter.db.execute(f"select submit('{ID}', '1'::pg_temp.mine)")
+    with pytest.raises(errors.InvalidParameterValue, match="value must be json"):
+        submitter.db.execute(f"select signal('{ID}', 'go', '1'::pg_temp.mine)")
 
 
 def test_submit_cancel_and_purge(engine):
@@ -172,6 +198,13 @@ def test_what_runs_and_what_waits(engine):
     engine.enqueue("s", id=ID, owner="ann")
     assert run(engine, RUNNING, "invocation_id", "owner", "attempt", "worker") == [(ID, "", 2, WORKER)]
     assert run(engine, STUCK, "id", "owner", "behind") == [(follower, "", ID), (ID, "ann", None)]
+
+
+def test_what_waits_for_a_signal_and_what_is_stuck_behind_it(engine):
+    suspend(engine, engine.start("s", id=ID))
+    engine.enqueue("s", id=(follower := str(uuid.uuid4())))
+    assert run(engine, WAITING, "id", "kind", "name", "until") == [(ID, "signal", "go", None)]
+    assert run(engine, STUCK, "id", "behind") == [(follower, ID)]
 
 
 def test_failures_by_cause(engine):

@@ -5,6 +5,7 @@ import psycopg
 import pytest
 
 from tests.sql.engine import WORKER, appending, ending
+from tests.sql.test_signal import WAITS, suspend
 from tests.support.postgres import connect
 
 VIEWS = ["attempts", "events", "invocations", "sessions", "signals", "steps", "workers"]
@@ -27,16 +28,18 @@ SHOWN_AS = {
 
 
 def run_with(engine, text):
-    """Stores `text` as input, event, step, output and error, and returns a query for each place that shows it."""
+    """Stores `text` as input, event, step, signal, output and error, and returns a query of all that show it."""
     good, bad = engine.start(input=text), engine.start()
     engine.append(appending(good, 2, data=text))
     engine.save_step(good, "step", text)
+    engine.db.execute("select signal(%s, 'go', %s::json)", [good["id"], text])
     engine.finish(ending(good, text), ending(bad, text, "failed"))
     return f"""
         select unnest(array[input, output]) from invocations where id = '{good["id"]}'
         union all select error from invocations where id = '{bad["id"]}'
         union all select coalesce(data -> 'output', data) from events where invocation_id = '{good["id"]}' and id > 1
         union all select result from steps where invocation_id = '{good["id"]}'
+        union all select value from signals where invocation_id = '{good["id"]}'
     """
 
 
@@ -52,7 +55,7 @@ def test_every_public_view_and_column_has_a_comment(engine):
 
 @pytest.mark.parametrize("text", SHOWN_AS, ids=range(len(SHOWN_AS)))
 def test_what_jsonb_cannot_hold_is_replaced_and_the_rest_kept(engine, text):
-    assert engine.column(run_with(engine, text)) == [SHOWN_AS[text]] * 6
+    assert engine.column(run_with(engine, text)) == [SHOWN_AS[text]] * 7
 
 
 def test_a_payload_made_of_escapes_does_not_take_quadratic_time(engine):
@@ -84,6 +87,26 @@ def test_the_views_describe_a_session_in_progress(engine):
         ("s", "ann", active["id"], 1, 3)
     ]
     assert rows("select id, alive, active from workers") == [(WORKER, True, 1)]
+
+
+def test_the_views_describe_a_wait(engine):
+    engine.beat(version="7")
+    claim = engine.start("s")
+    engine.enqueue("s")
+    suspend(engine, claim)
+
+    def rows(query):
+        return [tuple(row.values()) for row in engine.db.execute(query)]
+
+    assert rows("select status, waiting_for from invocations order by created_at") == [
+        ("queued", WAITS),
+        ("queued", []),
+    ]
+    assert rows("select outcome, version from attempts") == [("suspended", "7")]
+    assert rows("select active_invocation_id, waiting_invocation_id::text, queued from sessions") == [
+        (None, claim["id"], 1)
+    ]
+    assert rows("select version from workers") == [("7",)]
 
 
 def test_a_role_with_only_usage_and_select_reads_every_view_and_nothing_else(engine, postgres):

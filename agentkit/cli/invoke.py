@@ -39,7 +39,7 @@ def invoke(
             accepted = client.submit(value, session_id=session, on_busy=on_busy)
             terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
         else:
-            _show(client, client.stream(value, session_id=session, on_busy=on_busy), as_json)
+            _show(client.stream(value, session_id=session, on_busy=on_busy), as_json)
 
 
 def _client(url: str, profile: str | None) -> "Client":
@@ -60,12 +60,8 @@ def _client(url: str, profile: str | None) -> "Client":
         raise click.BadParameter(str(error), param_hint="--url") from None
 
 
-def _show(client: "Client", stream: "Stream", as_json: bool) -> None:
-    def outcome_of(attempt: int) -> str | None:
-        attempts = client.get(stream.invocation_id, include="attempts").attempts or []
-        return next((each["outcome"] for each in attempts if each["attempt"] == attempt), None)
-
-    printer = Printer(outcome_of)
+def _show(stream: "Stream", as_json: bool) -> None:
+    printer = Printer()
     try:
         for event in stream:
             if as_json:

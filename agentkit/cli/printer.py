@@ -1,7 +1,6 @@
 """Prints an event stream as it comes: a chat agent's replies as flowing text, any other event as a line."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +16,7 @@ class _Reply:
 class Printer:
     """Printed text cannot be taken back. So text that comes again is skipped, and text that differs starts a line."""
 
-    def __init__(self, outcome_of: Callable[[int], str | None]) -> None:
-        """`outcome_of` tells how an attempt ended, which the next one's `run.started` does not."""
-        self._outcome_of = outcome_of
+    def __init__(self) -> None:
         self._replies: list[_Reply] = []
         self._by_id: dict[str | None, _Reply] = {}
         self._repeatable: list[_Reply] = []  # from earlier attempts, which a new one may repeat under other ids
@@ -30,7 +27,7 @@ class Printer:
 
     def show(self, type: str, data: dict[str, Any]) -> None:
         if type == "run.started":
-            self._start_attempt(data["attempt"])
+            self._start_attempt(data["attempt"], data.get("reason"))
         elif type == "run.completed":
             self._show_result(data["output"])
         elif type == "delta" and (text := _text(data.get("content"))) is not None:
@@ -48,11 +45,11 @@ class Printer:
             terminal.write(self._notice, err=True)
             self._notice = None
 
-    def _start_attempt(self, attempt: int) -> None:
-        if attempt == 1 or (outcome := self._outcome_of(attempt - 1)) == "suspended":
+    def _start_attempt(self, attempt: int, reason: str | None) -> None:
+        if attempt == 1 or reason == "wake":
             return  # a wake repeats no event, so the stream just goes on
         # The notice waits for the end of the line, so as not to break a sentence that the new attempt completes.
-        cause = "failed" if outcome == "failed" else "was interrupted"
+        cause = "failed" if reason == "retry" else "was interrupted"
         self._notice = f"[The run {cause}, and went on as attempt {attempt}.]"
         self._by_id, self._repeatable, self._unfinished = {}, list(self._replies), None
 

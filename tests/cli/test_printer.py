@@ -3,9 +3,8 @@ import pytest
 from agentkit.cli.printer import Printer
 
 RECOVERY = {"type": "run.started", "attempt": 2}
-WAKE = {"type": "run.started", "attempt": 3}
-RETRY = {"type": "run.started", "attempt": 4}
-OUTCOMES = {1: "crashed", 2: "suspended", 3: "failed"}
+WAKE = {"type": "run.started", "attempt": 3, "reason": "wake"}
+RETRY = {"type": "run.started", "attempt": 4, "reason": "retry"}
 QUESTION = {"id": "i", "value": "Sure?"}
 
 
@@ -65,7 +64,7 @@ STREAMS = {
 
 @pytest.mark.parametrize(("events", "expected"), STREAMS.values(), ids=STREAMS)
 def test_everything_said_is_printed_once(capsys, events, expected):
-    printer = Printer(OUTCOMES.get)
+    printer = Printer()
 
     for event in events:
         printer.show(event["type"], event)
@@ -83,7 +82,7 @@ def test_everything_said_is_printed_once(capsys, events, expected):
     ],
 )
 def test_a_later_attempt_is_called_what_it_is(capsys, event, notice):
-    printer = Printer(OUTCOMES.get)
+    printer = Printer()
 
     printer.show(event["type"], event)
     printer.end_line()

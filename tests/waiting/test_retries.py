@@ -8,7 +8,7 @@ import pytest
 
 from agentkit import AgentError, DurableAgentServer, Retry
 from agentkit.errors import SetupError
-from tests.support.calls import API, get, new_id, submit, wait_for
+from tests.support.calls import API, events, get, new_id, submit, wait_for
 from tests.waiting.scripts import children, code, outcomes, output, signal, start, suspended
 
 
@@ -34,6 +34,7 @@ def test_a_retry_runs_the_recover_handler_with_its_steps(server):
 
     assert output(server, id) == [1, True, "retry"]
     assert outcomes(server, id) == ["failed", "failed", "completed"]
+    assert [event.data.get("reason") for event in events(server, id)] == [None, "retry", "retry", None]
 
 
 @pytest.mark.parametrize(("error", "attempts"), [("ConnectionError", 3), ("KeyError", 1)])

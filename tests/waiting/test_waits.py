@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.support.calls import API, QUICK_TAKEOVER, get, new_id, submit, wait_for
+from tests.support.calls import API, QUICK_TAKEOVER, events, get, new_id, submit, wait_for
 from tests.support.waiting import wait_until
 from tests.waiting.scripts import emitted, outcomes, output, run, signal, start, suspended
 
@@ -31,6 +31,7 @@ def test_a_long_sleep_gives_up_its_attempt_and_ends_no_sooner_than_asked(server)
     assert (wait["kind"], wait["name"]) == ("sleep", "nap")
     assert output(server, id) == [2, True, False]
     assert outcomes(server, id) == ["suspended", "completed"]
+    assert [event.data.get("reason") for event in events(server, id)] == [None, "wake", None]
     done, until = get(server, id), moment(wait["until"])
     assert moment(done["started_at"]) + timedelta(seconds=2) <= until <= moment(done["finished_at"])
 

@@ -72,7 +72,8 @@ begin
                    q.failures, q.last_suspended, q.depth, q.started_version,
                    case when p_have_queued and q.session_id is not null then is_offered_steering(q.owner, q.session_id)
                         else false end as has_offers,
-                   q.last_event_id as event_id, started_event(q.attempt), q.holder ^@ '!' as runs_alone,
+                   q.last_event_id as event_id, started_event(q.attempt, q.last_suspended, q.recovery_reason),
+                   q.holder ^@ '!' as runs_alone,
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (
@@ -94,7 +95,8 @@ language plpgsql as $$
 begin
     if cardinality(p_rows) > 0 then
         insert into _events (key, id, attempt, type, data, bytes)
-        select key, last_event_id, attempt, 'run.started', started_event(attempt)::json, length(started_event(attempt))
+        select key, last_event_id, attempt, 'run.started', started_event(attempt, last_suspended, recovery_reason)::json,
+               length(started_event(attempt, last_suspended, recovery_reason))
         from unnest(p_rows);
     end if;
     return describe_attempts(p_rows, p_have_queued);

@@ -56,6 +56,7 @@ export class Turn {
     if (type === "run.started") {
       if (!isFinished(this.status)) this.status = "active";
       this.attempt = data.attempt;
+      if (data.reason === "wake") return; // which repeats no event, so its drafts go on
       for (const [id, entry] of this.#entries) if (entry.text) this.#entries.delete(id);
     } else if (type.startsWith("run.")) {
       Object.assign(this, { status: type.slice(4), needsEvents: false });
@@ -71,7 +72,7 @@ export class Turn {
     }
   }
 
-  /** Only the outcomes of its attempts tell a recovery from a wake or a retry. */
+  /** A finished turn is shown without its events, so its attempts must tell a recovery from a wake or a retry. */
   learn(attempts) {
     if (attempts.length > this.#attempts.length) this.#attempts = attempts;
     this.#isStale = true;

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 from uuid import uuid4
 
 from agentkit.errors import AgentError
@@ -48,8 +48,11 @@ class OwnConnections:
     It may outlive an event loop, as it does in a script that calls `asyncio.run` more than once.
     """
 
+    stand_in: ClassVar[Access | None] = None
+    """Set by `agentkit.testing`. It takes the calls of every client, those made earlier too."""
+
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = settings = self.stand_in.settings if self.stand_in else settings
         self._opening = asyncio.Lock()
         self._is_closed = False
         self._writing: asyncio.Task[None] | None = None
@@ -60,9 +63,13 @@ class OwnConnections:
         self._changes: Batcher[MemoryFunctions, _PendingChange]
 
     async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
+        if self.stand_in and not self._is_closed:
+            return await self.stand_in.read_memory(read)
         return await self._patiently(lambda: read(self._reads))
 
     async def change_memory(self, change: Change) -> Any:
+        if self.stand_in and not self._is_closed:
+            return await self.stand_in.change_memory(change)
         change.receipt = change.receipt or uuid4()  # there is no attempt to number it
 
         async def try_once() -> Any:

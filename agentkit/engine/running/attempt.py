@@ -65,6 +65,10 @@ class Services:
 
 
 class Attempt:
+    # `agentkit.testing` sets these two before the handler starts.
+    suspends_at_once = False
+    on_step_stored: Callable[[str], None] | None = None
+
     def __init__(self, claim: Claim, slot: Slot, services: Services) -> None:
         self.claim = claim
         self.slot = slot
@@ -146,6 +150,8 @@ class Attempt:
         await self.outbox.flush()
         self.outbox.require_open()
         await self._services.writer.save_step(self.claim.owner, Step(self.claim.key, self.claim.attempt, name, result))
+        if self.on_step_stored:
+            self.on_step_stored(name)
 
     async def read_scratch(self) -> list[GraphRow]:
         return await self.read(lambda reads: reads.read_scratch(self.claim.key))

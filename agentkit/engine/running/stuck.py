@@ -25,7 +25,7 @@ class StuckHandlers:
             "The handler still runs %g s after it was cancelled; it may have caught CancelledError. It can store "
             "nothing, and its slot goes to other work. It is waiting here:\n%s",
             SECONDS_TO_STOP,
-            "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format()).rstrip(),
+            where_is(task),
         )
         self._count(task)
 
@@ -45,6 +45,10 @@ class StuckHandlers:
     def _remove(self, running: asyncio.Future[Any]) -> None:
         self._running.discard(running)
         self._gauge.set(len(self._running))
+
+
+def where_is(task: asyncio.Task[None]) -> str:
+    return "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format()).rstrip()
 
 
 def _frames(coroutine: Any) -> Iterator[tuple[FrameType, int]]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 SECONDS_IN_MEMORY = 0.5
 """How long nothing must happen before an attempt is suspended."""
 _NEARLY_DUE_SECONDS = 1.0
+_SECONDS_IN_A_TEST = 0.01
 _SECONDS_TO_CATCH_UP = 5.0
 # Enough turns of the event loop for the end of a wait to pass through tasks and groups, up to whoever acts on it.
 _TURNS_TO_REACT = 12
@@ -29,6 +30,8 @@ class Waits:
     def __init__(self, attempt: "Attempt", journal: Journal) -> None:
         self.journal = journal
         self._attempt = attempt
+        self._seconds_in_memory = _SECONDS_IN_A_TEST if attempt.suspends_at_once else SECONDS_IN_MEMORY
+        self._nearly_due_seconds = _SECONDS_IN_A_TEST if attempt.suspends_at_once else _NEARLY_DUE_SECONDS
         self._judge = Judge(journal, attempt.claim.attempt)
         self._pending: dict[asyncio.Future[None], Wait] = {}
         self._changed = asyncio.Event()
@@ -78,6 +81,21 @@ class Waits:
     def is_listening(self) -> bool:
         return any(wait.topic for wait in self._pending.values())
 
+    @property
+    def is_resting(self) -> bool:
+        """Whether the wait lasts in memory, and the handler has nothing to do until a letter comes or time passes."""
+        is_undecided = not any(wait.entry.round for wait in self._pending.values())
+        return self._attempt.slot.is_lent and is_undecided and self._is_parked()
+
+    def bring_forward(self, seconds: float) -> None:
+        """Follows a test that has made the stored waits due that much sooner."""
+        for entry in self.journal.entries.values():
+            if entry.until is not None and not entry.round:
+                entry.until -= seconds
+        if self.journal.shown:
+            self.journal.shown = [wait.describe() for wait in self._pending.values()]
+        self.refresh()
+
     def close(self) -> None:
         """The handler has been told to stop, or has returned. Tasks that it has left behind stop waiting."""
         self._failure = self._failure or AttemptEnded("this attempt has ended, and can wait no more")
@@ -121,9 +139,9 @@ class Waits:
         quiet = time.monotonic() - self._active_at
         if is_held_back:
             return await self._pause(min(max(quiet, 0.001), 0.05))
-        if self._pending and quiet >= SECONDS_IN_MEMORY:
+        if self._pending and quiet >= self._seconds_in_memory:
             await self._stand_aside()
-        pause = SECONDS_IN_MEMORY - quiet if quiet < SECONDS_IN_MEMORY else min(quiet, 5)
+        pause = self._seconds_in_memory - quiet if quiet < self._seconds_in_memory else min(quiet, 5)
         return await self._pause(min(pause, self._seconds_until_due()) if self._pending else None)
 
     def _has_caught_up(self, round: float, is_news: bool) -> bool:
@@ -169,7 +187,7 @@ class Waits:
             for _ in range(_TURNS_TO_REACT):
                 await asyncio.sleep(0)
             is_idle = self._is_parked()
-        if self._changed.is_set() or (is_idle and self._seconds_until_due() < _NEARLY_DUE_SECONDS):
+        if self._changed.is_set() or (is_idle and self._seconds_until_due() < self._nearly_due_seconds):
             return
         waits = list(self._pending.values())
         if is_idle and attempt.can_suspend:

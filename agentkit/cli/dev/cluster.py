@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -24,6 +25,11 @@ def data_major(directory: Path) -> int | None:
     """The major version that wrote the cluster in `directory`, if there is one."""
     version = directory / "data" / "PG_VERSION"
     return int(version.read_text()) if version.exists() else None
+
+
+def unused_port() -> int:
+    with socket.create_server((HOST, 0)) as trial:
+        return int(trial.getsockname()[1])
 
 
 def write_private(path: Path, text: str) -> None:
@@ -70,7 +76,7 @@ class Cluster:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def init(self, password: str | None = None) -> None:
+    def init(self, password: str | None = None, *, durable: bool = True) -> None:
         """Creates the cluster unless it exists. An interrupted try leaves nothing that looks like one."""
         if self._data.exists():
             return
@@ -82,6 +88,8 @@ class Cluster:
         write_private(self._password, password or secrets.token_hex(24))
         self._hand_over(draft, self._password)
         options = [f"--username={SUPERUSER}", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        if not durable:
+            options.append("--no-sync")
         if self._spawn("initdb", "-D", "{}/draft", "--pwfile={}/password", *options).wait() != 0:
             raise self._failure("could not be created")
         draft.rename(self._data)

@@ -4,14 +4,13 @@ import fcntl
 import os
 import shlex
 import shutil
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentkit.cli.database import SERVICE_FILE
-from agentkit.cli.dev.cluster import HOST, SUPERUSER, Cluster, data_major, write_private
+from agentkit.cli.dev.cluster import HOST, SUPERUSER, Cluster, data_major, unused_port, write_private
 from agentkit.cli.dev.postgres import Binaries, obtain
 from agentkit.errors import SetupError
 
@@ -31,7 +30,7 @@ def local_database(folder: Path) -> Iterator[LocalDatabase]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SetupError(f"Another `agentkit dev` is running in {folder.parent}. Stop it first.") from None
-        cluster = Cluster(folder / "postgres", _binaries_for(folder / "postgres"), _unused_port())
+        cluster = Cluster(folder / "postgres", _binaries_for(folder / "postgres"), unused_port())
         cluster.stop()  # a `dev` that was killed leaves its cluster running
         try:
             cluster.init()
@@ -65,11 +64,6 @@ def _binaries_for(directory: Path) -> Binaries:
             f"The data in {directory} was written by Postgres {major}, which is not installed. "
             "Install that version, or delete the folder to start with an empty database."
         ) from None
-
-
-def _unused_port() -> int:
-    with socket.create_server((HOST, 0)) as trial:
-        return int(trial.getsockname()[1])
 
 
 def _psql_command(cluster: Cluster, service_file: Path) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -83,8 +84,10 @@ def test_a_new_project_is_clean_and_passes_its_own_tests_with_no_settings(framew
         python("-m", "ruff", "check", "--select", "E,F,W,I,B,UP,SIM,C4,RUF,PTH,RET,PIE", cwd=tmp_path / server)
         python("-m", "ruff", "format", "--check", cwd=tmp_path / server)
 
-    # The agent and its tests are the same under both servers.
-    assert " passed" in python("-m", "pytest", "-q", cwd=tmp_path / "agentkit")
+    # The agent and its tests are the same under both servers, but only one has the tests of a durable server.
+    report = python("-m", "pytest", "-v", cwd=tmp_path / "agentkit")
+    assert set(re.findall(r"^tests/(\w+).py::\w+ PASSED", report, re.MULTILINE)) == {"test_agent", "test_server"}
+    assert [path.name for path in (tmp_path / "custom/tests").iterdir()] == ["test_agent.py"]
 
 
 @pytest.mark.parametrize("server", ["agentkit", "custom"])
@@ -172,7 +175,7 @@ def test_other_files_in_the_folder_are_no_obstacle(tmp_path):
     (tmp_path / "tests/test_mine.py").touch()
 
     assert init(".").endswith("Next:\n\n  agentkit dev\n")
-    assert sorted(path.name for path in (tmp_path / "tests").iterdir()) == ["test_agent.py", "test_mine.py"]
+    assert {path.stem for path in (tmp_path / "tests").iterdir()} == {"test_agent", "test_mine", "test_server"}
 
 
 @pytest.mark.parametrize(

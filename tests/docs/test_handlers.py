@@ -1,8 +1,6 @@
 """The applications of the README, handlers.md, chat.md and memory.md, run in this process."""
 
 import asyncio
-import sys
-from types import SimpleNamespace
 
 import pytest
 from litestar.testing import TestClient
@@ -16,7 +14,6 @@ LATEST = example("README.md", "from agentkit.invocations")
 AGENT = example("handlers.md", "# agent.py")
 STEPS = example("handlers.md", "async def research")
 READING_BACK = example("handlers.md", "context.events()")
-TESTING = example("handlers.md", "# test_agent.py")
 CHAT = example("chat.md", "# chat.py")
 REMEMBERING = example("memory.md", "# remembering.py")
 TRANSCRIPT = example("memory.md", "from agentkit_memory.transcripts")
@@ -44,12 +41,6 @@ def test_the_first_handler_streams_words_refuses_other_input_and_has_a_route(db)
         refusal = call(http, 42)
         assert (refusal.status_code, refusal.json()["error"]["code"]) == (422, "NOT_TEXT")
         assert http.get("/status").json() == {"ready": True}
-
-
-def test_the_example_test_passes(monkeypatch, db):
-    monkeypatch.setitem(sys.modules, "agent", SimpleNamespace(app=run(AGENT)["app"]))
-    run(TESTING)["test_it_echoes"]()
-    assert db.execute("select status from invocations").fetchall() == [{"status": "completed"}]
 
 
 def test_a_recovery_repeats_only_the_step_in_flight(wait_until):

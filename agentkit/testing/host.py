@@ -15,7 +15,6 @@ from agentkit.server import DurableAgentServer
 from agentkit.service.invocations import Invocations
 from agentkit.service.process import Process
 from agentkit.settings import Settings
-from agentkit.store.records import Fence
 from agentkit.store.threads import in_own_thread
 from agentkit.testing.schema import Schema
 
@@ -74,7 +73,11 @@ class Host:
     async def bring_forward(self, seconds: float) -> None:
         for waits in self._worker.runner.post.in_memory.values():
             waits.bring_forward(seconds)
-        self._wake_worker()
+
+    async def hurry(self) -> None:
+        """Or the worker might notice only at its next poll."""
+        for loop in (self._worker.runner.post.loop, self._worker._chores.loop, self._worker._claimer.loop):
+            loop.wake()
 
     async def whereabouts(self) -> dict[int, str]:
         return {fence.key: where_is(attempt.task) for fence, attempt in self._worker.runner.attempts.items()}
@@ -112,14 +115,5 @@ class Host:
         if step in self.crashes and not attempt.abandoned:
             self.crashes.remove(step)
             attempt.abandon()
-            self._releases.append(asyncio.create_task(self._release(attempt.fence)))
+            self._releases.append(asyncio.ensure_future(in_own_thread(self._schema.release_as_crashed, attempt.fence)))
             raise asyncio.CancelledError
-
-    async def _release(self, fence: Fence) -> None:
-        await in_own_thread(self._schema.release_as_crashed, fence)
-        self._wake_worker()
-
-    def _wake_worker(self) -> None:
-        """Or it would notice only at its next poll."""
-        self._worker.runner.post.loop.wake()
-        self._worker._chores.loop.wake()

@@ -98,9 +98,11 @@ class Rig:
         # Memory comes first. A handler that rested then, and has had no letter by the survey, has not moved since.
         resting = self.call(self.host.resting())
         survey = self.schema.survey()
+        if any(row.is_due or row.state == "ready" for row in survey.unfinished):
+            self.call(self.host.hurry())
 
         def rests(row: Unfinished) -> bool:
-            if row.seconds_left is not None and row.seconds_left <= 0:
+            if row.is_due:
                 return False
             if row.state == "active":
                 return bool(row.waiting_for) and resting.get(row.key) == row.last_letter

@@ -48,6 +48,10 @@ class Unfinished:
     waiting_for: list[dict[str, Any]]
     seconds_left: float | None  # until a wait is due, or its timeout
 
+    @property
+    def is_due(self) -> bool:
+        return self.seconds_left is not None and self.seconds_left <= 0
+
 
 @dataclass(frozen=True)
 class Survey:

@@ -40,6 +40,27 @@ def ending(attempt, result='"done"', status="completed", traceback=None):
     return {**fence(attempt), "outcome": None if result is None else outcome}
 
 
+def suspending(attempt, *topics, seen=0, until=None):
+    """The report of a handler that waits for these letters or for a time, and that has seen so many letters."""
+    waits = [{"kind": topic.partition(":")[0], "name": "n", "until": None} for topic in topics]
+    waits += [{"kind": "sleep", "name": "nap", "until": until}] if until else []
+    outcome = {"status": "waiting", "waiting_for": waits, "awaited": topics, "last_letter": seen, "retry_after": None}
+    return {**fence(attempt), "outcome": outcome}
+
+
+def retrying(attempt, seconds=3600):
+    return {**fence(attempt), "outcome": {"status": "waiting", "retry_after": seconds, "traceback": "Traceback"}}
+
+
+def entry(id, **fields):
+    return {"id": id, "is_nested": False, **fields}
+
+
+def spawning(name, asked=None, detach=False):
+    asked = asked or request()
+    return {"entry": entry(f"child::{name}", child=asked["id"]), "is_detached": detach, "request": asked}
+
+
 class Engine:
     def __init__(self, db):
         self.db = db
@@ -81,6 +102,41 @@ class Engine:
 
     def finish(self, *endings, slots=0, worker=WORKER, token=None):
         return self.call("finish_attempts", json.dumps(endings), worker, token or _token(), slots)
+
+    def update(self, attempt, *, seen=0, entries=(), spawns=(), taking=None, slots=0, worker=WORKER, token=None):
+        """Sends one update of a journal. Its reply comes with the claims, and is None if the attempt is refused."""
+        update = {"last_letter": seen, "entries": entries, "spawns": spawns, "taking": taking, "waiting_for": None}
+        answer = self.call("update_journals", json.dumps([fence(attempt) | update]), worker, token or _token(), slots)
+        return answer["replies"][0] and {**answer["replies"][0], "claims": answer["claims"]}
+
+    def spawn(self, parent, name="child", session=None, detach=False, **fields):
+        """Spawns a child that starts at once, and returns its claim."""
+        spawn = spawning(name, request(session, **fields), detach)
+        (claim,) = self.update(parent, spawns=[spawn], slots=1)["claims"]
+        return claim
+
+    def take_steering(self, attempt, call=1):
+        """The inputs that this call of steering() gets, or None if the attempt is refused."""
+        topic = f"steering:::{call}"
+        reply = self.update(attempt, taking={"entry": entry(topic), "keys": None})
+        return reply and [letter["value"] for letter in reply["letters"] if letter["topic"] == topic]
+
+    def signal(self, invocation, name="go", value="1", id=None):
+        """As the HTTP route sends it. Returns the verdict."""
+        signal = {"id": id or str(uuid.uuid4()), "name": name, "value": value}
+        signal |= {"invocation_id": invocation["id"], "owner": invocation["owner"]}
+        return self.call("accept_signals", json.dumps([signal]))[0]
+
+    def signal_in_sql(self, invocation, name="go", value="1"):
+        return self.value("select signal(%s, %s, %s::json, %s)", invocation["id"], name, value, invocation["owner"])
+
+    def deliver(self):
+        """One round of the loop that wakes invocations. Returns the seconds until the next."""
+        return self.chore("wake_waiting")
+
+    def letters(self, key):
+        """The topic and the value of those that have been delivered."""
+        return [(letter["topic"], letter["value"]) for letter in self.call("read_journal", key)["letters"]]
 
     def cancel(self, *keys):
         return self.call("cancel_invocations", _array(keys))

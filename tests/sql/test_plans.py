@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.sql.engine import WORKER, Engine, appending, ending, pinned, request
+from tests.sql.engine import WORKER, Engine, appending, ending, entry, pinned, request, retrying, spawning, suspending
 
 # For one call. A scan of the backlog passes the first limit; one of a large index, which may return no row, the second.
 MAX_ROWS = 60
@@ -16,6 +16,7 @@ MAX_LISTED = {"rows": 100, "blocks": 400}
 MAX_LISTED_BY_TAG = {"rows": 1000, "blocks": 4000}
 
 TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
+TABLES += ["_waits", "_letters"]
 CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_unrecoverable"]
 
 TOUCHED = """
@@ -55,6 +56,32 @@ LOAD_PINNED = """
     insert into _queue (key, position, state, priority, owner, holder, pin)
     select key, key, 'ready', 9, '', 'w0', key from generate_series(1000, 20999) key;
     select setval('_serial', 21000);
+"""
+
+# Half of them sleep, and half wait for a signal. The given parent gets 9,000 children that have ended, and as many that
+# have not.
+LOAD_WAITING = """
+    insert into _invocations (key, id, priority, owner, metadata, input)
+    select key, lpad(to_hex(key), 32, '0')::uuid, 0, '', '{{}}', '[]' from generate_series(1000, 100999) key;
+
+    insert into _queue (key, position, state, priority, owner, attempt, wake_at, waiting_for, awaited, parent)
+    select key, key, 'waiting', 0, '', 1, case when key % 2 = 0 then now() + interval '1 day' end, '[{{}}]',
+           '{{signal:go}}', case when key < 10000 then {parent} end
+    from generate_series(1000, 100999) key;
+
+    insert into _waits (key, attempt, is_nested, id)
+    select {parent}, 1, false, 'child::' || n from generate_series(1, 18000) n
+    union all
+    select key, 1, false, 'sleep::nap' from generate_series(1000, 30999) key;
+
+    insert into _letters (key, id, number, bytes, topic)
+    select {parent}, lpad(to_hex(n), 32, '0')::uuid, q.last_letter + n, 0, 'child:' || n
+    from generate_series(1, 9000) n, _queue q where key = {parent}
+    union all
+    select key, lpad(to_hex(key * 100), 32, '0')::uuid, 1, 0, 'signal:other' from generate_series(1000, 30999) key;
+    update _queue set last_letter = last_letter + 9000 where key = {parent};
+
+    select setval('_serial', 101000);
 """
 
 # Each with whether the loaded tables have anything for it.
@@ -222,3 +249,64 @@ def test_calls_touch_few_rows_among_20000_that_are_pinned_to_another_worker(engi
     head = exercise_cheaply(engine.db, head)
     engine.db.execute("analyze _queue")
     exercise_cheaply(engine.db, head)
+
+
+def exercise_waits(engine, parent):
+    """Takes every path of a parent that goes on running, in the session "busy". Its next attempt is returned."""
+    key, name = parent["key"], str(parent["attempt"])
+
+    def seen():
+        return engine.value("select last_letter from _queue where key = %s", key)
+
+    (child,) = engine.update(parent, seen=seen(), spawns=[spawning(f"new {name}")], slots=1)["claims"]
+    engine.spawn(child, "grandchild")
+    engine.enqueue("busy", on_busy="steer")
+    engine.call("read_offers", key)
+    taking = {"entry": entry(f"steering:::{name}"), "keys": None}
+    assert engine.update(parent, seen=seen(), taking=taking, entries=[entry(f"sleep::{name}", seconds=1)])["steered"]
+    engine.finish(suspending(parent, f"child:{child['id']}", seen=seen()))
+    engine.deliver()
+    engine.finish(ending(child))
+    assert engine.chore("apply_cancel_requests") == 1
+    engine.deliver()
+
+    engine.finish(suspending(*engine.claim(), "signal:go", seen=seen()))
+    assert engine.signal(parent) == "created"
+    engine.call("read_letter", key, seen())
+    engine.call("read_letter_progress", json.dumps([{"key": key, "last_letter": 0}]))
+    engine.finish(retrying(*engine.claim(), 0))
+    engine.deliver()
+    (successor,) = engine.claim()
+
+    failed = engine.start()
+    engine.signal(failed)
+    engine.call("read_journal", failed["key"])
+    engine.finish(ending(engine.spawn(failed)))
+    engine.cancel(failed["key"])
+    engine.cancel(engine.enqueue(retry_of=failed["id"], retried_key=failed["key"]))
+    engine.deliver()
+    engine.chore("count_queued", 10)
+    for chore in CHORES:
+        assert engine.chore(chore) == 0
+    return successor
+
+
+@pytest.mark.parametrize("start", ["new", "analysed empty", pytest.param("analysed small", marks=pytest.mark.slow)])
+def test_calls_touch_few_rows_among_100000_waiting_and_a_parents_9000_letters(engine, start):
+    for table in TABLES:
+        engine.db.execute(f"alter table {table} set (autovacuum_enabled = off)")
+    analyse = f"vacuum analyze {', '.join(TABLES)}"
+    if start == "analysed empty":
+        engine.db.execute(analyse)
+    parent = exercise_waits(engine, engine.start("busy"))
+    if start == "analysed small":
+        engine.db.execute(analyse)
+        parent = exercise_waits(engine, parent)
+
+    engine.db.execute(LOAD_WAITING.format(parent=parent["key"]))
+    for _ in ("with the plans made before", "with new plans"):
+        metered = Metered(engine.db)
+        parent = exercise_waits(metered, parent)
+        costly = {name: m for name, m in metered.most.items() if m["rows"] > MAX_ROWS or m["blocks"] > 2 * MAX_BLOCKS}
+        assert costly == {}
+        engine.db.execute(f"analyze {', '.join(TABLES)}")

@@ -42,6 +42,7 @@ language plpgsql as $$
 declare
     v_keys bigint[] := array(select distinct key from _letters where number is null order by key limit p_limit);
     v_key bigint;
+    v_now timestamptz := clock_timestamp();  -- an index can be searched for a variable, but not for the call
 begin
     if cardinality(v_keys) > 0 then
         for v_key in select key from _queue where key = any(v_keys) for update skip locked loop
@@ -52,13 +53,26 @@ begin
         where key = any(v_keys) and number is null and (select true from _queue where key = l.key) is null;
     end if;
     perform wake(array(
-        select key from _queue where state = 'waiting' and wake_at <= clock_timestamp()
+        select key from _queue where state = 'waiting' and wake_at <= v_now
         order by wake_at limit p_limit for update skip locked
     ));
     if (select key from _letters where number is null order by key limit 1) is not null then
         return 0;
     end if;
-    return extract(epoch from min(wake_at) - clock_timestamp()) from _queue where state = 'waiting';
+    return extract(epoch from wake_at - clock_timestamp()) from _queue
+    where state = 'waiting' and wake_at is not null order by wake_at limit 1;  -- min() may be planned to read them all
+end $$;
+
+
+-- Signals are counted one by one only when there are enough letters of all kinds to reach their limit.
+create or replace function has_room_for_signal(p_key bigint) returns boolean
+language plpgsql stable as $$
+begin
+    if (select last_letter from _queue where key = p_key)
+       + (select count(*) from _letters where key = p_key and number is null) < 10000 then
+        return true;
+    end if;
+    return count(*) < 10000 from _letters where key = p_key and topic ^@ 'signal:';
 end $$;
 
 
@@ -81,7 +95,7 @@ begin
             end;
         elsif not exists (select from _queue where key = p_key and state::text <> 'stopping') then
             return 'finished';
-        elsif (select count(*) from _letters where key = p_key and topic ^@ 'signal:') >= 10000 then
+        elsif not has_room_for_signal(p_key) then
             return 'full';
         end if;
         insert into _letters (key, id, topic, value, bytes)

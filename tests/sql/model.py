@@ -13,6 +13,14 @@ class Invocation:
     stopping: bool = False  # it has ended, but its handler may still be running
     events: list[tuple[int, str]] = field(default_factory=list)  # attempt and type
     steps: dict[str, str] = field(default_factory=dict)
+    awaited: set[str] | None = None  # the topics that would wake it, if it waits
+    has_alarm: bool = False  # whether time would wake it too
+    letters: list[str] = field(default_factory=list)  # the topics of those that were delivered
+    in_the_post: list[str] = field(default_factory=list)
+    journal: set[str] = field(default_factory=set)
+    parent: "Invocation | None" = None
+    attached: "list[Invocation]" = field(default_factory=list)
+    is_doomed: bool = False  # its parent has ended, and the chore has yet to cancel it
 
     @property
     def session(self):
@@ -28,6 +36,22 @@ class Invocation:
     def end(self, status):
         self.status = status
         self.events.append((self.attempt, f"run.{status}"))
+        self.awaited = None
+        if self.parent:
+            self.parent.in_the_post.append(f"child:{self.request['id']}")
+        for child in self.attached:
+            child.is_doomed = child.unfinished
+
+    def suspend(self, topics, seen, has_alarm):
+        self.status, self.has_alarm = "queued", has_alarm
+        self.awaited = None if set(topics) & set(self.letters[seen:]) else set(topics)
+
+    def deliver(self):
+        if self.unfinished or self.stopping:
+            self.letters += self.in_the_post
+            if self.awaited and self.awaited & set(self.in_the_post):
+                self.awaited = None
+        self.in_the_post = []
 
     def stop(self, status):
         if self.unfinished:
@@ -64,11 +88,21 @@ class Model:
         """The keys that may start now, best first."""
         held, heads = set(), []
         for invocation in self:
-            if invocation.status == "queued" and invocation.session not in held:
+            if invocation.status == "queued" and invocation.awaited is None and invocation.session not in held:
                 heads.append(invocation)
             if invocation.session and (invocation.unfinished or invocation.stopping):
                 held.add(invocation.session)
         return [head.key for head in sorted(heads, key=lambda head: -head.request["priority"])]
+
+    def offers_to(self, taker):
+        neighbours = [each for each in self if taker.session and each.session == taker.session and not each.is_doomed]
+        offers = [each for each in neighbours if each.request["on_busy"] == "steer" and each.status == "queued"]
+        return [] if taker.is_doomed else offers
+
+    def sessions_held_by_line_of(self, invocation):
+        if not (invocation and (invocation.unfinished or invocation.stopping)):
+            return set()
+        return {invocation.session} - {None} | self.sessions_held_by_line_of(invocation.parent)
 
     def start(self, claim, worker):
         assert claim["key"] in self.startable()

@@ -24,19 +24,22 @@ declare
     v_last_step timestamptz := max(created_at) from _steps where key = p_old;
     v_entry _waits;
     v_child bigint;
-    v_done text[];
+    v_done jsonb;  -- the topics of the children that have completed, as keys
 begin
     insert into _steps (key, created_at, attempt, name, result)
     select p_new, created_at, 0, name, result from _steps where key = p_old;
     insert into _scratch (key, number, data) select p_new, number, data from _scratch where key = p_old;
     insert into _letters (key, id, sent_at, number, http_status, bytes, topic, value)
     select p_new, id, sent_at, number, http_status, bytes, topic, value
-    from _letters where key = p_old and coalesce(http_status, 200) = 200;
+    from _letters where key = p_old and coalesce(http_status, 200) = 200
+    union all
+    -- A worker finds letters by their numbers, so one that is left out must leave no gap.
+    select p_new, id, sent_at, number, null, 0, 'void', null from _letters where key = p_old and http_status <> 200;
     update _queue set last_letter = coalesce((select max(number) from _letters where key = p_new), 0) where key = p_new;
-    v_done := array(select topic from _letters where key = p_new and http_status = 200);
+    v_done := coalesce(jsonb_object_agg(topic, true), '{}') from _letters where key = p_new and http_status = 200;
 
     for v_entry in select * from _waits where key = p_old loop
-        if v_entry.child is not null and 'child:' || v_entry.child <> all(v_done) then
+        if v_entry.child is not null and not v_done ? ('child:' || v_entry.child) then
             v_child := (select key from invocation_by_id(v_entry.child, v_owner));
             update _queue set parent = p_new
             where key = v_child and parent + 0 = p_old and is_detached and state::text <> 'stopping';

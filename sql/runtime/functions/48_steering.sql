@@ -38,6 +38,10 @@ begin
         return 0;
     end if;
     perform write_entries(p_taker.key, p_taker.attempt, jsonb_build_array(p_taking -> 'entry'));
+    -- A taker that is about to be stopped would never use them.
+    if p_taker.deadline <= now() or exists (select from _cancel_requests where key = p_taker.key) then
+        return 0;
+    end if;
     v_keys := array(
         select key from offers_to(p_taker.owner, p_taker.session_id) o
         where (p_taking -> 'keys' = 'null' or p_taking -> 'keys' @> to_jsonb(key))

@@ -54,9 +54,10 @@ class Child:
 
     async def result(self) -> Any:
         """Waits for its end, and returns its output. If it failed or was cancelled, raises `AgentError`."""
-        letter = await self._waits.until_ended(Wait("child", self._name, self._entry, f"child:{self.id}"))
+        wait = Wait("child", self._name, self._entry, f"child:{self.id}")
+        letter = await self._waits.until_ended(wait)
         assert letter and letter.http_status
-        result = await _value(self._waits, letter)
+        result = json.loads(wait.value)
         if letter.http_status == 200:
             return result
         if result is None:
@@ -83,10 +84,10 @@ class Waiting:
         asked = Entry("", _is_nested()) if timeout is None else _timed(timeout, "a wait's timeout")
         asked.id = self._next_id("signal", checked_name(name, "a signal's name"))
         waits = await self._attempt.waits()
-        letter = await waits.until_ended(Wait("signal", name, _begun(waits, asked), f"signal:{name}"))
-        if letter is None:
+        wait = Wait("signal", name, _begun(waits, asked), f"signal:{name}")
+        if await waits.until_ended(wait) is None:
             raise TimeoutError(f"no signal {name!r} came in time")
-        return await _value(waits, letter)
+        return json.loads(wait.value)
 
     async def spawn(self, name: str, input: Any, detach: bool, options: dict[str, Any]) -> Child:
         claim, settings = self._attempt.claim, self._attempt.settings

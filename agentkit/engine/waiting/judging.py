@@ -12,7 +12,7 @@ from typing import Literal
 
 from agentkit.engine.waiting.journal import Journal
 from agentkit.store.journals import Entry, Letter
-from agentkit.store.records import WaitingFor
+from agentkit.store.records import Json, WaitingFor
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +23,7 @@ class Wait:
     topic: str | None  # of the letter that would end it
     done: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
     task: object = field(default_factory=asyncio.current_task)
+    value: Json = "null"  # of the letter that ended it
 
     def describe(self) -> WaitingFor:
         until = self.entry.until

@@ -19,6 +19,7 @@ SECONDS_IN_MEMORY = 0.5
 """How long nothing must happen before an attempt is suspended."""
 _NEARLY_DUE_SECONDS = 1.0
 _SECONDS_IN_A_TEST = 0.01
+_SECONDS_AHEAD_OF_CHILDREN = 1.0
 _SECONDS_TO_CATCH_UP = 5.0
 # Enough turns of the event loop for the end of a wait to pass through tasks and groups, up to whoever acts on it.
 _TURNS_TO_REACT = 12
@@ -36,11 +37,13 @@ class Waits:
         self._pending: dict[asyncio.Future[None], Wait] = {}
         self._changed = asyncio.Event()
         self._active_at = self._updated_at = time.monotonic()
+        self._kept_slot_since = self._active_at
+        """When it last spawned a child, heard of one's end, or got its slot back."""
         self._failure: Exception | None = None
         self._task = asyncio.create_task(self._run())
 
     async def until_ended(self, wait: Wait) -> Letter | None:
-        """Returns the letter that ended it, or None if time did."""
+        """Returns the letter that ended it, whose text is now the wait's `value`, or None if time did."""
         self._note_activity()
         self._pending[wait.done] = wait
         self._judge.add(wait)
@@ -57,6 +60,7 @@ class Waits:
 
     async def spawn(self, spawn: Spawn) -> None:
         self._note_activity()
+        self._kept_slot_since = self._active_at
         await self.journal.spawn(spawn)
 
     async def take(self, taking: Taking) -> list[Letter]:
@@ -141,6 +145,8 @@ class Waits:
             return await self._pause(min(max(quiet, 0.001), 0.05))
         if self._pending and quiet >= self._seconds_in_memory:
             await self._stand_aside()
+        if self._may_hold_up_children():
+            self._lend_slot()
         pause = self._seconds_in_memory - quiet if quiet < self._seconds_in_memory else min(quiet, 5)
         return await self._pause(min(pause, self._seconds_until_due()) if self._pending else None)
 
@@ -164,14 +170,23 @@ class Waits:
                 await self._update()
         await self._go_on()
         ended = self._judge.pop_round() if self._judge.next_ended() else []
+        await self._read_values(ended)
+        self._active_at = time.monotonic()
         for wait in ended:
             self._pending.pop(wait.done, None)
             settle(wait.done)
-        self._active_at = time.monotonic()
+            if wait.kind == "child":
+                self._kept_slot_since = self._active_at
         for _ in range(_TURNS_TO_REACT):
             await asyncio.sleep(0)
             if len(self._pending) == len(ended) == 1 and next(iter(self._pending.values())).task is ended[0].task:
                 break  # it has reacted, and gone on to its next wait
+
+    async def _read_values(self, ended: list[Wait]) -> None:
+        """A wait that read its own large value after it had ended could be overtaken, or cancelled and lose it."""
+        for wait in ended:
+            if wait.entry.letter:
+                wait.value = await self.value_of(self.journal.letters[wait.entry.letter - 1])
 
     async def _update(self) -> None:
         letters = len(self.journal.letters)
@@ -193,14 +208,26 @@ class Waits:
         if is_idle and attempt.can_suspend:
             topics = list({wait.topic for wait in waits if wait.topic})
             attempt.suspend(Suspension([wait.describe() for wait in waits], topics, len(self.journal.letters)))
-        elif not attempt.slot.is_lent and (is_idle or any(wait.kind == "child" for wait in waits)):
-            attempt.slot.lend()
-            self.journal.shown = [wait.describe() for wait in waits]
+        elif is_idle or self._awaits_a_child():
+            self._lend_slot()
+
+    def _may_hold_up_children(self) -> bool:
+        """A parent that ticks or polls beside its children is never quiet, and they may need its slot."""
+        return time.monotonic() > self._kept_slot_since + _SECONDS_AHEAD_OF_CHILDREN and self._awaits_a_child()
+
+    def _awaits_a_child(self) -> bool:
+        return any(wait.kind == "child" for wait in self._pending.values())
+
+    def _lend_slot(self) -> None:
+        if not (self._attempt.slot.is_lent or self._failure):
+            self._attempt.slot.lend()
+            self.journal.shown = [wait.describe() for wait in self._pending.values()]
             self.refresh()
 
     async def _go_on(self) -> None:
         if self._attempt.slot.is_lent:
             await self._attempt.slot.take_back()
+            self._kept_slot_since = time.monotonic()
             self.journal.shown = None
             self.refresh()
 

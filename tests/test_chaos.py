@@ -1,12 +1,13 @@
 """A short chaos run breaks no guarantee, and its checker would have noticed."""
 
+import json
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
 from psycopg.types.json import Jsonb
 
-from scripts.chaos_run import checker, database, turn_rules
+from scripts.chaos_run import checker, database, flow_rules, turn_rules
 from scripts.chaos_run.records import (
     HAS_LANGGRAPH,
     POISON_EXIT_CODE,
@@ -16,6 +17,7 @@ from scripts.chaos_run.records import (
     Note,
     Outcome,
     Records,
+    SentSignal,
     Stored,
     StoredAttempt,
     StoredEvent,
@@ -42,6 +44,9 @@ def test_a_short_run_under_faults_breaks_no_guarantee(tmp_path):
     if HAS_LANGGRAPH:
         assert {"user", "assistant", "tool"} == {item.message["role"] for item in report.records.chat_items}
     assert any(each.attempt > 1 and each.status == "completed" for each in report.records.stored)
+    assert any(each.parent_id for each in report.records.stored)
+    assert any(each.signals for each in report.records.stored)
+    assert any(attempt.outcome == "suspended" for each in report.records.stored for attempt in each.attempts)
     assert any(call.reconnections for call in report.records.calls)
 
 
@@ -354,3 +359,113 @@ def test_a_doctored_chat_is_reported(chat, kind, words, forge):
 
 def test_every_chat_rule_has_a_forgery():
     assert set(turn_rules.CHAT_RULES) == {kind for kind, _, _ in CHAT_FORGERIES}
+
+
+def flow(id, stages, outcomes, start=0, output=None, **fields):
+    """It has completed. Each attempt lasts a second, and the next starts a second later."""
+    input = {"name": id, "flow": stages, "fails": False, "poison": False, "detached": False}
+    last, times = len(outcomes), [at(start + n) for n in range(2 * len(outcomes) + 1)]
+    output = output or {"attempt": last, "emitted": 0, "steps": {}}
+    stored = Stored(id, None, "completed", last, input, output, None, times[0], times[-1], **fields)
+    stored.attempts = [StoredAttempt(n + 1, end, *times[2 * n : 2 * n + 2], "w") for n, end in enumerate(outcomes)]
+    stream = [{"type": "run.started", "attempt": n + 1} for n in range(last)]
+    stream += [{"type": "stage", "n": n} for n in range(len(stages))] + [{"type": "run.completed", "output": output}]
+    stored.events = [StoredEvent(n, last, data["type"], data, times[-1]) for n, data in enumerate(stream, 1)]
+    return stored
+
+
+def fact(did, stage, value, attempt=2, id="parent"):
+    return Note(id, attempt, did, json.dumps([stage, value]))
+
+
+RACED = {"value": "two", "signal won": True, "sleep won": False}
+
+
+@pytest.fixture
+def flows():
+    """A parent is suspended in a sleep. It then gets two signals, a retried child's result, and steering."""
+    stages = [["sleep", 2], ["signal", "a", None], ["race", "a", 9], ["join", [{"name": "child"}]], ["steer"]]
+    parent = flow("parent", stages, ["suspended", "completed"], signals=["one", "two"])
+    child = flow("child", [["flake"]], ["failed", "completed"], parent_id="parent")
+    message = flow("message", [], [], output={"steered_into": "parent"})
+    signals = [SentSignal("a", "one", False, True), SentSignal("a", "two", True, True)]
+    calls = [Call("parent", parent.input, signals=signals), Call("message", message.input, on_busy="steer")]
+    answers = [None, {"value": "one"}, RACED, [child.output], ["message"]]
+    notes = [fact("answer", stage, answer) for stage, answer in enumerate(answers)]
+    notes += [fact("asleep", 0, 100, attempt=1), fact("asleep", 0, 102), fact("awake", 0, 102)]
+    return Records(calls, [*notes, fact("flake", 0, None, 1, "child")], [parent, child, message])
+
+
+def answer_instead(records, stage, answer):
+    records.notes[stage] = fact("answer", stage, answer)
+
+
+def retry_parent(records):
+    """Returns the new invocation, which has had no answer yet."""
+    retried = replace(records.stored[0], id="again")
+    records.stored.append(retried)
+    records.calls.append(Call("again", retried.input, retry_of="parent"))
+    return retried
+
+
+def spawn_again_in_a_retry(records):
+    records.stored.append(replace(records.stored[1], id="twin", parent_id=retry_parent(records).id))
+
+
+def answer_otherwise_in_a_retry(records):
+    records.notes.append(fact("answer", 1, {"value": "two"}, 1, retry_parent(records).id))
+
+
+# Each is given the records, the parent and the child.
+FLOW_FORGERIES = [
+    ("lost wake-up", "still waits", lambda r, p, c: change(p, status="queued", waiting_for=[{"kind": "signal"}])),
+    ("short sleep", "1.900 s of 2", lambda r, p, c: r.notes.append(fact("awake", 0, 101.9))),
+    ("replay", "stage 1 got", lambda r, p, c: r.notes.append(fact("answer", 1, {"value": "two"}, 3))),
+    ("replay", "stage 4 got", lambda r, p, c: r.notes.append(fact("answer", 4, [], 3))),
+    ("replay", "stage 1 got", lambda r, p, c: answer_otherwise_in_a_retry(r)),
+    ("replay", "one winner", lambda r, p, c: answer_instead(r, 2, {**RACED, "sleep won": True})),
+    ("repeated event", "[0, 0, 1", lambda r, p, c: p.events.insert(2, p.events[2])),
+    ("doubled signal", "two was taken", lambda r, p, c: answer_instead(r, 1, {"value": "two"})),
+    ("doubled signal", "new was taken", lambda r, p, c: answer_instead(r, 1, {"value": "new"})),
+    ("doubled signal", "one was stored", lambda r, p, c: p.signals.append("one")),
+    ("lost signal", "not stored", lambda r, p, c: p.signals.remove("one")),
+    ("lost signal", "passed over", lambda r, p, c: r.calls[0].signals.insert(0, SentSignal("a", "x", True, True))),
+    ("orphan", "child is queued", lambda r, p, c: end_as(c, "queued")),
+    ("doubled child", "2 times", lambda r, p, c: r.stored.append(replace(c, id="twin"))),
+    ("doubled child", "2 times", lambda r, p, c: spawn_again_in_a_retry(r)),
+    ("child result", "PLANNED", lambda r, p, c: answer_instead(r, 3, ["PLANNED"])),
+    ("doubled steering", "2 times", lambda r, p, c: answer_instead(r, 4, ["message", "message"])),
+    ("doubled steering", "took other", lambda r, p, c: answer_instead(r, 4, ["message", "other"])),
+    ("doubled steering", "as a turn too", lambda r, p, c: r.notes.append(Note("message", 1, "start"))),
+    ("lost steering", "never got it", lambda r, p, c: answer_instead(r, 4, [])),
+    ("retry", "did not fail", lambda r, p, c: r.notes.pop()),
+    ("retry", "after only", lambda r, p, c: change(c.attempts[1], started_at=at(1.1))),
+    ("phantom", "nobody sent", lambda r, p, c: change(c, parent_id="nobody")),
+    ("cause", "cancelled", lambda r, p, c: change(c, status="cancelled", output=None, finished_at=at(3))),
+    ("cause", "cancelled", lambda r, p, c: (c.input.update(detached=True), end_as(c, "cancelled"))),
+]
+
+
+def test_true_flows_have_no_violations(flows):
+    assert checker.check(flows) == []
+
+
+def test_a_signal_that_was_never_acknowledged_may_be_missing(flows):
+    flows.calls[0].signals.insert(0, SentSignal("a", "in doubt", in_sql=True))
+
+    assert checker.check(flows) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "forge"), FLOW_FORGERIES, ids=[f"{kind}: {words}" for kind, words, _ in FLOW_FORGERIES]
+)
+def test_a_doctored_flow_is_reported(flows, kind, words, forge):
+    forge(flows, *flows.stored[:2])
+
+    violations = checker.check(flows)
+
+    assert any(each.kind == kind and words in each.detail for each in violations), violations
+
+
+def test_every_flow_rule_has_a_forgery():
+    assert set(flow_rules.FLOW_RULES) <= {kind for kind, _, _ in FLOW_FORGERIES}

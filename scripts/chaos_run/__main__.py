@@ -55,6 +55,7 @@ def show(report: Report) -> None:
         f"{sum(step.attempt < each.attempt for each in stored for step in each.steps)} by an earlier attempt",
         "memory": f"{len(report.records.items)} items in transcripts, {len(report.records.memories)} memories",
         "LangGraph": _turns(report),
+        "flows": _flows(report),
         "violations": _tally(kinds),
     }
     for name, line in lines.items():
@@ -97,6 +98,21 @@ def _turns(report: Report) -> str:
         f"{sum(each.attempt > 1 for each in turns)} were recovered and "
         f"{sum(each.status != 'completed' for each in turns)} did not complete; "
         f"{did['model']} model calls, {did['tool']} tool runs"
+    )
+
+
+def _flows(report: Report) -> str:
+    calls, flows = report.records.calls, [each for each in report.records.stored if "flow" in each.input]
+    signals = [signal for call in calls for signal in call.signals if signal.acknowledged]
+    outcomes = [[attempt.outcome for attempt in each.attempts] for each in flows]
+    return (
+        f"{len(flows)}, of which {sum(each.parent_id is not None for each in flows)} were children, "
+        f"{sum(each.steered_into is not None for each in flows)} were taken as steering, "
+        f"{sum(call.retry_of is not None for call in calls)} went on from a failed one and "
+        f"{sum('crashed' in each or 'drained' in each for each in outcomes)} were recovered; "
+        f"{sum(each.count('suspended') for each in outcomes)} suspensions, "
+        f"{sum(each[:-1].count('failed') for each in outcomes)} retries, "
+        f"{len(signals)} signals, {sum(signal.in_sql for signal in signals)} of them in SQL"
     )
 
 

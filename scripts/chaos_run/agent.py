@@ -6,15 +6,16 @@ import os
 import secrets
 from typing import Any
 
-from agentkit import AgentError, AgentKitClient, DurableAgentServer, InvocationContext
+from agentkit import AgentError, AgentKitClient, DurableAgentServer, InvocationContext, Retry
 
+from .flows import Flake, Stage
 from .ledger import note
-from .records import HAS_LANGGRAPH, ITEMS_PER_APPEND, POISON_EXIT_CODE
+from .records import HAS_LANGGRAPH, ITEMS_PER_APPEND, POISON_EXIT_CODE, RETRY_DELAY
 
 if HAS_LANGGRAPH:
     from .graph import take_turn
 
-app = DurableAgentServer()
+app = DurableAgentServer(retry=Retry(attempts=1000, on=Flake, delay=RETRY_DELAY, max_delay=5 * RETRY_DELAY))
 
 
 async def side_effect(context: InvocationContext, name: str, seconds: float) -> dict[str, Any]:
@@ -34,17 +35,30 @@ async def remember(context: InvocationContext, round: int) -> None:
     note(context, "add", round)
 
 
+async def follow_flow(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
+    """A step follows each stage. A flow that `fails` does not do so again under `retry_of`, which changes its id."""
+    steps = {}
+    for number, stage in enumerate(input["flow"]):
+        await Stage(context, number).run(*stage, in_memory=input["in_memory"])
+        steps[f"step {number}"] = await context.step(f"step {number}", side_effect, context, f"step {number}", 0)
+    if input["fails"] and (input["is_child"] or input["name"] == context.invocation_id):
+        raise AgentError("PLANNED", f"attempt {context.attempt}")
+    return {"attempt": context.attempt, "emitted": 0, "steps": steps, "id": context.invocation_id}
+
+
 @app.recover
 @app.invoke
 async def run(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
     """Goes through `rounds`, and then returns, fails if `fails`, or ends its process if `poison`.
 
     A round has writes to memory if `remembers`, a step if `steps`, `unwaited` events, and a waited one if `waited`.
-    An input with `chat` is a LangGraph turn instead.
+    An input with `chat` is a LangGraph turn instead, and one with `flow` goes through those stages.
     """
     note(context, "start")
     if "chat" in input:
         return {"attempt": context.attempt, "emitted": 0, "steps": {}, "turn": await take_turn(input["chat"], context)}
+    if "flow" in input:
+        return await follow_flow(input, context)
     steps, emitted = {}, 0
     for round in range(input["rounds"]):
         if input["remembers"]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from tests.support.calls import FINAL
 
 from .crash_rules import check_crashes
+from .flow_rules import calls_of_children, check_flows
 from .memory_rules import check_memory
 from .records import Call, Note, Outcome, Records, Stored, Violation
 from .turn_rules import check_turns
@@ -26,7 +27,7 @@ class Case:
 
 
 def check(records: Records) -> list[Violation]:
-    calls = {call.id: call for call in records.calls}
+    calls = calls_of_children(records) | {call.id: call for call in records.calls}
     interrupted = {call.session_id for call in records.calls if call.on_busy == "interrupt"}
     notes: dict[str, list[Note]] = defaultdict(list)
     for note in records.notes:
@@ -43,10 +44,11 @@ def check(records: Records) -> list[Violation]:
 
     violations = list(_check_ids(records))
     for kind, rule in INVOCATION_RULES.items():
-        violations += [Violation(kind, case.stored.id, detail) for case in cases for detail in rule(case)]
+        covered = [case for case in cases if kind in RULES_FOR_STEERED or not case.stored.steered_into]
+        violations += [Violation(kind, case.stored.id, detail) for case in covered for detail in rule(case)]
     for kind, session_rule in SESSION_RULES.items():
         violations += [Violation(kind, id, detail) for id, turns in sessions.items() for detail in session_rule(turns)]
-    return [*violations, *check_crashes(records), *check_memory(records), *check_turns(records)]
+    return [*violations, *check_crashes(records), *check_memory(records), *check_turns(records), *check_flows(records)]
 
 
 def _check_ids(records: Records) -> Iterator[Violation]:
@@ -63,7 +65,7 @@ def _check_ids(records: Records) -> Iterator[Violation]:
             yield Violation("phantom", call.id, "it was refused, but is stored")
         for surprise in call.surprises:
             yield Violation("reply", call.id, surprise)
-    for id in copies:
+    for id in copies.keys() - calls_of_children(records).keys():
         yield Violation("phantom", id, "it is stored, but nobody sent it")
 
 
@@ -82,7 +84,7 @@ def _ended_once(case: Case) -> Iterator[str]:
         yield "it completed, but its last attempt did not"
     if stored.status not in FINAL:
         yield f"it is still {stored.status}"
-    elif set(outcomes) - {"crashed", "drained"}:
+    elif set(outcomes) - {"crashed", "drained", *(("suspended", "failed") if "flow" in stored.input else ())}:
         yield f"it is {stored.status}, and its attempts are {[attempt.outcome for attempt in stored.attempts]}"
 
 
@@ -94,9 +96,10 @@ def _ended_as_clients_saw(case: Case) -> Iterator[str]:
 
 def _ended_for_a_reason(case: Case) -> Iterator[str]:
     call, stored = case.call, case.stored
+    fails = call.input["fails"] and not call.retry_of
     possible = {
-        "completed": not call.input["fails"],
-        "PLANNED": call.input["fails"],
+        "completed": not fails,
+        "PLANNED": fails,
         "TIMEOUT": call.timeout is not None,
         "cancelled": call.cancel_sent or case.interruptible,
         "TOO_MANY_CRASHES": True,  # crash_rules.py counts its crashes
@@ -211,4 +214,6 @@ INVOCATION_RULES = {
     "superseded write": _only_the_active_attempt_wrote,
     "step": _stored_steps_were_reused,
 }
+RULES_FOR_STEERED = {"request", "outcome", "seen event", "gap", "final event"}
+"""An invocation that another took as steering has no attempt, and an output that no handler wrote."""
 SESSION_RULES = {"session overlap": _turns_never_overlapped, "session order": _turns_ran_in_accepted_order}

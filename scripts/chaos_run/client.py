@@ -1,6 +1,8 @@
 """A careful client: it sends again on another replica until it has an answer, and records all it is told."""
 
+import secrets
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from random import Random
@@ -8,10 +10,12 @@ from threading import Event as Flag
 from typing import Any
 
 import httpx
+import psycopg
 
 from tests.support.calls import API, FINAL, parse
 
-from .records import Call, Outcome
+from .database import send_signal
+from .records import Call, Outcome, SentSignal
 
 PATIENCE = 5
 """Seconds. Longer than a freeze, so that clients also hear what a thawed replica has to say."""
@@ -61,6 +65,32 @@ class Client:
         call.cancel_sent = True
         call.outcomes.append(Outcome.of_invocation(self._ask("POST", f"/{call.id}/cancel")))
 
+    def signal(self, call: Call, name: str, padding: int) -> None:
+        """Every try has the same id."""
+        call.signals.append(sent := SentSignal(name, secrets.token_hex(6) + " " * padding, in_sql=False))
+        body = {"id": str(uuid.uuid4()), "name": name, "value": sent.value}
+        for url in self._tries():
+            with suppress(httpx.TransportError):
+                reply = self._http.post(f"{url}/{call.id}/signals", json=body)
+                sent.acknowledged = reply.status_code == 202
+                if sent.acknowledged or "ALREADY_FINISHED" in reply.text:
+                    return
+                if reply.status_code != 503:
+                    raise _surprise(reply)
+
+    def signal_in_sql(self, call: Call, name: str, database_url: str) -> None:
+        """It takes no id, so each try is a signal of its own."""
+        for _ in self._tries():
+            call.signals.append(sent := SentSignal(name, secrets.token_hex(6), in_sql=True))
+            try:
+                send_signal(database_url, call.id, name, sent.value)
+            except psycopg.errors.ObjectNotInPrerequisiteState:  # it has ended
+                return
+            except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction):
+                continue
+            sent.acknowledged = True
+            return
+
     def reuse_id(self, call: Call) -> None:
         answer = self._ask("POST", "", expect=409, json={"id": call.id, "input": "another", "background": True})
         if answer["error"]["code"] != "ID_CONFLICT":
@@ -89,6 +119,8 @@ class Client:
         call.sends += 1
         call.sent_at = call.sent_at or time.monotonic()
         fields = {name: getattr(call, name) for name in ("id", "input", "session_id", "on_busy", "timeout")}
+        if call.retry_of:
+            fields = {"id": call.id, "retry_of": call.retry_of}
         return {**{name: value for name, value in fields.items() if value is not None}, **mode}
 
     def _open_stream(self, url: str, call: Call) -> AbstractContextManager[httpx.Response]:

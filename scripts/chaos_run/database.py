@@ -44,6 +44,12 @@ def remove_fencing(url: str) -> None:
             db.execute(patched)
 
 
+def send_signal(url: str, id: str, name: str, value: str) -> None:
+    """The role's default would acknowledge a commit that a crash undoes."""
+    with psycopg.connect(url, autocommit=True, options="-c synchronous_commit=on", connect_timeout=5) as db:
+        db.execute("select agentkit.signal(%s, %s, to_jsonb(%s::text))", [id, name, value])
+
+
 def settle(url: str, deadline: float) -> None:
     """Waits until every invocation has ended. The checker reports those that have not by the deadline."""
     with connect(url) as db:
@@ -57,8 +63,8 @@ def read_views(url: str) -> list[Stored]:
         invocations = [
             Stored(**row)
             for row in db.execute(
-                "select id::text, session_id, status, attempt, input, output, error, started_at, finished_at "
-                "from invocations"
+                "select id::text, session_id, status, attempt, input, output, error, started_at, finished_at, "
+                "parent_id::text, waiting_for from invocations"
             )
         ]
         by_id = {invocation.id: invocation for invocation in invocations}
@@ -70,6 +76,8 @@ def read_views(url: str) -> list[Stored]:
             by_id[row.pop("invocation_id")].attempts.append(StoredAttempt(**row))
         for row in db.execute("select invocation_id::text, name, attempt, result, created_at from steps order by 2"):
             by_id[row.pop("invocation_id")].steps.append(StoredStep(**row))
+        for row in db.execute("select invocation_id::text, value from signals order by created_at"):
+            by_id[row["invocation_id"]].signals.append(row["value"])
     return invocations
 
 

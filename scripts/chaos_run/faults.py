@@ -17,7 +17,10 @@ from .replicas import STALE_AFTER, Replica
 SECONDS_TO_EXIT = 15
 SECONDS_TO_START = 30
 SECONDS_TO_BITE = 5
-WRITES = ("accept_invocations", "append_events", "save_steps", "finish_attempts", "store_writes")
+WRITES = (
+    *("accept_invocations", "append_events", "save_steps", "finish_attempts", "store_writes"),
+    *("update_journals", "accept_signals", "wake_waiting"),
+)
 
 
 class Faults:

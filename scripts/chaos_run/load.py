@@ -41,25 +41,25 @@ class User:
             self._collect(leave=0)
 
     def _wait(self) -> None:
-        with _recording(self._plan(self._some_session())) as call:
+        with recording(self._plan(self._some_session())) as call:
             self._client.send(call, background=False)
             self._sometimes_repeat(call)
 
     def _stream(self) -> None:
-        with _recording(self._plan(self._some_session())) as call:
+        with recording(self._plan(self._some_session())) as call:
             self._client.stream(call, hop_after=self._dice.choice([None, None, 3, 10]))
             self._sometimes_repeat(call)
 
     def _leave_running(self) -> None:
         """Long ones, not waited for at once, so that every fault finds attempts to interrupt."""
-        with _recording(self._plan(None, long=True)) as call:
+        with recording(self._plan(None, long=True)) as call:
             self._client.send(call, background=True)
             self._running.append(call)
         self._collect(leave=LEFT_RUNNING)
 
     def _collect(self, leave: int) -> None:
         while len(self._running) > leave:
-            with _recording(self._running.pop(0)) as call:
+            with recording(self._running.pop(0)) as call:
                 self._client.poll(call)
 
     def _take_turns(self) -> None:
@@ -67,21 +67,21 @@ class User:
         session = self._dice.choice(SESSIONS)
         turns = [self._plan(session) for _ in range(self._dice.randint(2, 5))]
         for call in turns:
-            with _recording(call):
+            with recording(call):
                 self._client.send(call, background=True)
         for call in turns:
-            with _recording(call):
+            with recording(call):
                 self._client.stream(call, hop_after=None)
 
     def _cancel(self) -> None:
-        with _recording(self._plan(self._some_session())) as call:
+        with recording(self._plan(self._some_session())) as call:
             self._client.send(call, background=True)
             time.sleep(self._dice.uniform(0, 1.5) * call.input["rounds"] * call.input["pause"])
             self._client.cancel(call)
             self._client.stream(call, hop_after=None)
 
     def _contest(self) -> None:
-        with _recording(self._plan(self._dice.choice(CONTESTED_SESSIONS))) as call:
+        with recording(self._plan(self._dice.choice(CONTESTED_SESSIONS))) as call:
             call.on_busy = self._dice.choice(["enqueue", "reject", "interrupt"])
             self._client.stream(call, hop_after=None)
 
@@ -132,10 +132,10 @@ class Poisoner(User):
         turns[0].input.update(poison=True, fails=False, rounds=self._dice.randint(0, 2))
         turns[0].timeout = None
         for call in turns:
-            with _recording(call):
+            with recording(call):
                 self._client.send(call, background=True)
         for call in turns:
-            with _recording(call):
+            with recording(call):
                 self._client.poll(call)
 
 
@@ -164,7 +164,7 @@ class Talker(User):
 
     def _take(self, call: Call) -> Any:
         """Returns the turn's result, if it completed."""
-        with _recording(call):
+        with recording(call):
             if self._dice.random() < 0.15:
                 self._client.send(call, background=True)
                 time.sleep(self._dice.uniform(0, 0.05 + 3 * call.input["pause"]))
@@ -188,7 +188,7 @@ class Talker(User):
 
 
 @contextmanager
-def _recording(call: Call) -> Iterator[Call]:
+def recording(call: Call) -> Iterator[Call]:
     try:
         yield call
     except Surprise as surprise:

@@ -11,6 +11,7 @@ from tests.support.calls import Event
 ITEMS_PER_APPEND = 2
 POISON_EXIT_CODE = 113
 MAX_CRASHES = 2
+RETRY_DELAY = 0.2
 HAS_LANGGRAPH = all(find_spec(name) for name in ("langgraph", "langchain"))
 CHAT = "chat "
 """Begins the id of each session of LangGraph turns."""
@@ -47,6 +48,16 @@ class Outcome:
 
 
 @dataclass
+class SentSignal:
+    """Its value is unique. One that was not acknowledged may have been stored or not."""
+
+    name: str
+    value: str
+    in_sql: bool
+    acknowledged: bool = False
+
+
+@dataclass
 class Call:
     """One id as its client knew it. The times are this process's monotonic clock."""
 
@@ -64,6 +75,9 @@ class Call:
     outcomes: list[Outcome] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
+    retry_of: str | None = None
+    signals: list[SentSignal] = field(default_factory=list)
+    """In the order sent."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +89,16 @@ class Note:
 
     For "model", `value` is the id of the answer and then the mark of each message that the model was given. For "tool"
     it is the call's id and then a word that is new for each run.
+
+    In a flow, `value` is the number of a stage and a fact about it, as JSON: the time at which it fell "asleep" or was
+    "awake", or the "answer" that it got. A "flake" is a failure that is to be retried.
     """
 
     invocation_id: str
     attempt: int
-    did: Literal["start", "step", "exit", "emit", "append", "add", "model", "tool"]
+    did: Literal[
+        "start", "step", "exit", "emit", "append", "add", "model", "tool", "asleep", "awake", "answer", "flake"
+    ]
     value: int | str | None = None
 
 
@@ -142,6 +161,14 @@ class Stored:
     events: list[StoredEvent] = field(default_factory=list)
     attempts: list[StoredAttempt] = field(default_factory=list)
     steps: list[StoredStep] = field(default_factory=list)
+    signals: list[str] = field(default_factory=list)
+    """Their values."""
+    parent_id: str | None = None
+    waiting_for: list[Any] = field(default_factory=list)
+
+    @property
+    def steered_into(self) -> str | None:
+        return self.output.get("steered_into") if self.output else None
 
     @property
     def outcome(self) -> Outcome:

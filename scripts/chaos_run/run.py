@@ -16,6 +16,7 @@ from tests.support.postgres import running_postgres
 from . import database
 from .checker import check
 from .faults import Faults
+from .flow_load import WAITERS, Waiter
 from .load import TALKERS, USERS, Poisoner, Talker, User
 from .records import HAS_LANGGRAPH, Call, Records, Strike, Violation
 from .replicas import Replica
@@ -56,7 +57,7 @@ def run(directory: Path, seed: int, seconds: float, least_faults: int = 0, *, fe
 
         faults = Faults(postgres, pooler, replicas, pooled=replicas[0])
         with _supervised(replicas):
-            calls = _load_under_faults(seed, seconds, least_faults, faults)
+            calls = _load_under_faults(seed, seconds, least_faults, faults, url)
             database.settle(url, time.monotonic() + SECONDS_TO_SETTLE)
         records = Records(
             calls,
@@ -84,12 +85,13 @@ def _supervised(replicas: list[Replica]) -> Iterator[None]:
         replica.await_ready()
 
 
-def _load_under_faults(seed: int, seconds: float, least_faults: int, faults: Faults) -> list[Call]:
+def _load_under_faults(seed: int, seconds: float, least_faults: int, faults: Faults, database_url: str) -> list[Call]:
     enough, give_up = Flag(), Flag()
     urls = [replica.server.url for replica in faults.replicas]
     users: list[User] = [Poisoner(f"poisoner {seed}", urls, give_up)]
     users += [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
     users += [Talker(f"talker {seed} {n}", urls, give_up) for n in range(TALKERS if HAS_LANGGRAPH else 0)]
+    users += [Waiter(f"waiter {seed} {n}", urls, give_up, database_url) for n in range(WAITERS)]
     schedule = Schedule(seed, faults, lambda: sum(user.served for user in users))
     end = time.monotonic() + seconds
     with ThreadPoolExecutor(len(users)) as pool:

@@ -47,6 +47,32 @@ def test_a_large_signal_wins_the_race_that_it_came_first_in(server):
     assert output(server, id) == ["large", 100_000, 1]
 
 
+@pytest.mark.parametrize("then", ["tasks[0].cancel()", "await tasks[0]"])
+def test_a_race_inside_a_step_that_runs_again_has_the_same_winner(serve, tmp_path, then):
+    server, notes = serve("tests.waiting.retrying_agent:app"), tmp_path / "notes"
+    id = start(
+        server,
+        f"""
+        async def race():
+            tasks = [asyncio.create_task(context.wait_for("go")), asyncio.create_task(context.sleep("nap", 0))]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            note("{notes}", [task in done for task in tasks])
+            {then}
+            await gate("{tmp_path / "gate"}")
+            if not context.is_recovery:
+                raise ConnectionError
+        await context.step("race", race)
+        """,
+    )
+    wait_until(notes.exists)
+    signal(server, id, "go")
+    (tmp_path / "gate").touch()
+
+    output(server, id)
+
+    assert notes.read_text() == "[False, True]\n" * 2
+
+
 @pytest.mark.parametrize(
     "pastime",
     [

@@ -125,7 +125,7 @@ class Attempt:
 
     async def waits(self) -> Waits:
         """Made at the first use."""
-        async with self._opening_waits:
+        async with self.opening_waits:
             self.require_running()
             if self._waits is None:
                 journal = Journal(self.fence, self._update_journal)
@@ -134,6 +134,10 @@ class Attempt:
                     self.require_running()
                 self._waits = self._services.post.in_memory[self.claim.key] = Waits(self, journal)
         return self._waits
+
+    @cached_property
+    def opening_waits(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     @cached_property
     def stored_steps(self) -> StoredSteps:
@@ -198,10 +202,6 @@ class Attempt:
         if retried and self.credential and self.claim.pin is not None:
             self._services.pins.restore(self.claim.pin, self.credential.copy())
         return retried
-
-    @cached_property
-    def _opening_waits(self) -> asyncio.Lock:
-        return asyncio.Lock()
 
     async def _update_journal(self, update: Update) -> UpdateReply:
         await self.outbox.flush()  # what led up to an entry is committed before it

@@ -116,6 +116,9 @@ class Waits:
 
     async def _run(self) -> None:
         try:
+            # Waits that were called side by side have queued for the journal, and are judged only once all are here.
+            async with self._attempt.opening_waits:
+                pass
             while True:
                 self._changed.clear()
                 await self._act()

@@ -14,7 +14,7 @@ from agentkit.store.records import Fence, WaitingFor
 T = TypeVar("T")
 _Asked = deque[tuple[T, asyncio.Future[None]]]
 
-_REFUSALS = {
+_REFUSALS: dict[str, Callable[[], Exception]] = {
     "busy": lambda: AgentError("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "ancestral": lambda: ValueError("a child cannot use a session that its parent or another ancestor holds"),
 }

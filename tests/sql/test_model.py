@@ -20,6 +20,7 @@ workers = st.sampled_from(["w1", "w2"])
 slots = st.integers(0, 3)
 picks = st.integers(0, 5)
 names = st.sampled_from("ab")
+child_sessions = st.sampled_from([None, None, "s", "t"])
 reasons = st.sampled_from(["letters", "time", "retry"])
 requests = st.builds(
     request,
@@ -54,6 +55,9 @@ class Machine(RuleBasedStateMachine):
     def pick(self, pick):
         attempt = self.attempts[-1 - pick % len(self.attempts)]
         return attempt, self.model.invocations[attempt["key"]]
+
+    def pick_of(self, attempt):
+        return len(self.attempts) - 1 - self.attempts.index(attempt)
 
     def pick_running(self, pick):
         """Mostly one that is still active, so that waits get far. Otherwise any."""
@@ -116,8 +120,8 @@ class Machine(RuleBasedStateMachine):
         self.started(reply["claims"], worker, slots)
 
     @after_a_start
-    @rule(pick=picks, signals=st.sets(names), unseen=st.integers(0, 2), why=reasons)
-    def suspend(self, pick, signals, unseen, why):
+    @rule(pick=picks, signals=st.sets(names), unseen=st.integers(0, 2), why=reasons, answer=st.none() | names)
+    def suspend(self, pick, signals, unseen, why, answer):
         attempt, invocation = self.pick_running(pick)
         topics = [f"signal:{name}" for name in sorted(signals)]
         topics += [f"child:{each.request['id']}" for each in invocation.attached]
@@ -130,6 +134,8 @@ class Machine(RuleBasedStateMachine):
             invocation.end("cancelled")
         else:
             invocation.suspend([] if why == "retry" else topics, seen, has_alarm=why != "letters")
+        if answer:
+            self.signal(self.pick_of(attempt), answer, in_sql=False)
 
     @after_a_start
     @rule(pick=picks, name=names, in_sql=st.booleans())
@@ -155,8 +161,8 @@ class Machine(RuleBasedStateMachine):
                 invocation.awaited = None
 
     @after_a_start
-    @rule(pick=picks, name=names, session=st.sampled_from([None, None, "s", "t"]), detach=st.booleans(), slots=slots)
-    def spawn(self, pick, name, session, detach, slots):
+    @rule(pick=picks, name=names, session=child_sessions, detach=st.booleans(), slots=slots, ends=st.booleans())
+    def spawn(self, pick, name, session, detach, slots, ends):
         attempt, parent = self.pick_running(pick)
         id = str(uuid.UUID(int=1000 + len(self.model.invocations)))
         asked = request(session, id=id, owner=attempt["owner"], timeout=3600)
@@ -176,6 +182,8 @@ class Machine(RuleBasedStateMachine):
             parent.attached += [] if detach else [child]
             parent.journal.add(name)
         self.started(reply["claims"], "w1", slots)
+        if ends:
+            self.finish(self.pick_of(attempt), "completed", "w1", 0)
 
     @after_a_start
     @rule(pick=picks, call=st.integers(1, 3))
@@ -248,7 +256,8 @@ class Machine(RuleBasedStateMachine):
     def statuses_and_streams_match(self):
         stored = self.engine.db.execute("""
             select key, status, attempt, read_events(key, 0, 1000000) as events, letters_after(key, 0) as letters,
-                   (select state = 'waiting' from _queue q where q.key = s.key) is true as waits
+                   (select state = 'waiting' from _queue q where q.key = s.key) is true as waits,
+                   key in (select key from _cancel_requests) as is_doomed
             from _standings s order by key
         """).fetchall()
         assert keys(stored) == list(self.model.invocations)
@@ -257,6 +266,7 @@ class Machine(RuleBasedStateMachine):
             events = [(event["id"], (event["attempt"], event["type"])) for event in row["events"]]
             assert events == list(enumerate(invocation.events, 1))
             assert row["waits"] == (invocation.awaited is not None)
+            assert row["is_doomed"] == invocation.is_doomed or not invocation.unfinished
             # Children that end in one call may be numbered in any order.
             assert [letter["number"] for letter in row["letters"]] == list(range(1, len(invocation.letters) + 1))
             assert sorted(letter["topic"] for letter in row["letters"]) == sorted(invocation.letters)
@@ -264,7 +274,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def one_live_worker_ends_everything(self):
         for attempt in list(self.attempts):
-            self.finish(len(self.attempts) - 1 - self.attempts.index(attempt), "completed", "w1", 0)
+            self.finish(self.pick_of(attempt), "completed", "w1", 0)
         self.wake(time_passes=True)
         for index, invocation in enumerate(self.model):
             if invocation.awaited is not None:  # for a signal that nobody sends

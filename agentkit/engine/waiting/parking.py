@@ -6,6 +6,7 @@ not recognize counts as work in progress, and the wait then stays in memory.
 
 import asyncio
 import gc
+import inspect
 from collections.abc import Container, Iterable, Iterator, Mapping
 from types import CoroutineType, MethodType
 from typing import Any
@@ -18,13 +19,13 @@ _LINKS = {"coroutine": "cr_await", "async_generator": "ag_await", "generator": "
 
 
 def is_parked(root: _Future, waits: Container[_Future], stand_ins: Mapping[_Future, _Future]) -> bool:
-    """Whether `root` depends on `waits` alone. A task in `stand_ins` depends on its stand-in, whatever it awaits."""
+    """Whether `root` depends on `waits` alone. A task in `stand_ins` counts as awaiting its stand-in."""
     todo, seen = [root], {root}
     while todo:
         future = todo.pop()
         if future in waits:
             continue
-        causes = [stand_ins[future]] if future in stand_ins else _causes_of(future)
+        causes = _causes_of(future, stand_ins.get(future))
         if causes is None:
             return False
         new = {cause for cause in causes if not cause.done()} - seen
@@ -33,10 +34,10 @@ def is_parked(root: _Future, waits: Container[_Future], stand_ins: Mapping[_Futu
     return any(future in waits for future in seen)
 
 
-def _causes_of(future: Any) -> Iterable[_Future] | None:
+def _causes_of(future: Any, stand_in: _Future | None) -> Iterable[_Future] | None:
     """The futures that it waits for, or None if there may be more to it."""
     if not isinstance(future, asyncio.Task):
-        return getattr(future, "_children", None)  # of a gather
+        return getattr(future, "_children", None) or _shielded_by(future)  # a gather has children
     awaited: Any = getattr(future, "_fut_waiter", None)
     chain = list(_chain(future.get_coro()))
     if awaited is None or awaited.done() or not chain:
@@ -47,6 +48,8 @@ def _causes_of(future: Any) -> Iterable[_Future] | None:
             grouped += manager._tasks
         elif manager.when() is not None:  # a timer in memory, which a suspension would lose
             return None
+    if stand_in:
+        return None if stand_in.done() else [*grouped, stand_in]
     innermost = chain[-1]
     joined = _joined_by(innermost) if isinstance(innermost, CoroutineType) else None
     return [*grouped, *([awaited] if joined is None else joined)]
@@ -60,6 +63,17 @@ def _joined_by(coroutine: "CoroutineType[Any, Any, Any]") -> Iterable[_Future] |
         return list(frame.f_locals["fs"]) if frame.f_locals["timeout"] is None else None
     if frame.f_globals.get("__name__") == "asyncio.taskgroups":
         return []  # its tasks are counted already
+    is_langgraphs = str(frame.f_globals.get("__name__")).startswith("langgraph.")
+    if is_langgraphs and isinstance(frame.f_locals.get("self"), asyncio.Queue):
+        return []  # it watches for what a graph's tasks stream, and they are awaited beside it
+    return None
+
+
+def _shielded_by(future: Any) -> Iterable[_Future] | None:
+    """What is behind the future of an `asyncio.shield`. Only a callback of that future knows."""
+    for callback, _ in getattr(future, "_callbacks", None) or ():
+        if getattr(callback, "__module__", None) == "asyncio.tasks" and callback.__qualname__.startswith("shield."):
+            return [inspect.getclosurevars(callback).nonlocals["inner"]]
     return None
 
 

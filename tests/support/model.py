@@ -2,7 +2,7 @@
 
     call NAME {json}   a tool call; several on one line, joined by " & ", are made together
     say TEXT           the final answer; the default repeats the turn's tool results, or else the user's words
-    stall NAME         hangs in the middle of the next reply, the first time that NAME is met
+    stall NAME         hangs in the middle of the next reply, the first time that NAME is met; or see `faults`
     fail               answers 400
     poison             answers 400, to this request and to any other that has it in its history
 
@@ -24,6 +24,8 @@ class Model:
     def __init__(self):
         self.requests = []
         self.stalled = set()
+        self.faults = {}
+        """By a stall's name, what happens in its place: an HTTP status, "silence", or "cut" after one token."""
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -106,22 +108,29 @@ class _Handler(BaseHTTPRequestHandler):
             message, stall = _reply_to(request["messages"])
         except ValueError as error:
             return self._send(400, {"error": {"message": str(error), "type": "invalid_request_error"}})
+        fault = None if stall in model.stalled else model.faults.get(stall)
+        if fault not in (None, "cut"):
+            model.stalled.add(stall)
+            return model.closing.wait() if fault == "silence" else self._send(fault, {"error": {"message": "Not now."}})
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
         end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         if not request.get("stream"):
             return self._send(200, {**head, "object": "chat.completion", "choices": [{**end, "message": message}]})
-        self._start(200, "text/event-stream")
+        self._start(200, "text/event-stream", length=10**6 if fault else None)
         for choice in [*({"index": 0, "delta": delta} for delta in _deltas(message)), {**end, "delta": {}}]:
             chunk = {**head, "object": "chat.completion.chunk", "choices": [choice]}
             self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
             if stall and stall not in model.stalled:
                 model.stalled.add(stall)
-                return model.closing.wait()
+                return fault or model.closing.wait()
         return self.wfile.write(b"data: [DONE]\n\n")
 
-    def _start(self, status, media_type):
+    def _start(self, status, media_type, length=None):
         self.send_response_only(status)
         self.send_header("Content-Type", media_type)
+        self.send_header("X-Should-Retry", "false")  # or OpenAI's client would hide a fault from the agent
+        if length:
+            self.send_header("Content-Length", str(length))
         self.end_headers()
 
     def _send(self, status, body):

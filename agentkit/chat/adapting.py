@@ -1,13 +1,14 @@
 """Rules that every framework's adapter follows in the same way."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from agentkit.chat.convention import Message, Reply, invalid_input
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
+from agentkit.service.waiting import current_tool_call
 
 UNKNOWN_OUTCOME = "This tool call was cut short. Its outcome is unknown: it may or may not have taken effect."
 REJECTED = "The user did not approve this tool call, so it was not run."
@@ -16,7 +17,49 @@ REJECTED = "The user did not approve this tool call, so it was not run."
 class Relay(Reply):
     """A reply that waits for no commit. An adapter waits only before a step that may have an effect outside."""
 
-    _waits = False
+    def __init__(self, context: InvocationContext) -> None:
+        super().__init__(context)
+        self.shown: dict[str, Message] = {}
+        """By id, the messages that earlier attempts have emitted. They are not emitted again."""
+
+    async def recall(self) -> None:
+        if self._context.is_replay:
+            async for event in self._context.events():
+                match event.data:
+                    case {"type": "message", "message": {"id": str(id)}}:
+                        self.shown[id] = event.data["message"]
+
+    async def message(self, message: Message) -> None:
+        if self.shown.pop(message["id"], None) == message:
+            self._messages[message["id"]] = message
+        else:
+            await super().message(message)
+
+    async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
+        """A woken adapter goes on where it was. So an event is no echo, even if an earlier one was just like it."""
+        await self._context._attempt.outbox.add_event(*self._context._encode_event(event), False)
+
+
+class Unsuspendable:
+    """Keeps an attempt's waits in memory, while it does something that a wake could only begin again."""
+
+    def __init__(self, context: InvocationContext) -> None:
+        self._attempt = context._attempt
+        self._is_on = False
+
+    def set(self, is_on: bool) -> None:
+        self._attempt.steps_running += is_on - self._is_on
+        self._is_on = is_on
+
+
+@contextmanager
+def naming_tool_calls(name: Callable[[], str]) -> Iterator[None]:
+    """Tasks that start in the block ask `name` which call they belong to, whenever they wait or spawn."""
+    token = current_tool_call.set(name)
+    try:
+        yield
+    finally:
+        current_tool_call.reset(token)
 
 
 @asynccontextmanager
@@ -26,16 +69,6 @@ async def sharing_commits(context: InvocationContext) -> AsyncIterator[None]:
     with outbox.gathering():
         yield
     await outbox.flush()
-
-
-async def messages_shown(context: InvocationContext) -> dict[str, Message]:
-    """By id, the messages that the invocation has emitted so far."""
-    shown: dict[str, Message] = {}
-    async for event in context.events():
-        match event.data:
-            case {"type": "message", "message": {"id": str(id)}}:
-                shown[id] = event.data["message"]
-    return shown
 
 
 def well_encoded(messages: Sequence[Message]) -> list[Message]:

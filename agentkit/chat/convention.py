@@ -90,8 +90,6 @@ class ChatInput(BaseModel):
 class Reply:
     """Emits a turn's events, and builds its result from them."""
 
-    _waits = True
-
     def __init__(self, context: InvocationContext) -> None:
         self._context = context
         self._messages: dict[object, Message] = {}
@@ -99,16 +97,16 @@ class Reply:
 
     async def delta(self, content: str, message_id: str | None = None) -> None:
         """A piece of text, which does not wait for its commit."""
-        await self._context.emit({"type": "delta", "content": content, "message_id": message_id}, wait=False)
+        await self._emit({"type": "delta", "content": content, "message_id": message_id}, wait=False)
 
     async def message(self, message: Message) -> None:
         """A whole message. It replaces its deltas, and any earlier message of the same id."""
-        await self._context.emit({"type": "message", "message": message}, wait=self._waits)
+        await self._emit({"type": "message", "message": message})
         self._messages[message.get("id") or object()] = message
 
     async def interrupt(self, id: str, value: Any) -> None:
         """A question, which a later invocation answers with `resume`."""
-        await self._context.emit({"type": "interrupt", "id": id, "value": value}, wait=self._waits)
+        await self._emit({"type": "interrupt", "id": id, "value": value})
         self._interrupts.append({"id": id, "value": value})
 
     def result(self) -> dict[str, Any]:
@@ -116,6 +114,9 @@ class Reply:
         if self._interrupts:
             return {"output": output, "status": "interrupted", "interrupts": self._interrupts}
         return {"output": output, "status": "completed"}
+
+    async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
+        await self._context.emit(event, wait=wait)
 
 
 def text_of(content: Any) -> str:

@@ -38,6 +38,12 @@ def answer_to(request: Any, value: Any) -> Any:
     return {"decisions": [decision] * len(request["action_requests"])}
 
 
+def calls_approved(request: Any, value: Any) -> list[list[Any]]:
+    """The name and arguments of each call that this answer lets run."""
+    actions = [request] if _is_for_one_call(request) else request["action_requests"] if _is_batch(request) else []
+    return [[action["name"], action["args"]] for action in actions if value is True]
+
+
 def call_id_of(request: Any) -> str | None:
     """The tool call that an interrupt holds up, if it names one."""
     return request["tool_call_id"] if _is_for_one_call(request) else None

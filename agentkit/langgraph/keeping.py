@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from agentkit.chat.adapting import sharing_commits
+from agentkit.chat.scratch import FIRST_NUMBER
 from agentkit.context import InvocationContext
 from agentkit.errors import AttemptEnded
 from agentkit.langgraph.archive import Archive
@@ -36,6 +37,10 @@ class TurnKeeper:
         if self._archive is None:
             raise AttemptEnded("its turn has ended")
         return self._archive
+
+    @property
+    def is_suspending(self) -> bool:
+        return self._attempt.suspension is not None
 
     def save(self) -> None:
         """The archive's changes and the conversation's are stored together, or not at all."""
@@ -108,9 +113,9 @@ async def _open_session(context: InvocationContext, owner: str, session_id: str)
 
 
 async def _open_scratch(context: InvocationContext) -> TurnKeeper:
-    if not context.is_replay:
+    if not context._attempt.claim.has_history:
         return TurnKeeper(context, None, Archive())
-    if rows := await context._attempt.read_scratch():
+    if rows := [row for row in await context._attempt.read_scratch() if row[0] < FIRST_NUMBER]:
         return TurnKeeper(context, None, Archive(rows))
     old = await context._attempt.read_memory(lambda memory: memory.read_format_1_thread(f"turn:{turn_of(context)}"))
     return TurnKeeper(context, None, convert(old or ()))

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator, Sequence
 from itertools import islice
 from typing import Any, Protocol, TypeVar, cast
 
@@ -37,6 +37,9 @@ class Keeper(Protocol):
     @property
     def archive(self) -> Archive: ...
 
+    @property
+    def is_suspending(self) -> bool: ...
+
     def save_soon(self) -> None: ...
 
     async def commit(self) -> None: ...
@@ -54,6 +57,8 @@ class Saver(BaseCheckpointSaver[str]):
         super().__init__()
         self.turn = turn
         self.thread_id = thread_id
+        self.before_step: Callable[[Checkpoint], Awaitable[None]] | None = None
+        """Is given each checkpoint of the thread's own graph that has been committed. The next step waits for it."""
         self._keeper = keeper
         self._triggers = triggers
         self._loop = asyncio.get_running_loop()
@@ -73,6 +78,15 @@ class Saver(BaseCheckpointSaver[str]):
         values, metadata = {"messages": archive.values.peek(messages, self.serde)}, {TURN: saved.turn}
         config = self._config_of(_OWN, saved.id)
         return StateSnapshot(values, (), config, cast(CheckpointMetadata, metadata), None, None, (), ())
+
+    def has_checkpoint_at(self, namespace: str) -> bool:
+        return self._keeper.archive.latest(Place("", namespace)) is not None
+
+    def messages_at(self, namespace: str) -> list[Any]:
+        """Those of a graph's latest checkpoint, if it has them as a list. Not to be changed."""
+        saved = self._keeper.archive.latest(Place("", namespace))
+        messages = saved.channels.get("messages") if saved else None
+        return self._keeper.archive.values.peek(messages, self.serde) if isinstance(messages, Members) else []
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """They are compared as text, also with those of format 1, which have this width and then a fraction."""
@@ -141,11 +155,15 @@ class Saver(BaseCheckpointSaver[str]):
             self._keeper.save_soon()
         else:
             await self._keeper.commit()
+            if self.before_step and place == _OWN:
+                await self.before_step(checkpoint)
         return self._config_of(place, saved.id)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        if self._keeper.is_suspending:  # whatever a task makes of being cancelled, it runs again on the wake
+            return
         if has_failed := any(channel == ERROR for channel, _ in writes):
             # A failed task runs again when another is resumed. If it kept its answer, one approval would serve twice.
             kept = [(channel, value) for channel, value in writes if channel != RESUME]

@@ -1,21 +1,28 @@
 """A graph on its checkpoints, as one attempt sees them."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from copy import copy
+from functools import cached_property
 from typing import Any, cast
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import BinaryOperatorAggregate, LastValue
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import END
 from langgraph.pregel import Pregel
+from langgraph.runtime import RunControl
 from langgraph.types import StateSnapshot
 
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from agentkit.chat.convention import Message
 from agentkit.errors import SetupError
 from agentkit.langgraph.approvals import call_id_of
-from agentkit.langgraph.messages import ids_in, replies_in, stable_id, unanswered_calls
+from agentkit.langgraph.messages import ids_in, messages_in, replies_in, stable_id, unanswered_calls
 from agentkit.langgraph.saver import TURN, Saver
+from agentkit.langgraph.steering import Leg, loop_entry, steering_id
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -32,6 +39,8 @@ class Thread:
             raise SetupError("run_turn cannot keep interrupt_before or interrupt_after. Call interrupt() in the node.")
         self._graph = graph.copy({"checkpointer": saver})
         self._saver = saver
+        self._turn = saver.turn
+        self._control = RunControl()
         self._is_plain = type(graph.channels["messages"]) in (BinaryOperatorAggregate, LastValue)  # stored as read
         self._place: RunnableConfig = {"configurable": {"thread_id": saver.thread_id}}
         self._config = merge_configs(config, self._place)
@@ -43,6 +52,7 @@ class Thread:
 
     def run(self, input: Any) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
         """Yields a namespace, a mode and its data. The root's "values" come only after their checkpoint."""
+        self._control = RunControl()
         stream = self._graph.astream(
             input,
             self._config,
@@ -50,29 +60,67 @@ class Thread:
             stream_mode=["messages", "values"],
             durability="sync",
             subgraphs=True,
+            control=self._control,
         )
         return cast(AsyncGenerator[Any, None], stream)
 
+    def stop_for(self, is_due: Callable[[], bool], take: Callable[[], Awaitable[bool]]) -> None:
+        """Between its tools and the model, a run stops with `GraphDrained` if `take` has got new input for it."""
+
+        async def before_step(checkpoint: Checkpoint) -> None:
+            if is_due() and self._returns_to_model(checkpoint) and await take():
+                self._control.request_drain("steering")
+
+        self._saver.before_step = before_step
+
+    @cached_property
+    def entry(self) -> str | None:
+        """None if the graph cannot be steered."""
+        return loop_entry(self._graph)
+
+    def is_before_model(self, state: StateSnapshot) -> bool:
+        is_next = [task.name for task in state.tasks] == list(state.next) == [self.entry]
+        return is_next and not state.interrupts and not unanswered_calls(state.values)
+
+    def begin_leg(self, steered: int) -> None:
+        """Later checkpoints say that they have this many steering messages."""
+        if (name := Leg(self._turn, steered).name) != self._saver.turn:
+            self._saver = copy(self._saver)
+            self._saver.turn = name
+            self._graph = self._graph.copy({"checkpointer": self._saver})
+
+    def has_checkpoint_for(self, namespace: str) -> bool:
+        """Whether the graph of this task's namespace has any. One compiled with `checkpointer=False` has not."""
+        return self._saver.has_checkpoint_at(namespace.rpartition("|")[0])
+
+    def is_sole_call(self, namespace: str) -> bool:
+        """Whether the task of this namespace surely has just one tool call to run."""
+        messages = self._saver.messages_at(namespace.rpartition("|")[0])
+        return bool(messages) and isinstance(messages[-1], AIMessage) and len(messages[-1].tool_calls) == 1
+
+    async def open_calls(self) -> list[list[Any]]:
+        """The name and arguments of each call that has no result, in subgraphs too."""
+        return list(_open_calls(await self._graph.aget_state(self._place, subgraphs=True)))
+
     def has_input(self, state: StateSnapshot) -> bool:
         """Whether an earlier attempt of this turn got as far as a checkpoint of its own."""
-        metadata = state.metadata or {}
-        return metadata.get(TURN) == self._saver.turn and metadata.get("source") != "update"
+        return leg_of(state).turn == self._turn and (state.metadata or {}).get("source") != "update"
 
-    async def unanswered_turn(self, state: StateSnapshot) -> str | None:
-        """The latest turn, if it failed or was cancelled before anything replied to its input."""
+    async def unanswered_leg(self, state: StateSnapshot) -> Leg | None:
+        """The latest leg, if it failed or was cancelled before anything replied to its input."""
         if not state.tasks or state.interrupts:
             return None
-        turn, ids = str((state.metadata or {}).get(TURN)), ids_in(state.values)
-        given = {stable_id(turn, index) for index in range(len(ids))}
+        leg, ids = leg_of(state), ids_in(state.values)
+        given = {steering_id(leg.turn, leg.steered - 1), *(stable_id(leg.turn, index) for index in range(len(ids)))}
         last = max((index for index, id in enumerate(ids) if id in given), default=None)
         if last is None:
             return None
         with_subgraphs = await self._graph.aget_state(self._place, subgraphs=True)
-        return None if _has_replies(with_subgraphs, set(ids[: last + 1])) else turn
+        return None if _has_replies(with_subgraphs, set(ids[: last + 1])) else leg
 
-    async def undo(self, turn: str) -> StateSnapshot:
-        """Deletes a turn's checkpoints. Removing only its messages would need a reducer that knows `RemoveMessage`."""
-        self._saver.erase(turn)
+    async def undo(self, leg: Leg) -> StateSnapshot:
+        """Deletes a leg's checkpoints. Removing only its messages would need a reducer that knows `RemoveMessage`."""
+        self._saver.erase(leg.name)
         return await self.read()
 
     async def drop_unfinished(self, state: StateSnapshot) -> None:
@@ -108,6 +156,24 @@ class Thread:
         if is_paused(state) and len(waiting) == len(state.interrupts):
             return set(calls)
         return {call_id_of(interrupt.value) for interrupt in waiting}
+
+    def _returns_to_model(self, checkpoint: Checkpoint) -> bool:
+        triggers, values = self._graph.trigger_to_nodes, checkpoint["channel_values"]
+        nodes = {node for channel in checkpoint.get("updated_channels") or () for node in triggers.get(channel, ())}
+        return nodes == {self.entry} and not values.get(TASKS) and not unanswered_calls(values)
+
+
+def leg_of(state: StateSnapshot) -> Leg:
+    return Leg.named((state.metadata or {}).get(TURN))
+
+
+def _open_calls(state: StateSnapshot) -> Iterator[list[Any]]:
+    if isinstance(state.values, dict) and (ids := unanswered_calls(state.values)):
+        asked = next(each for each in reversed(messages_in(state.values)) if isinstance(each, AIMessage))
+        yield from ([call["name"], call["args"]] for call in asked.tool_calls if call["id"] in ids)
+    for task in state.tasks:
+        if isinstance(task.state, StateSnapshot):
+            yield from _open_calls(task.state)
 
 
 def _has_replies(state: StateSnapshot, known: set[str]) -> bool:

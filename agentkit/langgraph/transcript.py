@@ -1,11 +1,12 @@
 """What a turn has said so far: in its events, its result and its session's transcript."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from agentkit.chat.adapting import Relay, messages_shown
+from agentkit.chat.adapting import Relay
 from agentkit.chat.convention import Message
+from agentkit.chat.interruption import invocation_of, last_words
 from agentkit.context import InvocationContext
 from agentkit.langgraph.keeping import TurnKeeper
 from agentkit.langgraph.messages import ids_in, replies_in, stable_id
@@ -24,7 +25,14 @@ class _Notes:
     """What the turn before had in its checkpoints, but did not live to record."""
     repairs: list[Message] = field(default_factory=list)
     is_finished: bool = False
-    """Whether it has shown and recorded everything. The three lists are then needless, and empty."""
+    """Whether it has shown and recorded everything. The lists are then needless, and empty."""
+    invocation: str | None = None
+    steered: list[tuple[int, Message]] = field(default_factory=list)
+    """Each steering message, after the number of the turn's replies that came before it."""
+    approved: list[list[Any]] = field(default_factory=list)
+    """The name and arguments of each call that the turn's answer has let run."""
+    approved_in: str | None = None
+    """The try that gave that answer. A wake or a recovery belongs to the same try, and a retry does not."""
 
 
 class Transcript:
@@ -37,7 +45,7 @@ class Transcript:
         stored = conversation.state_of("langgraph") if conversation else {}
         self._notes = _Notes(**{each.name: stored[each.name] for each in fields(_Notes) if each.name in stored})
         self._output: dict[str, Message] = {}
-        self._may_append = not context.is_replay
+        self._may_append = not context._attempt.claim.has_history
         self.thread_id = self._notes.thread or _new_thread_id(context, conversation)
 
     @property
@@ -50,24 +58,64 @@ class Transcript:
 
     @property
     def repairs(self) -> list[Message]:
-        """The results that this turn gives to the tool calls of earlier ones."""
+        """What this turn says for earlier ones: their tool calls' results, and what it has interrupted."""
         return self._notes.repairs
+
+    @property
+    def spent_approvals(self) -> list[list[Any]]:
+        """The calls that an earlier try of this turn had let run."""
+        return self._notes.approved if self.has_begun and self._notes.approved_in != self._try else []
+
+    def note_approved(self, calls: list[list[Any]]) -> None:
+        self._note(replace(self._notes, approved=calls, approved_in=self._try))
+
+    async def last_words(self, known: Container[str]) -> list[Message] | None:
+        """Those of the turn before, if this one has interrupted it."""
+        if self.has_begun or self._notes.is_finished:
+            return None
+        return await last_words(self._context, self._notes.invocation, known)
 
     async def begin(self, state: Mapping[str, Any], repairs: list[Message]) -> None:
         if conversation := self._conversation:
             missed = await self._missed(conversation, state)
             earlier = [*ids_in(state), *(each["id"] for each in repairs)]
-            self._note(_Notes(self.thread_id, conversation.turn, earlier, missed, repairs))
+            self._note(
+                _Notes(
+                    self.thread_id, conversation.turn, earlier, missed, repairs, invocation=invocation_of(self._context)
+                )
+            )
             conversation.append([*missed, *repairs, *self._given])
 
     async def recall(self) -> None:
         """Takes up what earlier attempts showed, which a graph that trims its history may no longer have."""
-        self._output = await messages_shown(self._context)
+        await self.reply.recall()
+        self._output = dict(self.reply.shown)
+        if self._context._attempt.claim.origin and self._conversation and self.has_begun:
+            self._note(replace(self._notes, invocation=invocation_of(self._context)))
+            for message in await self._recorded_replies(self._conversation):  # the invocation that it retries did
+                self._output[message["id"]] = message
+                await self.reply.message(message)
 
-    def withdraw(self, turn: str) -> None:
-        """Takes out what an earlier turn put in, but for what it recorded on behalf of the one before."""
-        if self._conversation and self._notes.turn == turn:
-            self._conversation.replace(self._notes.missed, turn)
+    def add_steering(self, taken: Sequence[Message]) -> None:
+        """Records those that it does not have yet."""
+        if self._conversation and (new := taken[len(self._notes.steered) :]):
+            steered = [*self._notes.steered, *((len(self._output), message) for message in new)]
+            self._note(replace(self._notes, steered=steered))
+            self._conversation.append(new)
+
+    async def withdraw(self, turn: str) -> list[Message]:
+        """Takes out and returns the input of an earlier turn that nothing has replied to."""
+        if not self._conversation or self._notes.turn != turn:
+            return []
+        items, steered = await self._conversation.read_items(turn), self._notes.steered
+        if steered and (replies := steered[-1][0]):
+            unanswered = {message["id"] for place, message in steered if place == replies}
+            kept = [item for item in items if item["id"] not in unanswered]
+        else:
+            kept = self._notes.missed  # which it recorded on behalf of the turn before
+        self._conversation.replace(kept, turn)
+        kept_ids = {item["id"] for item in kept}
+        return [item for item in items if item["id"] not in kept_ids]
 
     async def show(self, state: Mapping[str, Any]) -> None:
         """`state` is saved ahead of its events: a recovery would say anything else anew, under another id."""
@@ -85,6 +133,17 @@ class Transcript:
         self._note(_Notes(self.thread_id, turn_of(self._context), is_finished=True))
         return {**self.reply.result(), "output": list(self._output.values())}
 
+    @property
+    def _try(self) -> str:
+        claim = self._context._attempt.claim
+        return f"{claim.key}:{claim.failures}"
+
+    async def _recorded_replies(self, conversation: Conversation) -> list[Message]:
+        items = await conversation.read_items(conversation.turn)
+        before = {each["id"] for each in (*self._notes.missed, *self.repairs, *self._given)}
+        start = max((index + 1 for index, item in enumerate(items) if item["id"] in before), default=0)
+        return [item for item in items[start:] if item["role"] != "user"]
+
     async def _missed(self, conversation: Conversation, state: Mapping[str, Any]) -> list[Message]:
         before = self._notes
         if not before.turn or before.is_finished or not (replies := replies_in(state, set(before.earlier))):
@@ -100,7 +159,10 @@ class Transcript:
         if self._conversation and adds_only:
             self._conversation.append(new)
         elif self._conversation:
-            self._conversation.replace([*self._notes.missed, *self.repairs, *self._given, *self._output.values()])
+            placed = sorted([*self._notes.steered, *enumerate(self._output.values())], key=lambda each: each[0])
+            self._conversation.replace(
+                [*self._notes.missed, *self.repairs, *self._given, *(each for _, each in placed)]
+            )
 
     def _note(self, notes: _Notes) -> None:
         self._notes = notes

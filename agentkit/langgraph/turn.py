@@ -1,27 +1,30 @@
-"""One turn of a graph, the same in its first attempt and in a recovery."""
+"""One turn of a graph, the same in its first attempt and in any later one."""
 
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
-from langgraph.errors import is_invalid_resume
+from langgraph.errors import GraphDrained, is_invalid_resume
 from langgraph.types import Command, StateSnapshot
 from pydantic import ValidationError
 
-from agentkit.chat.adapting import bad_answer, require_paired
+from agentkit.chat.adapting import bad_answer, naming_tool_calls, require_paired
 from agentkit.chat.convention import ChatInput, Message, Resume
+from agentkit.chat.steering import Steering
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
-from agentkit.langgraph.approvals import answer_to, question_of
+from agentkit.langgraph.approvals import answer_to, calls_approved, question_of
 from agentkit.langgraph.keeping import TurnKeeper, keeping
-from agentkit.langgraph.messages import from_chat, messages_in, stable_id
+from agentkit.langgraph.messages import from_chat, ids_in, messages_in, stable_id
 from agentkit.langgraph.saver import Saver
-from agentkit.langgraph.thread import Graph, Thread, is_paused
+from agentkit.langgraph.steering import identified
+from agentkit.langgraph.thread import Graph, Thread, is_paused, leg_of
 from agentkit.langgraph.transcript import Transcript
-from agentkit.memory.conversation import Conversation, session_required, stale_interrupt, turn_of
+from agentkit.langgraph.waiting import Tasks
+from agentkit.memory.conversation import Conversation, session_required, stale_interrupt, stale_retry, turn_of
 
 # LangChain's marks on the calls to a model that a tool or a middleware makes for itself.
 _NOT_FOR_THE_USER = ("lc_tool_call_id", "lc_internal_call")
@@ -34,11 +37,12 @@ async def run_turn(
     *,
     config: RunnableConfig | None = None,
     run_context: Any = None,
+    steering: bool = True,
 ) -> dict[str, Any]:
     """Runs a chat turn, or continues it after a crash, and returns its result. Call it from both handlers.
 
     `graph` is compiled, and its state has `messages`. `config` and `run_context` reach it as LangGraph's `config`
-    and `context`, and are not stored.
+    and `context`, and are not stored. With `steering=False`, every message is left to run as a turn of its own.
     """
     chat, name = ChatInput.read(input), turn_of(context)
     # The messages get ids of ours, because a client's own could match earlier messages and replace them.
@@ -48,9 +52,12 @@ async def run_turn(
     async with keeping(context) as keeper:
         transcript = Transcript(context, keeper, given)
         thread = Thread(graph, Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes), config, run_context)
-        turn = _Turn(thread, transcript, keeper, keeper.conversation)
-        if context.is_replay:
+        offers, tasks = Steering(context, chat, from_chat, steering), Tasks(context, keeper, thread)
+        thread.stop_for(lambda: offers.may_have_offers, offers.take)
+        turn = _Turn(context, thread, transcript, keeper, keeper.conversation, offers, tasks)
+        if context._attempt.claim.has_history:
             await transcript.recall()
+            await offers.recall()
         if not transcript.is_finished:
             await (turn.resume(chat.resume) if chat.resume else turn.start(given))
         return await turn.finish()
@@ -58,36 +65,41 @@ async def run_turn(
 
 @dataclass(frozen=True)
 class _Turn:
+    context: InvocationContext
     thread: Thread
     transcript: Transcript
     keeper: TurnKeeper
     conversation: Conversation | None
+    steering: Steering
+    tasks: Tasks
 
     async def start(self, given: list[Message]) -> None:
         state = await self.thread.read()
         if self.thread.has_input(state):
+            state = await self._make_room_for_steering(state)
+        if self.thread.has_input(state):
             return await self._carry_on(state)
         messages = from_chat(given)
-        if turn := await self.thread.unanswered_turn(state):
-            # Its input may be something that the model always refuses, which would fail every later turn too.
-            self.transcript.withdraw(turn)
-            state = await self.thread.undo(turn)
+        state, interrupted = await self._settle_earlier_turn(state)
         if not self.transcript.has_begun:
-            # A graph may end with calls for its client to run, whose results come with the next turn.
-            supplied = [message.get("tool_call_id") for message in given if message["role"] == "tool"]
-            missing = {each["tool_call_id"]: each for each in await self.thread.missing_results(state)}
-            require_paired(given, [id for id in missing if id in supplied])
-            await self.transcript.begin(state.values, [each for id, each in missing.items() if id not in supplied])
+            await self._begin(state, given, interrupted)
         if self.conversation and state.tasks:
             self.conversation.ask([])
+        if self.steering.may_have_offers and self.thread.entry:
+            await self.steering.take()
+        steered = self._steered(after=0)
         await self.thread.drop_unfinished(state)
-        return await self._run({"messages": [*from_chat(self.transcript.repairs), *messages]})
+        return await self._run({"messages": [*from_chat(self.transcript.repairs), *messages, *steered]})
 
     async def resume(self, resume: Resume) -> None:
         if self.conversation is None:
             raise stale_interrupt()
         name = self.conversation.answer(resume.interrupt_id)
         state = await self.thread.read()
+        if self.thread.has_input(state):
+            state = await self._make_room_for_steering(state)
+        if spent := self.transcript.spent_approvals:
+            return await self._retry_without(spent, state)
         interrupt = next((each for each in state.interrupts if each.id == name), None)
         if interrupt is None:
             if not self.transcript.has_begun:
@@ -100,6 +112,7 @@ class _Turn:
             raise
         if not self.transcript.has_begun:
             await self.transcript.begin(state.values, [])
+        self.transcript.note_approved(calls_approved(interrupt.value, resume.value))
         await self.thread.note_answer(state, name)
         await self.keeper.commit()  # the answer is used up before it can have any effect
         try:
@@ -125,17 +138,91 @@ class _Turn:
             self.keeper.forget_undo()
         return self.transcript.finish()
 
+    async def _settle_earlier_turn(self, state: StateSnapshot) -> tuple[StateSnapshot, list[Message]]:
+        """Undoes input that nothing has replied to, which may be something that the model always refuses.
+
+        If this turn has interrupted that one, it also returns that input and the words so far, to be said again.
+        """
+        if not state.tasks:
+            return state, []
+        words, unanswered = await self.transcript.last_words(set(ids_in(state.values))), []
+        if leg := await self.thread.unanswered_leg(state):
+            unanswered = await self.transcript.withdraw(leg.turn)
+            state = await self.thread.undo(leg)
+        return state, [] if words is None else [*unanswered, *words]
+
+    async def _begin(self, state: StateSnapshot, given: list[Message], interrupted: list[Message]) -> None:
+        if self.context._attempt.claim.origin and await self._is_in_history(state, given):
+            raise stale_retry()
+        # A graph may end with calls for its client to run, whose results come with the next turn.
+        supplied = [message.get("tool_call_id") for message in given if message["role"] == "tool"]
+        missing = {each["tool_call_id"]: each for each in await self.thread.missing_results(state)}
+        require_paired(given, due := [id for id in missing if id in supplied])
+        repairs = [each for id, each in missing.items() if id not in supplied]
+        if not due:  # or they would come between a call and its result
+            repairs += [each for each in interrupted if each.get("tool_call_id") not in missing]
+        await self.transcript.begin(state.values, repairs)
+
+    async def _is_in_history(self, state: StateSnapshot, given: list[Message]) -> bool:
+        recorded = await self.conversation.read_items(self.conversation.turn) if self.conversation else []
+        return given[-1]["id"] in {*ids_in(state.values), *(item.get("id") for item in recorded)}
+
+    async def _make_room_for_steering(self, state: StateSnapshot) -> StateSnapshot:
+        """Input that awaits its first reply is undone, to be given again with the messages that have come since."""
+        if self.steering.may_have_offers and self.thread.is_before_model(state):
+            await self.steering.take()
+        if len(self.steering.taken) > leg_of(state).steered and (leg := await self.thread.unanswered_leg(state)):
+            return await self.thread.undo(leg)
+        return state
+
+    async def _retry_without(self, spent: list[list[Any]], state: StateSnapshot) -> None:
+        """A call that has its own interrupt is asked about again. One of a batch has an unknown outcome."""
+        if state.interrupts or not any(call in spent for call in await self.thread.open_calls()):
+            return await self._carry_on(state)
+        results = await self.thread.missing_results(state)
+        await self.thread.drop_unfinished(state)
+        return await self._run({"messages": from_chat(results)})
+
     async def _carry_on(self, state: StateSnapshot) -> None:
-        if not is_paused(state):  # a paused node would run again from its start, only to ask the same
-            await self._run(None)
+        if is_paused(state):  # a paused node would run again from its start, only to ask the same
+            return
+        had = leg_of(state).steered if self.thread.has_input(state) else 0
+        if len(self.steering.taken) > had:
+            await self.transcript.show(state.values)
+        steered = self._steered(after=had)
+        await self._run({"messages": steered} if steered else None)
+
+    def _steered(self, after: int) -> list[BaseMessage]:
+        """Begins a leg with all that has been taken, and returns the messages that the graph does not have yet."""
+        if not self.steering.taken:
+            return []
+        taken = identified(turn_of(self.context), self.steering.taken)
+        self.transcript.add_steering(taken)
+        self.thread.begin_leg(len(taken))
+        return from_chat(taken[after:])
 
     async def _run(self, input: Any) -> None:
-        async with aclosing(self.thread.run(input)) as stream:
-            async for namespace, mode, data in stream:
-                if mode == "messages":
-                    await self._relay(*data)
-                elif not namespace:
-                    await self.transcript.show(data)
+        while True:
+            had = len(self.steering.taken)
+            try:
+                return await self._follow(input)
+            except GraphDrained:
+                if len(self.steering.taken) == had:
+                    raise
+            input = {"messages": self._steered(after=had)}
+
+    async def _follow(self, input: Any) -> None:
+        try:
+            with naming_tool_calls(self.tasks.name_current):
+                async with aclosing(self.thread.run(input)) as stream:
+                    async for namespace, mode, data in stream:
+                        if mode == "messages":
+                            await self._relay(*data)
+                        elif not namespace:
+                            self.tasks.end_step()
+                            await self.transcript.show(data)
+        finally:
+            self.tasks.end_step()
 
     async def _relay(self, chunk: object, metadata: dict[str, Any]) -> None:
         if isinstance(chunk, AIMessageChunk) and metadata.keys().isdisjoint(_NOT_FOR_THE_USER) and (text := chunk.text):

@@ -16,8 +16,16 @@ from agentkit.store.records import Json
 
 
 def turn_of(context: InvocationContext) -> str:
-    """Names an invocation's turn. It takes key and id: a purged id may be used again, and a new schema reuses keys."""
-    return f"{context._attempt.claim.key}:{context.invocation_id}"
+    """Names an invocation's turn. It takes key and id: a purged id may be used again, and a new schema reuses keys.
+
+    An invocation that retries another goes on with that one's turn.
+    """
+    first = context._attempt.claim.origin or context._attempt.claim
+    return f"{first.key}:{first.id}"
+
+
+def stale_retry(problem: str = "its session has gone on, and has its message already") -> AgentError:
+    return AgentError("STALE_RETRY", f"That turn cannot be tried again: {problem}. Send a new message.", 409)
 
 
 def stale_interrupt() -> AgentError:
@@ -80,10 +88,10 @@ class Conversation:
     def set_state(self, state: Any) -> None:
         self._unsaved["state"] = values.encode(state, "The run's state")
 
-    def append(self, items: Iterable[Any]) -> None:
-        """Adds to this turn's part of the transcript."""
+    def append(self, items: Iterable[Any], turn: str | None = None) -> None:
+        """Adds to the end of the transcript, as part of a turn; by default, of this one."""
         if texts := encode_items(items, self._attempt):
-            self._unsaved.setdefault("parts", []).append(_TranscriptPart(self.turn, False, texts))
+            self._unsaved.setdefault("parts", []).append(_TranscriptPart(turn or self.turn, False, texts))
 
     def replace(self, items: Iterable[Any], turn: str | None = None) -> None:
         """Makes `items` a turn's whole part of the transcript; by default, this one's."""
@@ -104,6 +112,11 @@ class Conversation:
                 self._mark(each, self.turn)
                 return each.name
         raise stale_interrupt()
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether an earlier attempt of this turn had used an interrupt up."""
+        return any(each.answered_by == self.turn for each in self.opened.interrupts)
 
     def reopen(self) -> None:
         """Takes back this turn's answer, which has proved to be of no use."""

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from agentkit.chat.adapting import Relay
-from agentkit.chat.items import Item, assistant_message, by_call_id, tool_message
+from agentkit.chat.items import CALL, OUTPUT, Item, assistant_message, by_call_id, tool_message
+from agentkit.chat.scratch import Scratch
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.memory.conversation import Conversation, session_required
@@ -14,12 +15,22 @@ from agentkit.memory.conversation import Conversation, session_required
 class Answer:
     def __init__(self, context: InvocationContext) -> None:
         self.items: list[Item] = []
+        self._scratch = Scratch(context, "mlflow")
         self._context = context
         self._reply = Relay(context)
         self._custom_outputs: dict[str, Any] = {}
         self._drafts: dict[str, list[str]] = {}
         self._open_ids: dict[object, str] = {}
         self._count = 0
+
+    async def recall(self) -> None:
+        """Takes up what the agent had done in earlier tries, up to its last tool's result."""
+        await self._reply.recall()
+        for item in await self._scratch.read() or ():
+            await self._add(item)
+
+    async def start_over(self) -> None:
+        await self._scratch.read()  # so that the next write replaces it
 
     async def hear(self, event: dict[str, Any]) -> None:
         self._context._attempt.outbox.require_open()
@@ -32,6 +43,8 @@ class Answer:
                 await self._reply.delta(text, self._id_for(name))
             case {"type": "response.output_item.done", "item": dict(item)}:
                 await self._add(item)
+                if item["type"] == OUTPUT:
+                    self._scratch.write(_finished(self.items))
             case {"type": "error" | "response.error"}:
                 raise _failure(event)
             case {"type": "response.failed"}:
@@ -79,6 +92,12 @@ class Answer:
     def _closing_id(self, name: str | None) -> str:
         self._id_for(name)
         return self._open_ids.pop(name)
+
+
+def _finished(items: list[Item]) -> list[Item]:
+    """Without the calls that have no result yet, which no model would take."""
+    outputs = by_call_id(items, OUTPUT)
+    return [item for item in items if item["type"] != CALL or item["call_id"] in outputs]
 
 
 def _failure(error: dict[str, Any]) -> AgentError:

@@ -1,6 +1,7 @@
 """A `ResponsesAgent` behind both APIs."""
 
 from collections.abc import Generator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import mlflow
@@ -9,9 +10,9 @@ from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse
 
 from agentkit.chat.adapting import is_approval, sharing_commits
 from agentkit.chat.convention import ChatInput
-from agentkit.chat.items import Item, items_of_input, latest_exchange
+from agentkit.chat.items import OUTPUT, Item, by_call_id, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
-from agentkit.memory.conversation import Conversation, stale_interrupt
+from agentkit.memory.conversation import Conversation, stale_interrupt, stale_retry
 from agentkit.mlflow.answer import Answer
 from agentkit.mlflow.predicting import relay_from_thread
 from agentkit.server import DurableAgentServer
@@ -38,15 +39,19 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
 
 
 async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationContext) -> dict[str, Any]:
-    conversation, history = None, []
+    conversation, history, claim = None, [], context._attempt.claim
     if context.session_id:
         conversation = await Conversation.open(context, context.session_id, "items")
         history = conversation.earlier_items()
-        if context.is_replay:
+        if claim.has_history:
             conversation.replace([])
             conversation.save()
             history = await conversation.read_items()
-    given = _given_items(chat, conversation)
+    given, answer = _given_items(chat, conversation), Answer(context)
+    is_retry = bool(claim.failures or claim.origin)
+    await (answer.recall() if is_retry else answer.start_over())
+    if is_retry and conversation and conversation.has_answered:
+        _require_results(given, history, answer.items)
     if conversation:
         conversation.save()
     if chat.resume:
@@ -56,11 +61,10 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
         history, given = given[:-1], given[-1:]
     instructions = [{"role": "system", "content": chat.instructions}] if chat.instructions else []
     request = {
-        "input": [*instructions, *history, *given],
+        "input": [*instructions, *history, *given, *answer.items],
         "custom_inputs": chat.custom_inputs or None,
         "context": {"conversation_id": context.session_id, "user_id": context.owner or chat.actor or None},
     }
-    answer = Answer(context)
     # An agent expects the answers to its questions together, and they come one to a turn.
     waiting = _unanswered(latest_exchange([*history, *given])) if chat.resume else []
     if not waiting:
@@ -81,6 +85,13 @@ def _unanswered(items: Sequence[Item]) -> list[Item]:
             case {"type": "mcp_approval_response", "approval_request_id": id}:
                 questions.pop(id, None)
     return list(questions.values())
+
+
+def _require_results(given: list[Item], history: list[Item], done: list[Item]) -> None:
+    """The agent would run an approved call again, unless it is shown the call's result."""
+    answers = takewhile(lambda item: item.get("type") == "mcp_approval_response", reversed([*history, *given]))
+    if sum(each["approve"] for each in answers) > len(by_call_id(done, OUTPUT)):
+        raise stale_retry("a call that it approved may have run, and has no result")
 
 
 def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:

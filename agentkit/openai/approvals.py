@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from agents import Agent, RunResultStreaming, RunState, ToolApprovalItem
+from agents import Agent, RunResult, RunResultStreaming, RunState, ToolApprovalItem
 
 from agentkit.chat.adapting import REJECTED, is_approval
 from agentkit.chat.convention import Resume
@@ -15,9 +15,13 @@ def pause(journal: Journal, run: RunResultStreaming) -> None:
     if journal.conversation is None:
         raise session_required()
     progress = journal.progress
-    progress.run_state = _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
+    progress.run_state = state_of(run)
     progress.questions = {_name_of(call): _question(call) for call in run.interruptions}
-    progress.answers = {}
+    progress.answers, progress.started, progress.waited = {}, [], []
+
+
+def state_of(run: RunResult | RunResultStreaming) -> Any:
+    return _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
 
 
 async def ask(journal: Journal) -> None:
@@ -39,17 +43,34 @@ async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_contex
     if answered not in progress.questions:
         raise stale_interrupt()
     for call in state.get_interruptions():
-        name = _name_of(call)
-        if name in progress.answers:
-            # It may have run already. A rejection is how the SDK takes a call's output without running it.
-            state.reject(call, rejection_message=journal.outcome_of(name))
-        elif name == answered and approved:
+        if _name_of(call) != answered or answered in progress.answers:
+            _settle_if_begun(journal, state, call)
+        elif approved:
             state.approve(call)
-        elif name == answered:
+        else:
             state.reject(call, rejection_message=REJECTED)
     progress.answers[answered] = approved
     await journal.commit()
     return state
+
+
+async def reenter(journal: Journal, agent: Agent[Any], run_context: Any) -> RunState[Any]:
+    """The stopped run, for the calls that were waiting to go on."""
+    state = await RunState.from_json(agent, journal.progress.run_state, context_override=run_context)
+    for call in state.get_interruptions():
+        _settle_if_begun(journal, state, call)
+    await journal.save()
+    return state
+
+
+def _settle_if_begun(journal: Journal, state: RunState[Any], call: ToolApprovalItem) -> None:
+    """Any other call is left to the SDK, which runs it unless it needs approval."""
+    name, progress = _name_of(call), journal.progress
+    if name in progress.waited and not journal.output_of(name):
+        state.approve(call)
+    elif name in progress.answers or name in progress.started:
+        # It may have run already. A rejection is how the SDK takes a call's output without running it.
+        state.reject(call, rejection_message=journal.outcome_of(name))
 
 
 def _name_of(call: ToolApprovalItem) -> str:

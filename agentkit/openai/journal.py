@@ -1,14 +1,15 @@
 """What a turn has done so far, stored so that a later attempt or the next turn can go on from it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agents import SessionSettings
 
-from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME, Relay
 from agentkit.chat.convention import Message, text_of
+from agentkit.chat.interruption import invocation_of
 from agentkit.chat.items import (
     CALL,
     OUTPUT,
@@ -20,6 +21,7 @@ from agentkit.chat.items import (
     output_item,
     tool_message,
 )
+from agentkit.chat.scratch import Scratch
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai.narrator import Narrator
@@ -42,29 +44,71 @@ class TurnState:
     """For each call that `run_state` waits on, its interrupt's value."""
     answers: dict[str, bool] = field(default_factory=dict)
     """Those given since. A call approved here may have run."""
+    started: list[str] = field(default_factory=list)
+    """The ids of the latest response's calls whose tools have begun to run."""
+    waited: list[str] = field(default_factory=list)
+    """Those of them that have used a wait or a spawn, and so expect to be run again."""
+    steered: int = 0
+    """How many steering messages the history has from this turn."""
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "TurnState":
+        return cls(**stored.get("openai", {}), **stored.get("openai_2", {}))
+
+    def written(self) -> dict[str, Any]:
+        """Format 1 refuses the fields that it does not know, so they are kept apart."""
+        fields = dict(vars(self))
+        return {"openai_2": {name: fields.pop(name) for name in ("started", "waited", "steered")}, "openai": fields}
 
     def unpause(self) -> None:
-        self.run_state, self.questions, self.answers = None, {}, {}
+        self.run_state, self.questions, self.answers, self.started, self.waited = None, {}, {}, [], []
+
+
+@dataclass
+class Unanswered:
+    """Input that stays out of the history until the model has taken it. It is stored for a turn that interrupts."""
+
+    turn: str = ""
+    invocation: str | None = None
+    carried: list[Item] = field(default_factory=list)
+    """What the turn that this one has interrupted was asked, and had said."""
+    carried_from: str | None = None
+    items: list[Item] = field(default_factory=list)
 
 
 class Journal:
-    """The session that `run_turn` hands to the SDK. Without a conversation it stores nothing."""
+    """The session that `run_turn` hands to the SDK. It stores in a conversation, or else in a scratch."""
 
     session_settings: SessionSettings | None = None
 
     def __init__(
-        self, context: InvocationContext, conversation: Conversation | None, items: list[Item], progress: TurnState
+        self,
+        context: InvocationContext,
+        reply: Relay,
+        store: Conversation | Scratch,
+        items: list[Item],
+        stored: dict[str, Any],
     ) -> None:
+        progress = TurnState.read(stored)
         self.session_id = context.session_id or context.invocation_id
-        self.conversation = conversation
-        self.narrator = Narrator(context)
+        self.conversation = store if isinstance(store, Conversation) else None
+        self.narrator = Narrator(context, reply)
         self.has_begun = progress.turn == turn_of(context)
         """Whether the turn has got past its input."""
         if not self.has_begun:
             progress.turn, progress.finished, progress.agent, progress.messages = turn_of(context), False, "", []
+            progress.steered, progress.started, progress.waited = 0, [], []
         self.progress = progress
+        self.unanswered = Unanswered(progress.turn, invocation_of(context))
+        self.after_round: Callable[[], Awaitable[None]] | None = None
+        """Is called once each of a response's calls has its output."""
+        self._store = store
+        self._stored = stored
+        self._steered: int | None = None  # while input awaits a response: what `progress.steered` will then be
+        self._carried_until = 0
+        self._finished_earlier = set(by_call_id(progress.draft, OUTPUT))
         self._invocation_id = context.invocation_id
-        self._outbox = context._attempt.outbox
+        self._attempt = context._attempt
         self._items = items
         self._items_stored = len(items)
         self._messages_told = 0
@@ -74,14 +118,16 @@ class Journal:
         return self._items[0 if limit is None else max(len(self._items) - limit, 0) :]
 
     async def add_items(self, items: list[Item]) -> None:
-        if not self.has_begun:
-            # The input is stored with the first response. Input that the model refuses would fail every later turn.
+        if self._steered is not None:
+            # Input is stored with the response to it. Input that the model refuses would fail every later turn.
             self._items += items
             return
         self._add(items)
         # Open calls mean that the run is stopping for approvals. They are stored with its state, or not at all.
         if not open_calls(self._items):
             await self.save()
+            if self.after_round and not self.progress.finished:
+                await self.after_round()
 
     async def pop_item(self) -> Item:
         raise NotImplementedError("a turn's history only grows")
@@ -89,16 +135,31 @@ class Journal:
     async def clear_session(self) -> None:
         raise NotImplementedError("a turn's history only grows")
 
+    def expect_input(self, items: list[Item], steered: int) -> list[Item]:
+        """Returns what the SDK is to be given. With it, the turn has had `steered` steering messages."""
+        unanswered = self.unanswered
+        unanswered.items, self._steered = items, steered
+        self._carried_until = len(self._items) + len(unanswered.carried) if unanswered.carried else 0
+        if self.conversation:
+            self.conversation.set_state({**self._stored, "openai_input": vars(unanswered)})
+            self.conversation.save()
+        return [*unanswered.carried, *items]
+
     def note_response(self, items: list[Item]) -> None:
         """Stores nothing yet, since a guardrail may still refuse it."""
         self.has_begun = True
+        if self._steered is not None:
+            self.progress.steered, self._steered = self._steered, None
         self.progress.unpause()
-        self.progress.draft = items
+        self.progress.draft, self._finished_earlier = items, set()
         self.progress.messages.append(assistant_message(self.narrator.name_response(), items))
+
+    def output_of(self, call_id: str) -> Item | None:
+        return by_call_id([*latest_exchange(self._items), *self.progress.draft], OUTPUT).get(call_id)
 
     def outcome_of(self, call_id: str) -> str:
         """What to tell the model about a call that will not be run now."""
-        if output := by_call_id([*latest_exchange(self._items), *self.progress.draft], OUTPUT).get(call_id):
+        if output := self.output_of(call_id):
             return text_of(output["output"])
         never_ran = call_id in self.progress.questions and not self.progress.answers.get(call_id)
         return REJECTED if never_ran else UNKNOWN_OUTCOME
@@ -114,19 +175,30 @@ class Journal:
     async def save(self) -> None:
         """A message is committed no later than its event, so a client never has one that a recovery lacks."""
         async with self._saving:
-            self.has_begun = True
-            items, messages = self._items[self._items_stored :], self.progress.messages[self._messages_told :]
-            if self.conversation:
-                self.conversation.append(items)
-                self.conversation.set_state({"openai": vars(self.progress)})
-                self.conversation.save()
-            self._items_stored += len(items)
+            self.store()
+            messages = self.progress.messages[self._messages_told :]
             self._messages_told += len(messages)
             await self.narrator.tell(messages)
 
+    def store(self) -> None:
+        """Hands the items and the state to the outbox."""
+        self._attempt.require_running()  # the SDK takes a wait that a suspension has cancelled for a failed tool
+        self.has_begun = True
+        if isinstance(self._store, Conversation):
+            carried_until = max(self._carried_until, self._items_stored)
+            self._store.append(self._items[self._items_stored : carried_until], self.unanswered.carried_from)
+            self._store.append(self._items[carried_until:])
+            self.unanswered = Unanswered(self.progress.turn, self.unanswered.invocation)
+            self._stored = self.progress.written()
+            self._store.set_state({**self._stored, "openai_input": vars(self.unanswered)})
+            self._store.save()
+        elif self.progress.started or self._store.is_stored:  # until a tool has run, the events tell all
+            self._store.write({**self.progress.written(), "items": self._items})
+        self._items_stored = len(self._items)
+
     async def commit(self) -> None:
         await self.save()
-        await self._outbox.flush()
+        await self._attempt.outbox.flush()
 
     def _add(self, items: Sequence[Item]) -> None:
         """Moves items from the draft to the history. A run resumed for a second time repeats some."""
@@ -134,8 +206,10 @@ class Journal:
         if not draft and any(item.get("role") == "assistant" for item in items):  # from one of `error_handlers`
             self.progress.messages.append(assistant_message(f"{self._invocation_id}-end", items))
         calls = by_call_id([*exchange, *items], CALL)
-        known = {_key(item) for item in exchange}
+        known, outputs = {_key(item) for item in exchange}, by_call_id(draft, OUTPUT)
         for item in items:
+            if item.get("type") == OUTPUT and item["call_id"] in self._finished_earlier:
+                item = outputs.get(item["call_id"], item)  # the SDK was given only its text
             if item.get("call_id") and _key(item) in known:
                 continue
             self._items.append(item)

@@ -17,8 +17,8 @@ class Narrator:
     A message therefore waits here for its last token. The run never waits for the queue, whose reader may be gone.
     """
 
-    def __init__(self, context: InvocationContext) -> None:
-        self.reply = Relay(context)
+    def __init__(self, context: InvocationContext, reply: Relay) -> None:
+        self.reply = reply
         self._prefix = f"{context.invocation_id}-{context.attempt}"
         self._responses_made = 0
         self._responses_streamed = 0

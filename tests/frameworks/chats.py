@@ -56,6 +56,12 @@ class Chat:
         assert asked == {each["id"]: each["value"] for each in result.get("interrupts", ())}
         return result
 
+    def steer(self, input):
+        return self.send(input, on_busy="steer", background=True).json()["id"]
+
+    def retry(self, id):
+        return self.server.http.post(API, json={"id": new_id(), "retry_of": id, "background": True}).json()["id"]
+
     def cancel(self, id):
         assert self.server.http.post(f"{API}/{id}/cancel").json()["status"] == "cancelled"
 
@@ -107,6 +113,10 @@ class Project:
         """The process ids in which a tool of `tests.frameworks.tools` has started with this key."""
         ledger = self.folder / f"{key}.ran"
         return [int(pid) for pid in ledger.read_text().split()] if ledger.exists() else []
+
+    def release(self, key):
+        """Lets `wait_for_file` end."""
+        (self.folder / f"{key}.go").touch()
 
     def wait_for_run(self, key):
         return wait_until(lambda: self.runs(key))[0]

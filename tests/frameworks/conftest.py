@@ -5,6 +5,8 @@ import pytest
 from agentkit import AgentKitClient
 from tests.support.model import Model
 
+pytest.register_assert_rewrite("tests.frameworks.turns", "tests.frameworks.long_turns")
+
 
 @pytest.fixture(scope="module")
 def model():

@@ -1,22 +1,21 @@
 """Graphs such as people bring, for a generated project to serve. A request names one in its `metadata`."""
 
-import asyncio
 import operator
 from functools import reduce
-from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware, before_model
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from agentkit.langgraph import chat_model, run_turn
 from tests.frameworks.shapes import SHAPES, Run
-from tests.frameworks.tools import pay, work
+from tests.frameworks.tools import CONTEXT, ask, pay, wait_for_file, work
 
 MODEL = chat_model()
 
@@ -25,14 +24,6 @@ async def explode(key: str) -> str:
     """Fails, once the test lets it."""
     await wait_for_file(key)
     raise RuntimeError("the tool broke")
-
-
-async def wait_for_file(key: str) -> str:
-    """Ends once the test has made a file."""
-    await work(key)
-    while not Path(f"{key}.go").exists():
-        await asyncio.sleep(0.02)
-    return "waited"
 
 
 async def consult(question: str) -> str:
@@ -46,7 +37,7 @@ def chain(state, *nodes, **options):
 
 def agent(mode):
     approvals = HumanInTheLoopMiddleware({"pay": True, "explode": True}, interrupt_mode=mode)
-    return create_agent(MODEL, [work, pay, explode, wait_for_file, consult], middleware=[approvals])
+    return create_agent(MODEL, [work, pay, explode, wait_for_file, consult, ask], middleware=[approvals])
 
 
 class Age(BaseModel):
@@ -104,7 +95,36 @@ def forget(state):
     return {"messages": [*(RemoveMessage(each.id) for each in state["messages"]), ("assistant", "second")]}
 
 
+async def wait_first(state):
+    return {"messages": [("assistant", await ask("first node"))]}
+
+
+async def wait_again(state):
+    return {"messages": [("assistant", await ask("second node"))]}
+
+
+@before_model
+def redact(state, runtime):
+    return {
+        "messages": [each.model_copy(update={"content": each.text.replace("1234", "*")}) for each in state["messages"]]
+    }
+
+
+def by_hand():
+    graph = StateGraph(MessagesState).add_node(respond).add_node("tools", ToolNode([work, ask, wait_for_file]))
+    graph.add_edge(START, "respond").add_conditional_edges("respond", tools_condition).add_edge("tools", "respond")
+    return graph.compile()
+
+
 GRAPHS = {
+    "by hand": by_hand(),
+    "unsaved": StateGraph(MessagesState)
+    .add_node("inner", create_agent(MODEL, [work, ask], checkpointer=False))
+    .add_edge(START, "inner")
+    .compile(),
+    "waiting nodes": chain(MessagesState, wait_first, wait_again),
+    "limited": create_agent(MODEL, [wait_for_file], middleware=[ModelCallLimitMiddleware(thread_limit=1)]),
+    "redacting": create_agent(MODEL, [wait_for_file], middleware=[redact]),
     "per call": agent("per_call"),
     "batched": agent("batched"),
     "nested": StateGraph(MessagesState).add_node("inner", agent("per_call")).add_edge(START, "inner").compile(),
@@ -126,6 +146,7 @@ def beside(template):
 
     async def run(input, context):
         tags = context.metadata
+        CONTEXT.set(context)
         if "before" in tags:
             await work(tags["before"])
         if "shape" in tags:

@@ -6,9 +6,12 @@ from agents import (
     RunContextWrapper,
     RunHooks,
     Runner,
+    ToolGuardrailFunctionOutput,
     function_tool,
     handoff,
+    input_guardrail,
     output_guardrail,
+    tool_output_guardrail,
 )
 from agents.tracing import get_trace_provider
 
@@ -34,6 +37,18 @@ def no_swearing(context, agent, output):
     return GuardrailFunctionOutput(None, tripwire_triggered="darn" in output)
 
 
+@input_guardrail
+async def slow_check(context, agent, input):
+    await tools.wait_for_file("check")
+    return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+
+@tool_output_guardrail
+def no_rude_answer(data):
+    is_rude = "darn" in data.output
+    return ToolGuardrailFunctionOutput.reject_content("censored") if is_rude else ToolGuardrailFunctionOutput.allow()
+
+
 class NoteTools(RunHooks):
     async def on_tool_start(self, context, agent, tool):
         await tools.work(f"hook-{tool.name}")
@@ -41,23 +56,32 @@ class NoteTools(RunHooks):
 
 def make(name, **options):
     own = [function_tool(tools.work), function_tool(tools.pay, needs_approval=True), reveal, explode]
+    own += [function_tool(tools.ask, tool_output_guardrails=[no_rude_answer]), function_tool(tools.wait_for_file)]
     return Agent(name, **{"model": MODEL, "instructions": f"You are {name}.", "tools": own, **options})
 
 
 MODEL = chat_model()
 CLERK = make("clerk")
+POLITE = make("polite", output_guardrails=[no_swearing])
 AGENTS = {
     "clerk": CLERK,
     "desk": make("desk", tools=[], handoffs=[handoff(CLERK)]),
     "manager": make("manager", tools=[CLERK.as_tool("delegate", "Asks the clerk.")]),
-    "polite": make("polite", output_guardrails=[no_swearing]),
+    "checked": make("checked", input_guardrails=[slow_check]),
+    "polite": POLITE,
+    "porter": make("porter", tools=[], handoffs=[POLITE]),
     "terse": make("terse", output_guardrails=[no_swearing], tool_use_behavior="stop_on_first_tool"),
 }
 
 
 def beside(template):
     """The template's `run`, unless the request names an agent."""
-    return lambda input, context: (run if "agent" in context.metadata else template)(input, context)
+
+    def choose(input, context):
+        tools.CONTEXT.set(context)
+        return (run if "agent" in context.metadata else template)(input, context)
+
+    return choose
 
 
 async def run(input, context):
@@ -73,6 +97,7 @@ async def run(input, context):
         context,
         run_context={"secret": SECRET},
         hooks=NoteTools() if wanted.get("hooks") else None,
+        steering=wanted.get("steering", True),
         max_turns=wanted.get("max_turns", 10),
     )
     if (key := wanted.get("linger")) and not context.is_recovery:

@@ -7,15 +7,32 @@ import pytest
 
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
+from tests.frameworks.long_turns import (
+    Interrupting,
+    Retrying,
+    Steering,
+    WaitingTools,
+    long_turns_that_survive,
+    new_key,
+    requests_with,
+    shown_once,
+    texts,
+    until_waiting,
+    use,
+    was_steered,
+)
 from tests.frameworks.turns import Turns, turns_that_survive
-from tests.support.calls import events, get
+from tests.support.calls import events, get, wait_for
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
+from tests.waiting.scripts import outcomes
+from tests.waiting.scripts import signal as send_signal
 
 pytestmark = pytest.mark.skipif(not find_spec("langgraph"), reason="LangChain needs Python 3.11")
 
 ADDITIONS = {
-    "agent/tools.py": "from tests.frameworks.tools import pay, work\nTOOLS += [work, pay]\nNEED_APPROVAL += ['pay']",
+    "agent/tools.py": "from tests.frameworks.tools import APPROVED, FREE\n"
+    "TOOLS += FREE + APPROVED\nNEED_APPROVAL += ['pay', 'buy']",
     "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
 }
 
@@ -68,7 +85,7 @@ def failure(reply):
     return reply.status_code, reply.json()["error"]["code"]
 
 
-class TestTurns(Turns):
+class TestTurns(Turns, WaitingTools, Steering, Interrupting, Retrying):
     pass
 
 
@@ -287,6 +304,72 @@ def test_a_session_takes_space_in_proportion_to_its_length(replicas, memory):
     assert sizes[2] < 3.1 * sizes[0] < 3.1 * 2 * (4 * 4000)
 
 
+@pytest.mark.parametrize(("graph", "sibling"), [("nested", "work"), ("by hand", None)])
+def test_a_tool_waits_in_a_subgraph_and_in_a_plain_tool_node(replicas, project, model, graph, sibling):
+    chat, asked, quick = GraphChat(*replicas, graph=graph), new_key(), new_key()
+    id = chat.start(use(**{asked: "ask"}, **({quick: sibling} if sibling else {})), "say Woken")
+    until_waiting(chat, id)
+    send_signal(chat.server, id, "go", "yes")
+
+    output = wait_for(chat.server, id)["output"]["output"]
+    assert (texts(output)[0], texts(output)[-1]) == ("yes", "Woken")
+    assert (len(project.runs(asked)), len(project.runs(quick))) == (2, bool(sibling))
+    assert requests_with(model, asked) == 2
+
+
+@pytest.mark.parametrize("graph", ["by hand", "unsaved"])
+def test_a_wait_stays_in_memory_if_a_wake_would_repeat_another_call(replicas, project, graph):
+    chat, quick = GraphChat(*replicas, graph=graph), new_key()
+    id = chat.start(use(**{new_key(): "ask", quick: "work"}))
+    assert wait_until(lambda: (found := get(chat.server, id))["waiting_for"] and found)["status"] == "active"
+    send_signal(chat.server, id, "go", "yes")
+
+    assert said(wait_for(chat.server, id)["output"]["output"]) == ["yes", f"did {quick}"]
+    assert (outcomes(chat.server, id), len(project.runs(quick))) == (["completed"], 1)
+
+
+def test_each_node_has_waits_of_its_own(replicas, project):
+    chat = GraphChat(*replicas, graph="waiting nodes")
+    id = chat.start("Hi")
+    for attempt, value in enumerate(["one", "two"], 1):
+        until_waiting(chat, id, attempt)
+        send_signal(chat.server, id, "go", value)
+
+    assert texts(shown_once(chat, id)) == ["one", "two"]
+    assert [len(project.runs(f"{which} node")) for which in ("first", "second")] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("graph", "answer"), [("by hand", "1234"), ("redacting", "*"), ("limited", None), ("nested", None)]
+)
+def test_a_graph_is_steered_only_if_its_model_is_sure_to_come_next(replicas, project, graph, answer):
+    chat, gate = GraphChat(*replicas, graph=graph), new_key()
+    id = chat.start(use(**{gate: "wait_for_file"}))
+    project.wait_for_run(gate)
+    steer = chat.steer("say 1234")
+    project.release(gate)
+
+    last = wait_for(chat.server, id)["output"]["output"][-1]["content"]
+    assert was_steered(chat, steer, id) == bool(answer)
+    assert last == answer if answer else last != "1234"
+
+
+@pytest.mark.parametrize("graph", ["per call", "batched"])
+def test_a_retry_does_not_run_an_approved_call_that_failed(replicas, project, graph):
+    chat, bomb = GraphChat(*replicas, graph=graph), new_key()
+    project.release(bomb)
+    [interrupt] = chat.say(use(**{bomb: "explode"}))["interrupts"]
+    id = chat.send(resume(interrupt, True)).json()["id"]
+
+    result = chat.result(chat.retry(id))
+
+    assert len(project.runs(bomb)) == 1
+    if graph == "batched":
+        assert said(result["output"]) == [UNKNOWN_OUTCOME]
+    else:
+        assert [each["value"] for each in result["interrupts"]] == [interrupt["value"]]
+
+
 def test_a_graph_with_breakpoints_is_refused(replicas):
     chat = GraphChat(*replicas, graph="breakpoint")
 
@@ -411,7 +494,7 @@ def test_turns_killed_at_any_point_go_on_without_repeating_a_finished_tool(repli
     wait_until(lambda: model.stalled >= {"mid", "lone", "approved"})
     wait_until_stored(memory, "did quick")
 
-    with turns_that_survive(replicas, project, model):
+    with long_turns_that_survive(replicas, project, model), turns_that_survive(replicas, project, model):
         doomed.kill()
     for chat in chats.values():
         chat.servers = [survivor]

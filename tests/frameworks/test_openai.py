@@ -6,15 +6,28 @@ import pytest
 
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.chats import Chat, Project, resume, roles, said
+from tests.frameworks.long_turns import (
+    Interrupting,
+    Retrying,
+    Steering,
+    WaitingTools,
+    long_turns_that_survive,
+    new_key,
+    shown_once,
+    texts,
+    until_waiting,
+    was_steered,
+)
 from tests.frameworks.turns import Turns, turns_that_survive
-from tests.support.calls import get
+from tests.support.calls import get, wait_for
 from tests.support.postgres import connect
 from tests.support.shared import error_of
 from tests.support.waiting import wait_until
+from tests.waiting.scripts import outcomes, signal
 
 ADDITIONS = {
-    "agent/tools.py": "from tests.frameworks.tools import pay, work\n"
-    "TOOLS += [function_tool(work), function_tool(pay, needs_approval=True)]",
+    "agent/tools.py": "from tests.frameworks.tools import APPROVED, FREE\n"
+    "TOOLS += [function_tool(each, needs_approval=each in APPROVED) for each in FREE + APPROVED]",
     "runtime/adapter.py": "from tests.frameworks.openai_agents import beside\nrun = beside(run)",
 }
 TRANSFER = "call transfer_to_clerk"
@@ -56,7 +69,7 @@ def delegating(order):
     return f"call delegate {json.dumps({'input': order})}"
 
 
-class TestTurns(Turns):
+class TestTurns(Turns, WaitingTools, Steering, Interrupting, Retrying):
     pass
 
 
@@ -145,6 +158,79 @@ def test_cancelling_an_approved_tool_leaves_it_spent_and_the_other_approval_open
     assert runs("hang-spent") == 1
 
 
+def test_a_woken_call_keeps_its_agent_its_guardrails_and_the_callers_hooks(replicas, model, runs):
+    chat, key = ChatWith("desk", *replicas), new_key()
+    id = chat.start(TRANSFER, using("ask", key), custom_inputs={"hooks": True})
+    until_waiting(chat, id)
+    signal(chat.server, id, "go", "darn")
+
+    assert said(shown_once(chat, id))[1:] == ["censored"]
+    assert (runs("hook-ask"), said(model.history(key), "system")) == (2, ["You are clerk."])
+
+
+@pytest.mark.parametrize(("agent", "rest"), [("terse", []), ("polite", ["The tools said: one | two"])])
+def test_an_agent_with_an_output_guardrail_is_woken_twice(replicas, model, agent, rest):
+    chat = ChatWith(agent, *replicas)
+    chat.say("say Earlier")
+    id = chat.start(using("ask", new_key(), new_key()))
+    for attempt, value in enumerate(["one", "two"], 1):
+        until_waiting(chat, id, attempt)
+        signal(chat.server, id, "go", value)
+
+    assert texts(shown_once(chat, id)) == ["one", "two", *rest]
+    chat.say(f"After two wakes, {agent}")
+    assert said(model.history(f"After two wakes, {agent}")) == ["one", "two"]
+
+
+def test_a_handed_agent_with_an_output_guardrail_waits_in_a_later_round(replicas):
+    chat = ChatWith("porter", *replicas)
+    id = chat.start("call transfer_to_polite", using("work", "round"), using("ask", new_key()), "say Fine")
+    until_waiting(chat, id)
+    signal(chat.server, id, "go", "yes")
+
+    assert texts(shown_once(chat, id))[1:] == ["did round", "yes", "Fine"]
+
+
+def test_a_tool_of_an_agent_used_as_a_tool_waits_in_memory(replicas, runs):
+    chat, key = ChatWith("manager", *replicas), new_key()
+    id = chat.start(delegating(using("ask", key)))
+    wait_until(lambda: get(chat.server, id)["waiting_for"])
+    signal(chat.server, id, "go", "yes")
+
+    assert said(chat.result(id)["output"]) == ["The tools said: yes"]
+    assert (outcomes(chat.server, id), runs(key)) == (["completed"], 1)
+
+
+def test_an_input_guardrail_is_not_cut_short_by_a_wait_nor_passed_by_steering(replicas, project):
+    chat, other = ChatWith("checked", *replicas), Chat(*replicas)
+    id = chat.start(using("ask", key := new_key()))
+    project.wait_for_run(key)
+    steer = chat.steer("say Checked too")
+    later = other.start(using("ask", new_key()))
+    until_waiting(other, later)
+    other.cancel(later)
+    assert get(chat.server, id)["status"] == "active"
+
+    project.release("check")
+    until_waiting(chat, id)
+    signal(chat.server, id, "go", "yes")
+    assert texts(chat.result(id)["output"]) == ["yes", "The tools said: yes"]
+    assert texts(chat.result(steer)["output"]) == ["Checked too"]
+
+
+@pytest.mark.parametrize("options", [{}, {"max_turns": 2}, {"steering": False}], ids=str)
+def test_steering_goes_to_the_agent_that_was_handed_to_if_it_may_answer(replicas, project, model, options):
+    chat, key = ChatWith("desk", *replicas), new_key()
+    id = chat.start(TRANSFER, using("wait_for_file", key), custom_inputs=options)
+    project.wait_for_run(key)
+    steer = chat.steer(f"say Steered {key}")
+    project.release(key)
+
+    assert was_steered(chat, steer, id) == (not options)
+    wait_for(chat.server, id)
+    assert said(model.history(f"Steered {key}"), "system") == ["You are desk." if options else "You are clerk."]
+
+
 def test_a_client_may_send_back_a_results_messages_and_an_image(replicas, model):
     chat = Chat(*replicas, session_id=None)
     output = chat.say(using("work", "resent"))["output"]
@@ -191,7 +277,7 @@ def test_recovery_repeats_no_tool_and_keeps_its_place(replicas, project, model, 
     hanging = ("hang-slow", "hang-approved", "hang-finished", "hang-handed", "hang-late")
     wait_until(lambda: all(map(runs, hanging)) and "did quick" in stored(parallel))
 
-    with turns_that_survive(replicas, project, model):
+    with long_turns_that_survive(replicas, project, model), turns_that_survive(replicas, project, model):
         victim.kill()
 
     for chat in ids:

@@ -30,6 +30,8 @@ THREAD = {"configurable": {"thread_id": "thread"}}
 class Table:
     """A keeper whose rows are in a dict. By chance it puts off a save, or forgets all but the rows after one."""
 
+    is_suspending = False
+
     def __init__(self, random=None, *, prunes=True, reloads=0.0):
         self.rows, self.archive, self.can_undo = {}, Archive(), True
         self._random, self._prunes, self._reloads = random or Random(0), prunes, reloads

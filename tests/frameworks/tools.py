@@ -2,7 +2,10 @@
 
 import asyncio
 import os
+from contextvars import ContextVar
 from pathlib import Path
+
+CONTEXT = ContextVar("the invocation's context")
 
 
 async def work(key: str) -> str:
@@ -19,3 +22,41 @@ async def work(key: str) -> str:
 async def pay(key: str) -> str:
     """The same, but it needs approval."""
     return await work(key)
+
+
+async def wait_for_file(key: str) -> str:
+    """Ends once the test has made a file."""
+    await work(key)
+    while not Path(f"{key}.go").exists():
+        await asyncio.sleep(0.02)
+    return "waited"
+
+
+async def research(key: str) -> str:
+    """Spawns, sleeps and waits for a signal, under names that every call of it uses."""
+    context = CONTEXT.get()
+    await work(key)
+    await context.emit({"type": "progress", "key": key})
+    child = await context.spawn("helper", f"say helped {key}")
+    await context.sleep("nap", 0.01)
+    [helped] = (await child.result())["output"]
+    return f"{helped['content']}, {await context.wait_for('go')}"
+
+
+async def ask(key: str) -> str:
+    """Only waits for a signal."""
+    await work(key)
+    return await CONTEXT.get().wait_for("go")
+
+
+async def buy(key: str) -> str:
+    """The same, but it needs approval."""
+    return await ask(key)
+
+
+async def note(key: str) -> None:
+    """Returns nothing."""
+    await work(key)
+
+
+FREE, APPROVED = [work, wait_for_file, research, ask, note], [pay, buy]

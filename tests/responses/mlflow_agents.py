@@ -6,6 +6,7 @@ from pathlib import Path
 from mlflow.pyfunc import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentResponse, ResponsesAgentStreamEvent
 
+from agentkit import Retry
 from agentkit.mlflow import host
 
 
@@ -23,7 +24,9 @@ class Recalling(ResponsesAgent):
 class Streaming(Recalling):
     def predict_stream(self, request):
         last = request.input[-1]
-        if last.type == "mcp_approval_response":
+        if ledger := (request.custom_inputs or {}).get("ledger"):
+            yield from self.stumble(request, Path(ledger))
+        elif last.type == "mcp_approval_response":
             answers = [
                 f"{item.approval_request_id}: {item.approve}" for item in request.input if item.type == last.type
             ]
@@ -58,6 +61,18 @@ class Streaming(Recalling):
             text = f"So {response.output[0].content[0]['text']}"
             yield done(self.create_text_output_item(text, "m"), custom_outputs=response.custom_outputs)
 
+    def stumble(self, request, ledger):
+        """Runs a tool unless it has its result, and fails as `fail` says the first time. It notes both."""
+        if not any(item.type == "function_call_output" for item in request.input):
+            ledger.write_text(f"{ledger.read_text()} tool")
+            if not request.custom_inputs.get("in_tool"):
+                yield done(self.create_function_call_item("f", "c1", "tax", "{}"))
+                yield done(self.create_function_call_output_item("c1", "1"))
+        if "failure" not in ledger.read_text():
+            ledger.write_text(f"{ledger.read_text()} failure")
+            raise ConnectionError if request.custom_inputs.get("passing") else ValueError
+        yield done(self.create_text_output_item(self.predict(request).output[0].content[0]["text"] or "Done", "m"))
+
     def look(self):
         """Plain dicts. No item completes the first text, and the last item does not have its deltas' id."""
         source = {"type": "url_citation", "title": "Tax", "url": "https://example.com"}
@@ -74,4 +89,4 @@ def done(item, **fields):
     return ResponsesAgentStreamEvent(type="response.output_item.done", item=item, **fields)
 
 
-app = host(Streaming())
+app = host(Streaming(), retry=Retry(on=ConnectionError, delay=0))

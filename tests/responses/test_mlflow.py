@@ -8,6 +8,7 @@ import pytest
 from tests.frameworks.chats import Chat, resume, said
 from tests.support.calls import QUICK_TAKEOVER, follow, get, new_id, submit, wait_for
 from tests.support.waiting import wait_until
+from tests.waiting.scripts import emitted
 
 pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow needs Python 3.11")
 
@@ -82,6 +83,40 @@ def test_an_agent_that_fails_fails_the_turn(responses, input, code):
     with pytest.raises(openai.InternalServerError) as raised:
         responses.create(model="m", input=input)
     assert (raised.value.code, "secret" in str(raised.value)) == (code, False)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    (tmp_path / "ledger").touch()
+    return tmp_path / "ledger"
+
+
+@pytest.mark.parametrize("session_id", ["", None], ids=["session", "no session"])
+@pytest.mark.parametrize("passing", [True, False], ids=["Retry", "retry_of"])
+def test_a_retry_shows_the_agent_its_finished_tools(servers, ledger, session_id, passing):
+    chat = Chat(*servers, session_id=session_id)
+    id = chat.start("a", custom_inputs={"ledger": str(ledger), "passing": passing})
+    if not passing:
+        assert wait_for(chat.server, id)["status"] == "failed"
+        id = chat.retry(id)
+
+    output = chat.result(id)["output"]
+    assert [each["content"] for each in output] == ["", "1", "a"]
+    assert [each["message"] for each in emitted(chat.server, id)] == output
+    assert ledger.read_text() == " tool failure"
+    assert chat.say("b")["output"][-1]["content"] == ("So a b" if chat.session_id else "So b")
+
+
+@pytest.mark.parametrize("in_tool", [False, True])
+def test_a_retried_resume_never_runs_the_approved_call_again(servers, ledger, in_tool):
+    chat = Chat(*servers)
+    [interrupt] = chat.say("pay")["interrupts"]
+    input = {**resume(interrupt, True), "custom_inputs": {"ledger": str(ledger), "in_tool": in_tool}}
+
+    retried = wait_for(chat.server, chat.retry(chat.send(input).json()["id"]))
+
+    assert retried["error"]["code"] == "STALE_RETRY" if in_tool else retried["status"] == "completed"
+    assert ledger.read_text() == " tool failure"
 
 
 def test_a_cancel_stops_the_agent(responses, tmp_path):

@@ -1,0 +1,50 @@
+"""Reads what earlier attempts and earlier turns have left for this one."""
+
+from agents import Agent
+
+from agentkit.chat.adapting import Relay
+from agentkit.chat.interruption import last_words
+from agentkit.chat.items import Item, items_of, items_of_transcript
+from agentkit.chat.scratch import Scratch
+from agentkit.context import InvocationContext
+from agentkit.memory.conversation import Conversation, stale_retry, turn_of
+from agentkit.openai.journal import Journal, TurnState, Unanswered
+
+
+async def open_journal(context: InvocationContext, agent: Agent[object], given: list[Item]) -> Journal:
+    reply = Relay(context)
+    await reply.recall()
+    if context.session_id is None:
+        return await _open_scratch(context, reply, Scratch(context, (agent.name, given)), given)
+    conversation = await Conversation.open(context, context.session_id, "items")
+    stored = {name: conversation.state_of(name) for name in ("openai", "openai_2")}
+    journal = Journal(context, reply, conversation, items_of_transcript(conversation.earlier_items()), stored)
+    if given and not journal.has_begun:
+        if context._attempt.claim.origin and given[-1] in await conversation.read_items(conversation.turn):
+            raise stale_retry()
+        await _carry_over(context, journal, Unanswered(**conversation.state_of("openai_input")), TurnState.read(stored))
+    return journal
+
+
+async def _carry_over(context: InvocationContext, journal: Journal, latest: Unanswered, before: TurnState) -> None:
+    """If this turn has interrupted the latest, its input begins with what that one had not got into the history."""
+    ours = journal.unanswered
+    if latest.turn == ours.turn:
+        ours.carried, ours.carried_from = latest.carried, latest.carried_from
+    elif not (before.turn == latest.turn and before.finished):
+        words = await last_words(context, latest.invocation, {message["id"] for message in before.messages})
+        if words is not None:
+            said = (item for message in words for item in items_of(message))
+            ours.carried, ours.carried_from = [*latest.carried, *latest.items, *said], latest.turn
+
+
+async def _open_scratch(context: InvocationContext, reply: Relay, scratch: Scratch, given: list[Item]) -> Journal:
+    if stored := await scratch.read():
+        return Journal(context, reply, scratch, stored["items"], stored)
+    # All that an earlier attempt has left is what it told the client. The handler may emit messages of its own.
+    told = [message for id, message in reply.shown.items() if id.startswith(context.invocation_id)]
+    if not told:
+        return Journal(context, reply, scratch, [], {})
+    finished = told[-1]["role"] == "assistant" and "tool_calls" not in told[-1]
+    items = [*given, *(item for message in told for item in items_of(message))]
+    return Journal(context, reply, scratch, items, TurnState(turn_of(context), finished, messages=told).written())

@@ -54,6 +54,11 @@ class TurnKeeper:
     def save_soon(self) -> None:
         self._timer = self._timer or asyncio.get_running_loop().call_later(_SECONDS_UNTIL_SAVED, self._save_if_possible)
 
+    def save_if_due(self) -> None:
+        """Does now what `save_soon` has put off."""
+        if self._timer:
+            self.save()
+
     async def commit(self) -> None:
         self.save()
         await self._attempt.outbox.flush()

@@ -226,4 +226,5 @@ class _Turn:
 
     async def _relay(self, chunk: object, metadata: dict[str, Any]) -> None:
         if isinstance(chunk, AIMessageChunk) and metadata.keys().isdisjoint(_NOT_FOR_THE_USER) and (text := chunk.text):
+            self.keeper.save_if_due()  # a turn that interrupts these words must find the question too
             await self.transcript.reply.delta(str(text), chunk.id)

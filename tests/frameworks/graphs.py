@@ -110,6 +110,10 @@ def redact(state, runtime):
     }
 
 
+async def run_unsaved(state):
+    return await create_agent(MODEL, [work, ask], checkpointer=False).ainvoke(state, durability="exit")
+
+
 def by_hand():
     graph = StateGraph(MessagesState).add_node(respond).add_node("tools", ToolNode([work, ask, wait_for_file]))
     graph.add_edge(START, "respond").add_conditional_edges("respond", tools_condition).add_edge("tools", "respond")
@@ -118,10 +122,7 @@ def by_hand():
 
 GRAPHS = {
     "by hand": by_hand(),
-    "unsaved": StateGraph(MessagesState)
-    .add_node("inner", create_agent(MODEL, [work, ask], checkpointer=False))
-    .add_edge(START, "inner")
-    .compile(),
+    "unsaved": chain(MessagesState, run_unsaved),
     "waiting nodes": chain(MessagesState, wait_first, wait_again),
     "limited": create_agent(MODEL, [wait_for_file], middleware=[ModelCallLimitMiddleware(thread_limit=1)]),
     "redacting": create_agent(MODEL, [wait_for_file], middleware=[redact]),

@@ -321,7 +321,8 @@ def test_a_tool_waits_in_a_subgraph_and_in_a_plain_tool_node(replicas, project, 
 def test_a_wait_stays_in_memory_if_a_wake_would_repeat_another_call(replicas, project, graph):
     chat, quick = GraphChat(*replicas, graph=graph), new_key()
     id = chat.start(use(**{new_key(): "ask", quick: "work"}))
-    assert wait_until(lambda: (found := get(chat.server, id))["waiting_for"] and found)["status"] == "active"
+    wait_until(lambda: (found := get(chat.server, id))["waiting_for"] or found["finished_at"])
+    assert get(chat.server, id)["status"] == "active", chat.server.log()
     send_signal(chat.server, id, "go", "yes")
 
     assert said(wait_for(chat.server, id)["output"]["output"]) == ["yes", f"did {quick}"]

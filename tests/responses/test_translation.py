@@ -14,7 +14,7 @@ from agentkit.protocols.responses.translation import Translation
 from agentkit.store.records import Event, Invocation
 from tests.support.calls import new_id
 
-INVOCATION = Invocation(1, new_id(), "active", None, 1, {}, datetime.now(timezone.utc), None, None, 0, None)
+INVOCATION = Invocation(1, new_id(), "active", None, 1, {}, datetime.now(timezone.utc), None, None, 0, None, None, None)
 RESTART = {"type": "run.started"}
 
 ids = st.sampled_from([None, "a", "b", 7])

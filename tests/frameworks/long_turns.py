@@ -1,6 +1,7 @@
 """More of what `turns.py` has: turns that wait, are steered, are interrupted or are tried again, on any framework."""
 
 import json
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import openai
@@ -226,11 +227,12 @@ class Steering:
         assert roles(model.history(names[0])) == TOOL_ROUND * 2
         assert str(sessions("list", chat.session_id)).count("say Through") == 1
 
-    def test_a_message_joins_a_turn_that_waits_to_be_retried(self, chat, model, sessions):
-        model.faults[name := new_key()] = 429
+    def test_a_message_joins_a_turn_that_is_retried(self, chat, model, sessions):
+        status = model.faults[name := new_key()] = Future()
         id = chat.start(f"stall {name}", "say Too early")
-        suspended(chat.server, id)
+        wait_until(lambda: name in model.stalled)
         steer = chat.steer("say In time")
+        status.set_result(429)
 
         assert texts(chat.result(id)["output"]) == ["In time"] and was_steered(chat, steer, id)
         assert roles(model.history(name)) == ["user", "user"]

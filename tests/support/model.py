@@ -13,6 +13,7 @@ import json
 import re
 import threading
 import uuid
+from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentkit.chat import text_of
@@ -25,7 +26,7 @@ class Model:
         self.requests = []
         self.stalled = set()
         self.faults = {}
-        """By a stall's name, what happens in its place: an HTTP status, "silence", or "cut" after one token."""
+        """By a stall's name, what happens in its place: a status or a future of one, "silence", or "cut" after a token."""
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -111,6 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
         fault = None if stall in model.stalled else model.faults.get(stall)
         if fault not in (None, "cut"):
             model.stalled.add(stall)
+            fault = fault.result(30) if isinstance(fault, Future) else fault
             return model.closing.wait() if fault == "silence" else self._send(fault, {"error": {"message": "Not now."}})
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
         end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}

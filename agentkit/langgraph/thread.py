@@ -108,6 +108,8 @@ class Thread:
 
     async def unanswered_leg(self, state: StateSnapshot) -> Leg | None:
         """The latest leg, if it failed or was cancelled before anything replied to its input."""
+        if leg_of(state).turn != self._turn and is_before_input(state):
+            return leg_of(state)
         if not state.tasks or state.interrupts:
             return None
         leg, ids = leg_of(state), ids_in(state.values)
@@ -165,6 +167,11 @@ class Thread:
 
 def leg_of(state: StateSnapshot) -> Leg:
     return Leg.named((state.metadata or {}).get(TURN))
+
+
+def is_before_input(state: StateSnapshot) -> bool:
+    """Whether its turn was stopped before its input had reached the messages."""
+    return (state.metadata or {}).get("source") in ("update", "input")
 
 
 def _open_calls(state: StateSnapshot) -> Iterator[list[Any]]:

@@ -21,7 +21,7 @@ from agentkit.langgraph.keeping import TurnKeeper, keeping
 from agentkit.langgraph.messages import from_chat, ids_in, messages_in, stable_id
 from agentkit.langgraph.saver import Saver
 from agentkit.langgraph.steering import identified
-from agentkit.langgraph.thread import Graph, Thread, is_paused, leg_of
+from agentkit.langgraph.thread import Graph, Thread, is_before_input, is_paused, leg_of
 from agentkit.langgraph.transcript import Transcript
 from agentkit.langgraph.waiting import Tasks
 from agentkit.memory.conversation import Conversation, session_required, stale_interrupt, stale_retry, turn_of
@@ -55,7 +55,7 @@ async def run_turn(
         offers, tasks = Steering(context, chat, from_chat, steering), Tasks(context, keeper, thread)
         thread.stop_for(lambda: offers.may_have_offers, offers.take)
         turn = _Turn(context, thread, transcript, keeper, keeper.conversation, offers, tasks)
-        if context._attempt.claim.has_history:
+        if context._attempt.claim.has_history or transcript.has_begun:  # a handler may call this again
             await transcript.recall()
             await offers.recall()
         if not transcript.is_finished:
@@ -143,7 +143,7 @@ class _Turn:
 
         If this turn has interrupted that one, it also returns that input and the words so far, to be said again.
         """
-        if not state.tasks:
+        if not (state.tasks or is_before_input(state)):
             return state, []
         words, unanswered = await self.transcript.last_words(set(ids_in(state.values))), []
         if leg := await self.thread.unanswered_leg(state):

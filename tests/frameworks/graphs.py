@@ -1,6 +1,7 @@
 """Graphs such as people bring, for a generated project to serve. A request names one in its `metadata`."""
 
 import operator
+import time
 from functools import reduce
 from typing import Annotated, TypedDict
 
@@ -87,6 +88,18 @@ def leak(state, config):
     raise RuntimeError(f"refused: {config['configurable']['secret']}")
 
 
+async def stall(state):
+    """Asks a question, blocks its event loop until the test has made a file, or lists the messages."""
+    text = state["messages"][-1].text
+    if text == "ask":
+        interrupt("really?")
+    if text == "stall":
+        await work(text)
+        while not Path("stall.go").exists():
+            time.sleep(0.02)
+    return {"messages": [("assistant", " ".join(each.text for each in state["messages"]))]}
+
+
 def first(state):
     return {"messages": [("assistant", "first")]}
 
@@ -130,6 +143,7 @@ GRAPHS = {
     "batched": agent("batched"),
     "nested": StateGraph(MessagesState).add_node("inner", agent("per_call")).add_edge(START, "inner").compile(),
     "interview": chain(MessagesState, interview),
+    "stalling": chain(MessagesState, stall),
     "notes": chain(Notes, note),
     "deltas": chain(Deltas, count),
     "appending": chain(Notes, respond),

@@ -208,6 +208,18 @@ def test_refused_input_is_left_out_whatever_the_graph_and_in_a_fork(replicas, mo
         assert texts == ["say Before", "Before", "say After", "After", "Later"]
 
 
+def test_input_that_was_recorded_but_never_checkpointed_is_left_out_too(replicas, project, sessions):
+    chat = GraphChat(*replicas, graph="stalling")
+    chat.say("ask")
+    id = chat.start("stall")
+    pid = project.wait_for_run("stall")
+    Chat(*(each for each in replicas if each.pid != pid)).cancel(id)
+    (project.folder / "stall.go").touch()
+
+    assert said(chat.say("again")["output"], "assistant") == ["ask again"]
+    assert said(sessions("list", chat.session_id), "user") == ["ask", "again"]
+
+
 def test_input_stays_if_a_subgraph_had_replied_to_it(replicas, model):
     chat = GraphChat(*replicas, graph="nested")
     assert failure(chat.send(f"{calls(early='work')}\nfail")) == (500, "HANDLER_ERROR")

@@ -97,9 +97,11 @@ async def keeping(context: InvocationContext) -> AsyncIterator[TurnKeeper]:
     keeper = await (_open_session(context, *session) if context.session_id else _open_scratch(context))
     archive = keeper.archive
     async with sharing_commits(context):
+        context._attempt.before_memory = keeper.save_if_due  # so that a node finds its turn in the transcript
         try:
             yield keeper
         finally:
+            context._attempt.before_memory = None
             keeper.close()
     if keeper.conversation and (version := keeper.conversation.graph_version):
         archive.values.take_back()
@@ -118,8 +120,10 @@ async def _open_session(context: InvocationContext, owner: str, session_id: str)
 
 
 async def _open_scratch(context: InvocationContext) -> TurnKeeper:
-    if not context._attempt.claim.has_history:
+    outbox = context._attempt.outbox
+    if not (context._attempt.claim.has_history or outbox.has_changes):
         return TurnKeeper(context, None, Archive())
+    await outbox.flush_changes()
     if rows := [row for row in await context._attempt.read_scratch() if row[0] < FIRST_NUMBER]:
         return TurnKeeper(context, None, Archive(rows))
     old = await context._attempt.read_memory(lambda memory: memory.read_format_1_thread(f"turn:{turn_of(context)}"))

@@ -45,7 +45,7 @@ class Transcript:
         stored = conversation.state_of("langgraph") if conversation else {}
         self._notes = _Notes(**{each.name: stored[each.name] for each in fields(_Notes) if each.name in stored})
         self._output: dict[str, Message] = {}
-        self._may_append = not context._attempt.claim.has_history
+        self._may_append = not (context._attempt.claim.has_history or self.has_begun)
         self.thread_id = self._notes.thread or _new_thread_id(context, conversation)
 
     @property

@@ -125,8 +125,11 @@ class Conversation:
                 self._mark(each, None)
 
     def save(self, graph: GraphChange | None = None) -> None:
-        """All changes since the last save share a commit. It does not wait for that: the outbox's `flush` does."""
-        if not (self._unsaved or graph):
+        """All changes since the last save share a commit. It does not wait for that: the outbox's `flush` does.
+
+        The first is stored even if it is empty. From then on, clearing or deleting the session stops this turn's saves.
+        """
+        if self._has_saved and not (self._unsaved or graph):
             return
         change = Change(
             "save_turn",

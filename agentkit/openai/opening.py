@@ -23,6 +23,7 @@ async def open_journal(context: InvocationContext, agent: Agent[object], given: 
         if context._attempt.claim.origin and given[-1] in await conversation.read_items(conversation.turn):
             raise stale_retry()
         await _carry_over(context, journal, Unanswered(**conversation.state_of("openai_input")), TurnState.read(stored))
+    conversation.save()
     return journal
 
 

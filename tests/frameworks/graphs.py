@@ -2,7 +2,9 @@
 
 import operator
 import time
+from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
@@ -14,11 +16,13 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
+from agentkit import AgentKitClient
 from agentkit.langgraph import chat_model, run_turn
 from tests.frameworks.shapes import SHAPES, Run
 from tests.frameworks.tools import CONTEXT, ask, pay, wait_for_file, work
 
 MODEL = chat_model()
+STUMBLED = set()
 
 
 async def explode(key: str) -> str:
@@ -100,6 +104,20 @@ async def stall(state):
     return {"messages": [("assistant", " ".join(each.text for each in state["messages"]))]}
 
 
+async def stumble(state):
+    context = CONTEXT.get()
+    if context.invocation_id not in STUMBLED:
+        STUMBLED.add(context.invocation_id)
+        raise ConnectionError
+    return {"messages": [("assistant", "second")]}
+
+
+async def read_back(state):
+    context = CONTEXT.get()
+    items = await AgentKitClient(context).sessions.list(context.session_id)
+    return {"messages": [("assistant", " ".join(item["content"] for item in items))]}
+
+
 def first(state):
     return {"messages": [("assistant", "first")]}
 
@@ -152,6 +170,8 @@ GRAPHS = {
     "traced": chain(MessagesState, traced),
     "leak": chain(MessagesState, leak),
     "forgetful": chain(MessagesState, first, forget),
+    "stumbling": chain(MessagesState, first, stumble),
+    "reading back": chain(MessagesState, read_back),
     "breakpoint": chain(MessagesState, first, interrupt_before=["first"]),
 }
 
@@ -164,6 +184,9 @@ def beside(template):
         CONTEXT.set(context)
         if "before" in tags:
             await work(tags["before"])
+        if "again" in tags:
+            with suppress(ConnectionError):
+                await run_turn(GRAPHS[tags["graph"]], input, context)
         if "shape" in tags:
             result = await run_turn(SHAPES[tags["shape"]], input, context, run_context=Run())
         elif "graph" in tags:

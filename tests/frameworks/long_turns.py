@@ -227,6 +227,17 @@ class Steering:
         assert roles(model.history(names[0])) == TOOL_ROUND * 2
         assert str(sessions("list", chat.session_id)).count("say Through") == 1
 
+    def test_a_session_deleted_while_the_model_thinks_stays_deleted(self, chat, model, sessions):
+        status = model.faults[name := new_key()] = Future()
+        id = chat.start(f"stall {name}", "say Forgotten")
+        wait_until(lambda: name in model.stalled)
+
+        wait_until(lambda: sessions("delete", chat.session_id))
+        status.set_result(None)
+
+        assert texts(chat.result(id)["output"]) == ["Forgotten"]
+        assert sessions("list", chat.session_id) == []
+
     def test_a_message_joins_a_turn_that_is_retried(self, chat, model, sessions):
         status = model.faults[name := new_key()] = Future()
         id = chat.start(f"stall {name}", "say Too early")

@@ -383,6 +383,19 @@ def test_a_retry_does_not_run_an_approved_call_that_failed(replicas, project, gr
         assert [each["value"] for each in result["interrupts"]] == [interrupt["value"]]
 
 
+@pytest.mark.parametrize("session_id", ["", None])
+def test_a_handler_that_calls_run_turn_again_goes_on_where_it_failed(replicas, sessions, session_id):
+    chat = GraphChat(*replicas, session_id=session_id, graph="stumbling", again="yes")
+
+    assert said(chat.say("Hi")["output"], "assistant") == ["first", "second"]
+    if chat.session_id:
+        assert [item["content"] for item in sessions("list", chat.session_id)] == ["Hi", "first", "second"]
+
+
+def test_the_first_node_finds_its_input_in_the_transcript(replicas):
+    assert said(GraphChat(*replicas, graph="reading back").say("Hi")["output"], "assistant") == ["Hi"]
+
+
 def test_a_graph_with_breakpoints_is_refused(replicas):
     chat = GraphChat(*replicas, graph="breakpoint")
 

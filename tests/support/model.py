@@ -26,7 +26,7 @@ class Model:
         self.requests = []
         self.stalled = set()
         self.faults = {}
-        """By a stall's name, what happens in its place: a status or a future of one, "silence", or "cut" after a token."""
+        """By a stall's name, what happens instead: a status, "silence", "cut" after a token, or a future of one."""
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -110,9 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
         except ValueError as error:
             return self._send(400, {"error": {"message": str(error), "type": "invalid_request_error"}})
         fault = None if stall in model.stalled else model.faults.get(stall)
+        if isinstance(fault, Future):
+            model.stalled.add(stall)
+            fault = fault.result(30)
         if fault not in (None, "cut"):
             model.stalled.add(stall)
-            fault = fault.result(30) if isinstance(fault, Future) else fault
             return model.closing.wait() if fault == "silence" else self._send(fault, {"error": {"message": "Not now."}})
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
         end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}

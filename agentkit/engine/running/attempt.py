@@ -79,6 +79,8 @@ class Attempt:
         """Until a replay has got past its last suspension."""
         self.suspension: Suspension | None = None
         self.steps_running = 0
+        self.before_memory: Callable[[], None] | None = None
+        """Hands over the changes that an adapter has put off, ahead of any other use of memory."""
         self.stand_ins: dict[asyncio.Future[Any], asyncio.Future[Any]] = {}
         """For a task that waits in a way which `is_parked` cannot follow, what it really depends on."""
         self.settings = services.settings
@@ -163,11 +165,15 @@ class Attempt:
     async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
         """It sees every change that this attempt has made."""
         self.outbox.require_open()
+        if self.before_memory:
+            self.before_memory()
         await self.outbox.flush_changes()
         return await self._patiently(lambda: read(self._services.memory))
 
     async def change_memory(self, change: Change) -> Any:
         """It is committed only while this attempt is the active one."""
+        if self.before_memory:
+            self.before_memory()
         return await self.outbox.try_change(change)
 
     async def _run(self) -> None:

@@ -65,6 +65,10 @@ class Outbox:
         await self._wait_until(self._added)
         return id
 
+    @property
+    def has_changes(self) -> bool:
+        return self._last_change > 0
+
     async def flush_changes(self) -> None:
         await self._wait_until(self._last_change)
 

@@ -149,12 +149,13 @@ $$;
 
 -- Only a wake and a retry give a reason. The event of a recovery is as format 1 wrote it.
 create or replace function started_event(p_attempt int, p_last_suspended int, p_recovery_reason text) returns text
-language plpgsql immutable as $$
-begin
-    return '{"type": "run.started", "attempt": ' || p_attempt::text || case
-        when p_attempt = 1 then '}'
-        when p_attempt = p_last_suspended + 1 then ', "reason": "wake"}'
-        when p_recovery_reason = 'retry' then ', "reason": "retry"}'
-        else '}'
-    end;
-end $$;
+language sql immutable as $$
+    select case
+        when p_attempt = 1 then '{"type": "run.started", "attempt": 1}'
+        else '{"type": "run.started", "attempt": ' || p_attempt::text || case
+            when p_attempt = p_last_suspended + 1 then ', "reason": "wake"}'
+            when p_recovery_reason = 'retry' then ', "reason": "retry"}'
+            else '}'
+        end
+    end
+$$;

@@ -50,8 +50,23 @@ end $$;
 create or replace function save_steps(p_steps jsonb) returns json
 language plpgsql as $$
 declare
+    v_step jsonb := p_steps -> 0;
     v_stored json;
 begin
+    -- Steps that follow each other come alone, and the query for a batch would take longer to set up than this to run.
+    if jsonb_array_length(p_steps) = 1 then
+        perform from _queue
+        where key = (v_step -> 'key')::bigint and state::text = 'active' and attempt = (v_step -> 'attempt')::int
+        for update;
+        if not found then
+            return '[]';
+        end if;
+        insert into _steps (key, attempt, name, result)
+        values ((v_step -> 'key')::bigint, (v_step -> 'attempt')::int, v_step ->> 'name', (v_step ->> 'result')::json)
+        on conflict do nothing;
+        return json_build_array(v_step - 'name' - 'result');
+    end if;
+
     with locked as materialized (
         select s.*, q.state, q.attempt as active_attempt
         from (

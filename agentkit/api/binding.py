@@ -27,9 +27,10 @@ def process_of(request: AnyRequest) -> Process:
 
 def invocations_of(request: AnyRequest) -> Invocations:
     """Those of the request's caller."""
-    if (invocations := opened_by(request.scope)) is None:
-        invocations = process_of(request).invocations(owner_of(request.scope), credential_of(request.scope))
-        cast("dict[str, Invocations]", request.scope)[_INVOCATIONS] = invocations
+    scope: Any = request.scope
+    invocations: Invocations | None = scope.get(_INVOCATIONS)
+    if invocations is None:
+        invocations = scope[_INVOCATIONS] = process_of(request).invocations(owner_of(scope), credential_of(scope))
     return invocations
 
 

@@ -56,12 +56,13 @@ async def invoke(request: AnyRequest) -> ASGIApp:
         asked = await _retrying(invocations, body, body.retry_of)
     else:
         asked = body.request(body.id, invocations.owner, parsing.encode_input(body.input), settings)
-    body.input = None
-    if body.background:
+    background, stream = body.background, body.stream
+    del body  # with its parsed input
+    if background:
         return await _run_in_background(invocations, request.scope, asked)
-    subscription = invocations.subscribe(after=0 if body.stream else None)
+    subscription = invocations.subscribe(after=0 if stream else None)
     await invocations.accept(asked, subscription)
-    if body.stream:
+    if stream:
         return EventStream(invocations, subscription)
     with DisconnectWatch(request.receive, subscription):
         return final_reply(await invocations.wait_for_end(subscription))

@@ -121,25 +121,25 @@ async def _read_body(request: AnyRequest, max_bytes: int, hold: Hold) -> bytes:
 
 async def _receive(request: AnyRequest, expected: int, max_bytes: int, hold: Hold) -> tuple[list[bytes], int]:
     chunks: list[bytes] = []
-    size = 0
-
-    async def receive_piece() -> bool:
-        """Returns whether more follows. A stall is judged by the piece, so that a trickle counts as one."""
-        nonlocal size
-        end = min(size + SMALL_BYTES, max_bytes)
-        while size <= end:
-            message: Any = await request.receive()
-            if message["type"] != "http.request":
-                raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            if not message.get("more_body"):
-                return False
-        return size <= max_bytes
-
+    size, more = await _receive_piece(request, chunks, 0, max_bytes)
     try:
-        while await hold.unless_stalled(receive_piece()):
+        while more:
             await hold.take(expected)
+            size, more = await hold.unless_stalled(_receive_piece(request, chunks, size, max_bytes))
     except Stalled:
         raise AgentError("REQUEST_TIMEOUT", "The body stopped arriving, while other requests waited.", 408) from None
     return chunks, size
+
+
+async def _receive_piece(request: AnyRequest, chunks: list[bytes], size: int, max_bytes: int) -> tuple[int, bool]:
+    """Returns the size so far, and whether more follows. A stall is judged by the piece, so a trickle counts as one."""
+    end = min(size + SMALL_BYTES, max_bytes)
+    while size <= end:
+        message: Any = await request.receive()
+        if message["type"] != "http.request":
+            raise AgentError("INVALID_JSON", "The connection closed before the body's end.")
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if not message.get("more_body"):
+            return size, False
+    return size, size <= max_bytes

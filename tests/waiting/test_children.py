@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.calls import API, HANG, get, new_id, script, submit, wait_for
 from tests.support.waiting import wait_until
-from tests.waiting.scripts import children, code, output, run, signal, start, suspended
+from tests.waiting.scripts import children, code, emitted, output, run, signal, start, suspended
 
 FAN_OUT = """
     spawned = await asyncio.gather(*(context.spawn(f"child {{n}}", n) for n in range({count})))
@@ -159,3 +159,25 @@ def test_steering_is_taken_in_order_once_and_again_on_a_replay(replicas):
 def test_steering_with_nothing_running_is_a_turn_of_its_own(server):
     assert output(server, submit(server, "hi", session_id=new_id(), on_busy="steer")) == {"echo": "hi"}
     assert run(server, "return await context.steering()") == []
+
+
+def test_children_that_ended_together_are_heard_of_in_the_same_order_on_a_replay(server):
+    id = start(
+        server,
+        """
+        spawned = [await context.spawn(f"child {n}", n) for n in range(8)]
+        await context.wait_for("all have ended")
+        order = [(await result)["echo"] for result in asyncio.as_completed([child.result() for child in spawned])]
+        await context.emit({"order": order})
+        await context.wait_for("go")
+        return order
+        """,
+    )
+    wait_until(lambda: [child["status"] for child in children(server, id)] == ["completed"] * 8)
+    signal(server, id, "all have ended")
+    wait_until(lambda: [wait["name"] for wait in suspended(server, id)["waiting_for"]] == ["go"])
+    signal(server, id, "go")
+
+    order = output(server, id)
+
+    assert emitted(server, id) == [{"order": order}]

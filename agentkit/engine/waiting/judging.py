@@ -37,7 +37,7 @@ class Judge:
         self._journal = journal
         self._attempt = attempt
         self._open: dict[Wait, None] = {}
-        self._ended: list[tuple[int, int, Wait]] = []  # a heap of those that the handler has yet to be told of
+        self._ended: list[tuple[int, tuple[int, int], Wait]] = []  # a heap of those that the handler is yet to hear of
         self._order = count()
         ended = sorted((each for each in journal.entries.values() if each.round), key=lambda each: each.round or 0)
         self._rounds = count((ended[-1].round or 0) + 1 if ended else 1)
@@ -49,7 +49,8 @@ class Judge:
     def add(self, wait: Wait) -> None:
         self._asked.add(wait.entry.id)
         if wait.entry.round:
-            heapq.heappush(self._ended, (wait.entry.round, next(self._order), wait))
+            place = (wait.entry.letter or 0, next(self._order))  # a replay may call a round's waits in another order
+            heapq.heappush(self._ended, (wait.entry.round, place, wait))
         else:
             self._open[wait] = None
 

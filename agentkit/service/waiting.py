@@ -122,7 +122,7 @@ class Waiting:
         self._keys.difference_update(keys)
 
     def _use_key(self, kind: str, name: str) -> str:
-        id = f"{kind}:{_scope(current_tool_call.get()())}:{checked_name(name, f'the name of a {kind}')}"
+        id = f"{kind}:{_scope()}:{checked_name(name, f'the name of a {kind}')}"
         if id in self._keys:
             raise ValueError(f"the {kind} {name!r} has been used already in this attempt; give each its own name")
         self._keys.add(id)
@@ -131,8 +131,7 @@ class Waiting:
         return id
 
     def _next_id(self, kind: str, name: str) -> str:
-        step = _current_step.get()
-        series = f"{kind}:{_scope(f'step {step.name}' if step else current_tool_call.get()())}:{name}"
+        series = f"{kind}:{_scope()}:{name}"
         self._counts[series] += 1
         return f"{series}:{self._counts[series]}"
 
@@ -154,7 +153,9 @@ def checked_name(name: object, what: str) -> str:
     return name
 
 
-def _scope(name: str) -> str:
+def _scope() -> str:
+    call, step = current_tool_call.get()(), _current_step.get()  # asked in a step too, since an adapter acts on that
+    name = f"step {step.name}" if step else call
     return blake2b(name.encode(errors="replace"), digest_size=12).hexdigest() if name else ""
 
 

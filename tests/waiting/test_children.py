@@ -181,3 +181,20 @@ def test_children_that_ended_together_are_heard_of_in_the_same_order_on_a_replay
     order = output(server, id)
 
     assert emitted(server, id) == [{"order": order}]
+
+
+def test_each_step_has_names_of_its_own_though_a_replay_skips_it(server):
+    id = start(
+        server,
+        """
+        async def ask(question):
+            return (await (await context.spawn("helper", question)).result())["echo"]
+        first = await context.step("first", ask, 1)
+        await context.wait_for("go")
+        return [first, await context.step("second", ask, 2)]
+        """,
+    )
+    suspended(server, id)
+    signal(server, id, "go")
+
+    assert output(server, id) == [1, 2]

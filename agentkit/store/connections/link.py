@@ -10,7 +10,7 @@ from hashlib import blake2b
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.errors import error_from_result
-from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
+from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from agentkit.store.budgets import Budget, Turn
@@ -33,6 +33,8 @@ _IF_DIRECT = (
     b"select set_config('default_transaction_isolation', 'read committed', false)%s where pg_backend_pid() = $1"
 )
 _NO_TIMEOUT = b", set_config('statement_timeout', '0', false)"
+# SQLSTATEs of a prepared statement that is gone, or whose function has been given other types.
+_MAYBE_OUTDATED = (b"26000", b"42883", b"0A000")
 
 
 class Link:
@@ -132,6 +134,9 @@ class _Wire:
         results = await self._sync(deadline)
         if is_new and results[0].status == ExecStatus.COMMAND_OK:
             self._prepared[query] = name
+        elif not is_new and (results[0].error_field(DiagnosticField.SQLSTATE) or b"").startswith(_MAYBE_OUTDATED):
+            self.close()  # the next connection prepares it anew
+            raise error_from_result(results[0])
         await self._raise_if_failed(results, deadline)
         return results[-1].get_value(0, 0) or b"null"
 

@@ -65,13 +65,15 @@ class InvocationContext:
         With `wait=False` it returns before the commit, so a crash may void the id. Order is kept either way, and
         every event is committed before the result.
         """
+        self._attempt.keep_unwinding()
         type, data = self._encode_event(event)
         if self._attempt.echoes and (stored := await self._attempt.echoes.id_of(data)):
             return stored
         return await self._attempt.outbox.add_event(type, data, wait)
 
     def _encode_event(self, event: Any) -> tuple[str, str]:
-        self._require_running()
+        self._require_own_loop()
+        self._attempt.require_running()
         fields = event if type(event) is dict else _as_object(event)
         name = fields.get("type")
         if name is not None and type(name) is not str:
@@ -154,6 +156,7 @@ class InvocationContext:
 
     def _require_running(self) -> None:
         self._require_own_loop()
+        self._attempt.keep_unwinding()
         self._attempt.require_running()
 
     def _require_own_loop(self) -> None:

@@ -372,3 +372,34 @@ def test_a_bad_call_is_refused_and_uses_nothing_up(server, call, complaint):
             return str(error)
     """
     assert complaint in run(server, body)
+
+
+def test_a_call_in_a_finally_block_does_not_make_a_failure_of_a_suspension(server, tmp_path):
+    notes = tmp_path / "notes"
+    id = start(
+        server,
+        f"""
+        child = await context.spawn("child", 1)
+        async def guarded(name, last):
+            try:
+                try:
+                    await context.wait_for(name)
+                finally:
+                    await last()
+            except Exception as error:
+                note("{notes}", repr(error))
+        await asyncio.gather(
+            guarded("a", lambda: context.emit({{"type": "done"}})),
+            guarded("b", lambda: context.step("release", int)),
+            guarded("c", lambda: context.sleep("cool off", 0)),
+            guarded("d", child.result),
+        )
+        """,
+    )
+    suspended(server, id)
+    for name in "abcd":
+        signal(server, id, name)
+
+    assert wait_for(server, id)["status"] == "completed"
+    assert emitted(server, id) == [{"type": "done"}]
+    assert not notes.exists()

@@ -119,6 +119,11 @@ class Attempt:
         self.suspension = suspension
         self._stop_handler()
 
+    def keep_unwinding(self) -> None:
+        """For a handler's calls from a `finally` block. Any other error would look to it like a failure."""
+        if self.suspension:
+            raise asyncio.CancelledError("this attempt is being suspended")
+
     def require_running(self) -> None:
         """While a suspension unwinds the handler, only an adapter's checkpoints are still stored."""
         if self.suspension:

@@ -109,6 +109,7 @@ class Waits:
             done.cancel()
 
     def _note_activity(self) -> None:
+        self._attempt.keep_unwinding()
         if self._failure:
             raise AttemptEnded(str(self._failure))
         self._active_at = time.monotonic()

@@ -9,7 +9,7 @@ from generate_series(1, %(count)s::bigint) key;
 insert into _events (key, id, created_at, attempt, bytes, type, data)
 select key, id, now() - (%(count)s - key) * interval '2 s', 1, octet_length(data), type, data::json
 from generate_series(1, %(count)s::bigint) key, (values
-    (1, 'run.started', started_event(1)),
+    (1, 'run.started', started_event(1, 0, null)),
     (2, 'delta', '{"type": "delta", "index": 0, "content": "token ", "at": 1700000000.123456}'),
     (3, 'delta', '{"type": "delta", "index": 1, "content": "token ", "at": 1700000000.234567}')
 ) event (id, type, data)

@@ -19,6 +19,7 @@ def test_the_demo_streams_its_reply_to_any_input(serve, input):
     assert events[-1]["output"]["output"] == [{"role": "assistant", "content": "".join(deltas)}]
 
 
+@pytest.mark.slow
 def test_the_demo_finishes_a_reply_that_was_interrupted(serve):
     first = serve(DEMO)
     request = {"id": str(uuid.uuid4()), "input": "a " * 100, "stream": True}

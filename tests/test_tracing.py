@@ -39,6 +39,7 @@ def traces() -> str:
 """
 
 
+@pytest.mark.slow
 def test_each_attempt_is_a_tagged_trace_with_the_frameworks_spans(serve, tmp_path, wait_until):
     pytest.importorskip("langchain_core")
     (tmp_path / "main.py").write_text(AGENT)

@@ -174,6 +174,7 @@ def test_an_edit_reloads_the_agent_and_hands_it_the_unfinished_work(shared, runn
     assert wait_until(lambda: output_of(lambda: call(running, "hi")) == "the second version")
 
 
+@pytest.mark.slow
 def test_each_signal_stops_postgres_after_the_drain_and_a_second_ctrl_c_cuts_it_short(project):
     server = project.dev(drain_timeout=600)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -198,6 +199,7 @@ def test_each_signal_stops_postgres_after_the_drain_and_a_second_ctrl_c_cuts_it_
     assert "No database is configured" in Commands(project.root).refusal("invocations", "list")
 
 
+@pytest.mark.slow
 def test_it_starts_again_after_a_signal_during_startup_and_recovers_work_after_a_kill(project):
     server = project.dev(wait=False)
     wait_until((project.cluster.directory / "draft/PG_VERSION").exists)

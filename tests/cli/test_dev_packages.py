@@ -48,6 +48,7 @@ def refusal(root):
     return str(caught.value)
 
 
+@pytest.mark.slow
 def test_dev_installs_what_is_missing_and_then_serves(shared_serve, tmp_path):
     with zipfile.ZipFile(tmp_path / "greeting-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("greeting.py", "TEXT = 'Hello from a wheel'")

@@ -78,6 +78,7 @@ def python(*arguments, cwd):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_a_new_project_is_clean_and_passes_its_own_tests_with_no_settings(framework, tmp_path):
     for server in ("agentkit", "custom"):
         init(server, "--framework", framework, "--server", server)

@@ -11,6 +11,8 @@ from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, new_id, script,
 from tests.support.postgres import connect
 from tests.waiting.scripts import signal, start, suspended
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.console.agent:app"
 LIMIT = 300_000
 ANSWER = "Order 1042 has shipped, and is due on Thursday."

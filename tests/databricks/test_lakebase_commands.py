@@ -49,6 +49,7 @@ def work(server, stop, done):
         server.http.get(calls.API, params={"limit": 1})  # keeps the pool for reads at work too
 
 
+@pytest.mark.slow
 def test_an_app_loses_nothing_when_passwords_rotate_and_connections_die(workspace, lakebase, servers, wait_until):
     variables = workspace.principal_environment(APP) | lakebase.app_environment(lakebase.add_project("agents"), APP)
     server = servers(args=["--migrate"], env=variables)

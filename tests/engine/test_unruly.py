@@ -3,6 +3,7 @@
 import socket
 
 import psutil
+import pytest
 
 from tests.support.calls import API, call, events, get, new_id, script, submit, wait_for
 
@@ -106,6 +107,7 @@ return {n: id for n, id in enumerate(ids) if isinstance(id, int)}"""
     assert all(stored[id - 1].data == {"n": int(n)} for n, id in reply["output"].items())
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_reading_costs_bounded_memory_and_misses_nothing(serve, tmp_path, wait_until):
     server = serve()
     gate, total = tmp_path / "gate", 100_000

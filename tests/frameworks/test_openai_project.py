@@ -19,6 +19,7 @@ def test_a_custom_server_answers_and_refuses_what_needs_approval(tmp_path, share
     assert "+00:00 | This tool needs an approval" in answer
 
 
+@pytest.mark.slow
 def test_managed_tools_act_as_the_user_or_the_app_and_no_token_is_stored(tmp_path, shared_serve, shared_url, model):
     project = Project(tmp_path / "my-agent", "openai", {"agent.toml": AGENT_TOML})
     with ManagedTools() as workspace, connect(shared_url) as db:

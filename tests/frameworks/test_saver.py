@@ -143,7 +143,7 @@ class Twins:
         self.table.archive.values.take_back()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 @pytest.mark.parametrize("shape", SHAPES)
 async def test_random_turns_agree_with_the_in_memory_saver(shape, seed):
     random = Random(f"{shape} {seed}")

@@ -198,6 +198,7 @@ def test_a_session_runs_in_the_order_of_commits_and_then_of_calls(engine, rival)
     assert order == list(range(1, 301))
 
 
+@pytest.mark.slow
 def test_one_statement_submits_50000_sessions_and_all_are_admitted(engine):
     bulk = "select count(submit(gen_random_uuid(), to_json(n), 'session ' || n)) from generate_series(1, 50000) n"
     with engine.db.transaction():

@@ -15,6 +15,7 @@ from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.step_threads import StepThreads
 from agentkit.service.waiting import Child, Waiting, When, checked_name, inside_step
 from agentkit.store import values
+from agentkit.telemetry import spans
 
 _RecoveryReason = Literal["crash", "drain", "retry"] | None
 
@@ -33,6 +34,7 @@ class InvocationContext:
         claim = attempt.claim
         self.invocation_id: str = claim.id
         self.session_id: str | None = claim.session_id
+        self.agent: str | None = claim.agent or None
         self.attempt: int = claim.attempt
         self.is_replay: bool = claim.attempt > 1
         self.is_recovery: bool = claim.recovery_reason is not None
@@ -121,7 +123,8 @@ class InvocationContext:
     async def spawn(self, name: str, input: Any = (), *, detach: bool = False, **options: Any) -> Child:
         """Stores an invocation of the same owner, once for each `name`. Unless detached, it ends with this one.
 
-        `options` are a request's: `session_id`, `on_busy`, `timeout`, `priority` and `metadata`.
+        `options` are a request's: `agent`, `session_id`, `on_busy`, `timeout`, `priority`, `metadata`, `run_at` and
+        `webhook`.
         """
         self._require_running()
         return await self._waiting.spawn(name, input, detach, options)
@@ -143,7 +146,7 @@ class InvocationContext:
             raise
 
     async def _run_step(self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        with inside_step(name) as keys:
+        with inside_step(name) as keys, spans.span(f"step {name}"):
             try:
                 output = await _call(self._attempt.step_threads, fn, args, kwargs)
                 result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)

@@ -2,24 +2,22 @@
 
 import inspect
 import logging
-import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from litestar import Litestar, handlers
 from litestar.openapi.spec import OpenAPI
 from litestar.types import ControllerRouterHandler
-from litestar.utils import is_async_callable
 
-from agentkit.api import console, invocations, metrics, probes, yielding
+from agentkit.agents.agent import Agent, H
+from agentkit.agents.team import Team
+from agentkit.api import agents, console, invocations, metrics, probes, schedules, yielding
 from agentkit.api.access import Authenticate, access_middleware, cors_config
 from agentkit.api.openapi import openapi_config
 from agentkit.api.replies import EXCEPTION_HANDLERS
 from agentkit.api.shutdown import shutdown_middleware
 from agentkit.config.project import find_project
-from agentkit.context import InvocationContext
 from agentkit.databricks.request_auth import developer_is_the_user, prepare_user_clients
 from agentkit.engine.drain import drain_on_signal
 from agentkit.engine.running.attempt import Attempt
@@ -30,20 +28,17 @@ from agentkit.retry import Retry
 from agentkit.service.process import Process
 from agentkit.settings import NAMES, Settings
 from agentkit.store.threads import in_own_thread
-from agentkit.store.values import storable_text
 from agentkit.telemetry import logs
 from agentkit.telemetry.metrics import Metrics
 from agentkit.telemetry.tracing import flush_traces
 
 log = logging.getLogger("agentkit")
 
-Handler = Callable[[Any, InvocationContext], Awaitable[Any]]
-H = TypeVar("H", bound=Handler)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class DurableAgentServer(Litestar):
-    """A Litestar application that serves one agent durably. Takes AgentKit's settings and Litestar's arguments."""
+    """A Litestar application that serves agents durably. Takes AgentKit's settings and Litestar's arguments."""
 
     def __init__(
         self,
@@ -54,10 +49,7 @@ class DurableAgentServer(Litestar):
         **options: Any,
     ) -> None:
         self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
-        if not isinstance(retry, Retry | None):
-            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r:.80}")
-        self._retry = retry
-        self._handlers: dict[str, Handler] = {}
+        self._team = Team(retry)
         self._process: Process | None = None
         self._metrics = Metrics()
         self._acts_as_user = find_project().acts_as_user
@@ -77,17 +69,50 @@ class DurableAgentServer(Litestar):
             from agentkit.protocols.responses import routes
 
             routers += routes.routers()
-        self._yielding_routes = [invocations.signal]
+        self._yielding_routes = [invocations.signal, agents.list_agents]
+        if self.settings.has_schedule_routes:
+            self._yielding_routes += schedules.ROUTES
         super().__init__([*routers, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
         """Registers the function that runs each invocation, whether its caller waits, streams or does neither."""
-        self._add_handler("invoke", handler)
-        return handler
+        return self._team.own.invoke(handler)
 
     def recover(self, handler: H) -> H:
         """Registers the function that takes over an invocation whose attempt was interrupted."""
-        self._add_handler("recover", handler)
+        return self._team.own.recover(handler)
+
+    def agent(
+        self,
+        name: str,
+        *,
+        retry: Retry | None = None,
+        max_active: int | None = None,
+        max_active_per_owner: int | None = None,
+        public: bool = True,
+    ) -> Agent:
+        """Adds an agent with handlers of its own. Its caps hold across all replicas. HTTP reaches only a public one."""
+        return self._team.add(
+            Agent(name, retry=retry, max_active=max_active, max_active_per_owner=max_active_per_owner, public=public)
+        )
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        *,
+        timezone: str = "UTC",
+        input: Any = (),
+        agent: str | None = None,
+        session_id: str | None = None,
+    ) -> None:
+        """Starts one invocation at each tick of `cron`, however many replicas run."""
+        fields = {"cron": cron, "timezone": timezone, "input": input, "agent": agent, "session_id": session_id}
+        self._team.add_schedule(name, fields)
+
+    def on_finish(self, handler: H) -> H:
+        """Registers a function of (invocation, context) that runs at least once after each invocation has ended."""
+        self._team.add_on_finish(handler)
         return handler
 
     def get(self, path: str, **options: Any) -> Callable[[F], F]:
@@ -131,19 +156,12 @@ class DurableAgentServer(Litestar):
         """Runs the engine inside the program's own hooks, so that what they open is there for every handler."""
         self._check()
         self._warn_of_limits()
-        async with super().lifespan():
+        async with super().lifespan(), self._sending_webhooks():
             self._add_yielding_routes()
             if self._needs_credential:
                 await in_own_thread(prepare_user_clients)
-            application = _name_application(self._handlers["invoke"])
-            worker = Worker(
-                self.settings,
-                application,
-                self._run_handler,
-                can_recover="recover" in self._handlers,
-                retry=self._retry,
-                metrics=self._metrics,
-            )
+            application, roster = self._team.name_application(), self._team.roster(self.settings)
+            worker = Worker(self.settings, application, self._run_handler, roster, self._metrics)
             await worker.start()
             self._process = Process(worker)
             with drain_on_signal(worker), contain_exits():
@@ -154,11 +172,21 @@ class DurableAgentServer(Litestar):
                     self._process = None
                     await flush_traces()
 
+    @asynccontextmanager
+    async def _sending_webhooks(self) -> AsyncGenerator[None, None]:
+        if not self.settings.webhook_urls:
+            yield
+            return
+        from agentkit.agents.webhooks import webhook_agent
+
+        async with webhook_agent(self.settings, self._metrics) as agent:
+            self._team.built_in[agent.name] = agent
+            try:
+                yield
+            finally:
+                del self._team.built_in[agent.name]
+
     def _check(self) -> None:
-        if "invoke" not in self._handlers:
-            raise SetupError("The server has no invoke handler. Decorate an async function with @app.invoke.")
-        if self._retry and "recover" not in self._handlers:
-            raise SetupError("A retry runs the recover handler, and there is none. Add @app.recover to a handler.")
         if self._needs_credential and not (self.settings.trust_proxy or self.settings.on_databricks_apps):
             raise SetupError(
                 "agent.toml asks for user authorization, and a user's token is taken only from a trusted proxy. "
@@ -169,27 +197,20 @@ class DurableAgentServer(Litestar):
                 "agent.toml asks for user authorization, so an invocation can run only in the process that accepted "
                 "it. Set concurrency (AGENTKIT_CONCURRENCY) above 0."
             )
+        if self.settings.webhook_urls and not self.settings.webhook_secret:
+            raise SetupError(
+                "webhook_urls is set, so webhooks need a key to be signed with. Set webhook_secret "
+                "(AGENTKIT_WEBHOOK_SECRET) to the output of: echo whsec_$(openssl rand -base64 32)"
+            )
+        self._team.check(self.settings, needs_credential=self._needs_credential)
 
     def _warn_of_limits(self) -> None:
-        if "recover" not in self._handlers:
-            log.warning("There is no @app.recover handler, so an invocation cut short by a crash or a deploy fails.")
+        self._team.warn_of_limits()
         if self._acts_as_user:
             log.warning(
                 "User authorization is on. A user's token is never stored, so an invocation that has one cannot be "
                 "recovered: after a crash or a deploy it fails with MCP_USER_AUTH_RECOVERY_UNSUPPORTED."
             )
-
-    def _add_handler(self, role: str, handler: Handler) -> None:
-        if not is_async_callable(handler):
-            raise TypeError(f"The {role} handler must be an async function that returns its result.")
-        try:
-            # A decorator may supply arguments, so the signature that counts is the wrapper's own.
-            inspect.signature(handler, follow_wrapped=False).bind("input", "context")
-        except TypeError as error:
-            raise TypeError(f"The {role} handler must take two arguments, (input, context): {error}.") from None
-        if role in self._handlers:
-            raise ValueError(f"This server already has its {role} handler.")
-        self._handlers[role] = handler
 
     def _add_route(self, route: handlers.HTTPRouteHandler) -> Callable[[F], F]:
         def add(function: F) -> F:
@@ -203,15 +224,4 @@ class DurableAgentServer(Litestar):
         self._yielding_routes = []
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
-        context = InvocationContext(attempt)
-        # A wake goes to any worker, also to one of a release that has dropped its recover handler.
-        recover = self._handlers.get("recover") if context.is_recovery else None
-        return (recover or self._handlers["invoke"])(input, context)
-
-
-def _name_application(handler: Handler) -> str:
-    """Such as shop/runtime/main.py:invoke. It is the same for all replicas, and stays so when the code is edited."""
-    named = handler if hasattr(handler, "__qualname__") else type(handler)
-    path = Path(getattr(sys.modules.get(named.__module__), "__file__", None) or named.__module__).absolute()
-    depth = named.__module__.count(".") + (path.name == "__init__.py")
-    return storable_text(f"{'/'.join(path.parts[-depth - 2 :])}:{named.__qualname__}")
+        return self._team.run(input, attempt)

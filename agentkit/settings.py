@@ -7,11 +7,12 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, NoDecode, SettingsConfigDict
 
 from agentkit.config.conninfo import read_conninfo
 from agentkit.config.project import find_project
+from agentkit.config.webhook_urls import parse_url
 from agentkit.errors import SetupError
 
 MIB = 1024 * 1024
@@ -57,6 +58,9 @@ class Settings(_Source):
     name: str = Field(default_factory=lambda: find_project().agent.name or "agent")
     version: str | None = Field(None, max_length=128, coerce_numbers_to_str=True)
     concurrency: int = Field(1000, ge=0, le=_MAX_IN_HEARTBEAT)
+    agents: Annotated[tuple[str, ...] | None, NoDecode] = None
+    max_active: int | None = Field(None, ge=1, le=_MAX_IN_HEARTBEAT)
+    max_active_per_owner: int | None = Field(None, ge=1, le=_MAX_IN_HEARTBEAT)
     heartbeat_interval: float = Field(1, gt=0)
     stale_after: float = Field(4, gt=0, le=_MAX_IN_HEARTBEAT)
     timeout: float | None = Field(None, gt=0)
@@ -64,6 +68,7 @@ class Settings(_Source):
     drain_timeout: float = Field(10, ge=0)
     max_payload_bytes: int = Field(16 * MIB, gt=0, le=64 * MIB)
     max_queued: int = Field(100_000, ge=0)
+    max_queued_per_owner: int | None = Field(None, ge=0, le=_MAX_IN_HEARTBEAT)
     max_crashes: int | None = Field(None, ge=1, le=_MAX_IN_HEARTBEAT)
     max_buffered_bytes: int = Field(256 * MIB, ge=MIB)
     step_threads: int = Field(64, ge=1)
@@ -74,6 +79,9 @@ class Settings(_Source):
     allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
     console: bool | None = None
     responses: bool = False
+    schedules: bool | None = None
+    webhook_urls: Annotated[tuple[AnyHttpUrl, ...], NoDecode] = ()
+    webhook_secret: SecretStr | None = None
     dev: bool = False
 
     def __init__(self, **keywords: Any) -> None:
@@ -110,6 +118,10 @@ class Settings(_Source):
     @property
     def has_console(self) -> bool:
         return self.dev if self.console is None else self.console
+
+    @property
+    def has_schedule_routes(self) -> bool:
+        return self.dev if self.schedules is None else self.schedules
 
     @property
     def memory_schema(self) -> str:
@@ -180,6 +192,30 @@ class Settings(_Source):
         if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s\"]+", origin) for origin in origins):
             raise ValueError("must be origins such as https://app.example.com, separated by commas, or *")
         return origins
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _read_names(cls, value: object) -> object:
+        return None if value is None else _items(value)
+
+    @field_validator("webhook_urls", mode="before")
+    @classmethod
+    def _read_prefixes(cls, value: object) -> object:
+        prefixes = [parse_url(item) for item in _items(value)]
+        if any(prefix.query or "*" in str(prefix) for prefix in prefixes):
+            raise ValueError("must be prefixes such as https://example.com/hooks, with no query and no *")
+        return prefixes
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _is_a_signing_key(cls, value: SecretStr | None) -> SecretStr | None:
+        if value is None:
+            return None
+        secret = value.get_secret_value().strip()
+        key = secret.removeprefix("whsec_").rstrip("=")
+        if not re.fullmatch(r"[A-Za-z0-9+/]+", key) or len(key) % 4 == 1:
+            raise ValueError("must be whsec_ and then base64, as from: echo whsec_$(openssl rand -base64 32)")
+        return SecretStr(secret)
 
     @model_validator(mode="after")
     def _survives_missed_heartbeats(self) -> "Settings":

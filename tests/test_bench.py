@@ -30,7 +30,17 @@ def test_the_six_workloads_run_through_the_delaying_proxy(rig):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("idle", 3), ("no-wait", 1), ("history", 3), ("backlog", 4), ("replay", 4), ("pressure", 4), ("wake", 3)],
+    {
+        "idle": 3,
+        "no-wait": 1,
+        "history": 3,
+        "backlog": 4,
+        "replay": 4,
+        "pressure": 4,
+        "wake": 3,
+        "caps": 6,
+        "delayed": 4,
+    }.items(),
 )
 def test_a_measure_gives_its_figures_with_targets(rig, name, count):
     figures = list(MEASURES[name](rig))

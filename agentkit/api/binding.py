@@ -9,6 +9,7 @@ from agentkit.api.parsing import AnyRequest
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
 from agentkit.service.process import Process
+from agentkit.telemetry import spans
 
 _INVOCATIONS = "agentkit.invocations"
 
@@ -31,6 +32,7 @@ def invocations_of(request: AnyRequest) -> Invocations:
     invocations: Invocations | None = scope.get(_INVOCATIONS)
     if invocations is None:
         invocations = scope[_INVOCATIONS] = process_of(request).invocations(owner_of(scope), credential_of(scope))
+        invocations.trace = spans.read_headers(scope["headers"])
     return invocations
 
 

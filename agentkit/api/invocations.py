@@ -36,8 +36,8 @@ _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
             409: refusal("ID_CONFLICT, SESSION_BUSY, NOT_RETRYABLE or CANCELLED."),
             413: refusal("The body is larger than max_payload_bytes."),
             415: refusal("The body is not application/json."),
-            422: refusal("A field is invalid."),
-            429: refusal("More invocations are waiting than max_queued allows."),
+            422: refusal("A field is invalid, the agent is unknown, or the webhook is not allowed."),
+            429: refusal("More invocations are waiting than max_queued or max_queued_per_owner allows."),
             500: Documented("The invocation failed.", schemas.FailedInvocation),
             504: Documented("The invocation ran past its timeout.", schemas.FailedInvocation),
         },
@@ -69,8 +69,8 @@ async def invoke(request: AnyRequest) -> ASGIApp:
 
 
 async def _retrying(invocations: Invocations, body: schemas.InvocationRequest, old: UUID) -> Request:
-    if body.session_id or body.metadata or (body.input is not None and "input" in body.model_fields_set):
-        raise parsing.invalid("retry_of brings its own input, session_id and metadata. Leave those out.")
+    if body.session_id or body.metadata or body.agent or (body.input is not None and "input" in body.model_fields_set):
+        raise parsing.invalid("retry_of brings its own input, session_id, agent and metadata. Leave those out.")
     return await invocations.retry_request(body.id, old, body)
 
 
@@ -98,7 +98,7 @@ async def _run_in_background(invocations: Invocations, scope: Scope, asked: Requ
 async def list_invocations(request: AnyRequest) -> ASGIApp:
     query = parsing.read_query(request, schemas.ListQuery)
     include = parsing.read_choices(request, "include", _LISTED_PARTS)
-    selection = Selection(query.session_id, query.status, query.metadata, query.parent_id, query.waiting)
+    selection = Selection(query.session_id, query.status, query.metadata, query.parent_id, query.waiting, query.agent)
     page = await invocations_of(request).list(selection, include, query.from_key, query.limit)
     invocations = [describe(invocation) for invocation in page.invocations]
     return JsonReply({"invocations": invocations, "next_cursor": schemas.cursor_at(page.next_key)})

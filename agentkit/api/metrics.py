@@ -9,10 +9,18 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentkit.api.binding import process_of
 from agentkit.api.parsing import AnyRequest
+from agentkit.store.agents import DEFAULT, AgentLoad
 from agentkit.store.records import Backlog
 from agentkit.telemetry.metrics import Metrics
 
 _TEXT_FORMAT = "text/plain; version=0.0.4"
+_AGENT_COLUMNS = {
+    "workers": "Live workers that run the agent.",
+    "active": "Attempts that count towards its cap.",
+    "max_active": "Its cap.",
+    "queued": "Its invocations that wait to start.",
+    "waiting": "Its invocations in a lasting wait.",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,15 @@ class _Scrape:
             yield GaugeMetricFamily("agentkit_queued_invocations", "Invocations that wait to start.", backlog.queued)
             yield GaugeMetricFamily("agentkit_oldest_wait_seconds", "The longest such wait.", backlog.oldest_seconds)
             yield GaugeMetricFamily("agentkit_waiting_invocations", "Invocations in a lasting wait.", backlog.waiting)
+            yield from (_by_agent(column, text, backlog.agents) for column, text in _AGENT_COLUMNS.items())
+
+
+def _by_agent(column: str, text: str, agents: list[AgentLoad]) -> Metric:
+    family = GaugeMetricFamily(f"agentkit_agent_{column}", text, labels=["agent"])
+    for agent in agents:
+        if (value := getattr(agent, column)) is not None:
+            family.add_metric([agent.name or DEFAULT], value)
+    return family
 
 
 @get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")

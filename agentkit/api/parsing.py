@@ -9,6 +9,7 @@ from litestar import Request
 from pydantic import BaseModel, ValidationError
 
 from agentkit.errors import AgentError
+from agentkit.service.options import invalid as invalid
 from agentkit.store import values
 from agentkit.store.budgets import SMALL_BYTES, Hold, Stalled
 
@@ -18,10 +19,6 @@ Choice = TypeVar("Choice", bound=str)
 
 _MAX_PROBLEMS = 5
 _MAX_CURSOR = 2**62
-
-
-def invalid(message: str) -> AgentError:
-    return AgentError("INVALID_REQUEST", message, 422)
 
 
 async def read_json(request: AnyRequest, max_bytes: int, hold: Hold) -> dict[str, Any]:

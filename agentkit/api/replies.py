@@ -55,6 +55,7 @@ def describe(invocation: Invocation) -> dict[str, Any]:
         "parent_id": invocation.parent_id,
         "retry_of": invocation.retry_of,
         "waiting_for": invocation.waiting_for,
+        "agent": invocation.agent,
     }
     if invocation.result is not None:
         document["output" if invocation.status == "completed" else "error"] = msgspec.Raw(invocation.result)

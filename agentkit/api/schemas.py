@@ -7,7 +7,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from agentkit.service.options import Options, SessionId, without_nul
+from agentkit.service.options import AgentName, Options, SessionId, without_nul
 from agentkit.store.records import Status
 
 
@@ -48,7 +48,7 @@ class InvocationRequest(Options):
     retry_of: UUID | None = Field(
         None,
         strict=False,
-        description="A failed or cancelled one, whose input, session, tags and steps it gets.",
+        description="A failed or cancelled one, whose input, session, agent, tags and steps it gets.",
     )
 
 
@@ -72,6 +72,7 @@ class ListQuery(BaseModel):
     metadata: Tags = Field([], description="Only those with all of these tags, each as key:value.")
     parent_id: UUID | None = Field(None, description="Only the children of this invocation.")
     waiting: bool | None = Field(None, description="Only those that have a waiting_for, or only the others.")
+    agent: AgentName | None = Field(None, description="Only this agent. The application's own is default.")
     limit: int = Field(50, ge=1, le=1000, description="The most on one page. A shorter page may not be the last.")
     cursor: Cursor | None = Field(None, description="The next_cursor of the page before.")
     include: list[str] = Field([], description="input, output or both, separated by a comma.")
@@ -101,7 +102,7 @@ class Attempt(BaseModel):
 
 
 class WaitingFor(BaseModel):
-    kind: str = Field(description="sleep, signal, child or retry.")
+    kind: str = Field(description="sleep, signal, child, retry or start.")
     name: str | None
     until: datetime | None
 
@@ -118,6 +119,7 @@ class Invocation(BaseModel):
     parent_id: UUID | None
     retry_of: UUID | None
     waiting_for: list[WaitingFor] = Field(description="Empty unless it is in a wait that lasts.")
+    agent: str | None = Field(description="Null for the application's own handlers.")
     output: Any = Field(None, description="Present when completed.")
     error: Error | None = Field(None, description="Present when failed.")
     input: Any = Field(None, description="Present when included.")

@@ -14,6 +14,7 @@ class _Entry:
 
 
 _ENTRIES = {
+    "agents": _Entry("agents", "List the agents with their caps, their workers and their backlog."),
     "deploy": _Entry("deploy", "Run this project on Databricks Apps, and print its URL."),
     "deployments": _Entry("deployments", "List and delete what `agentkit deploy` has put in a workspace."),
     "dev": _Entry("dev.command", "Serve APP with reload, on a private local Postgres unless a database is configured."),
@@ -23,6 +24,7 @@ _ENTRIES = {
     "migrate": _Entry("migrate", "Create the agent's schema, or bring it up to date."),
     "psql": _Entry("psql", "Run psql on the agent's schema."),
     "purge": _Entry("purge", "Delete old finished invocations, with their events, steps and attempts."),
+    "schedules": _Entry("schedules", "List, put and delete schedules, through the database."),
     "serve": _Entry("serve", "Serve APP, given as module:attribute or named in agent.toml."),
     "tools": _Entry("tools", "Manage the Databricks tools in agent.toml."),
 }

@@ -52,6 +52,7 @@ def invocations() -> None:
 @click.option("--metadata", type=parameters.tag, multiple=True, metavar="KEY:VALUE", help="Only those with this tag.")
 @click.option("--parent", type=parameters.invocation_id, metavar="ID", help="Only this invocation's children.")
 @click.option("--waiting/--not-waiting", default=None, help="Only those in a wait that lasts, or only the others.")
+@click.option("--agent", type=parameters.any_agent, help="Only this agent's. Notices are listed only when asked for.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @json_option
 @profile_option
@@ -62,6 +63,7 @@ def list_(
     metadata: tuple[str, ...],
     parent: UUID | None,
     waiting: bool | None,
+    agent: str | None,
     limit: int,
     as_json: bool,
 ) -> None:
@@ -70,7 +72,7 @@ def list_(
     if len(set(keys)) < len(keys):
         raise click.UsageError("--metadata gives one key two values, which no invocation has.")
     with open_database() as admin:
-        found = admin.newest(limit + 1, owner, Selection(session, status, metadata, parent, waiting))
+        found = admin.newest(limit + 1, owner, Selection(session, status, metadata, parent, waiting, agent))
     if as_json:
         reports.write_json(found[:limit])
     elif not found:
@@ -90,7 +92,10 @@ def show(id: UUID, owner: str | None, as_json: bool) -> None:
     """Show an invocation's input, result, waits, children, attempts and steps."""
     with open_database() as admin:
         details = _details(admin, _find(admin, id, owner).key)
+        is_stranded = details.status == "queued" and not admin.has_worker(details.agent)
     (reports.write_json if as_json else reports.write_details)(details)
+    if is_stranded and not as_json:
+        terminal.write(f"\n{reports.NO_WORKER}")
 
 
 @invocations.command()

@@ -15,6 +15,7 @@ from agentkit.store.records import OnBusy
 
 if TYPE_CHECKING:
     from agentkit.client import Client, Stream
+    from agentkit.client.requests import Options
 
 _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 
@@ -24,22 +25,41 @@ _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 @click.option("--url", default="http://127.0.0.1:8000", show_default=True, help="The server to call.")
 @click.option("--session", type=parameters.text, help="Run it as the next turn of this session.")
 @parameters.on_busy_option
+@click.option("--agent", type=parameters.agent, help="Call this agent, and not the application's own handlers.")
+@click.option("--run-at", metavar="TIME", help="Start no sooner than this, such as 2030-01-31T07:00+01:00.")
+@click.option("--webhook", metavar="URL", help="Have the invocation posted there once it has ended.")
 @click.option("--background", is_flag=True, help="Print the invocation's id, and do not wait.")
 @click.option("--profile", help="Sign in with this Databricks profile, to call a deployed app.")
 @parameters.json_option
 def invoke(
-    input: str, url: str, session: str | None, on_busy: OnBusy, background: bool, profile: str | None, as_json: bool
+    input: str,
+    url: str,
+    session: str | None,
+    on_busy: OnBusy,
+    agent: str | None,
+    run_at: str | None,
+    webhook: str | None,
+    background: bool,
+    profile: str | None,
+    as_json: bool,
 ) -> None:
     """Call a server, and show its events as they come. - reads the input from stdin."""
     if on_busy != "enqueue" and session is None:
         raise click.UsageError(f"--on-busy {on_busy} needs --session: only a session can be busy.")
     value = payloads.read(input, "The input")
+    options: Options = {
+        "session_id": session,
+        "on_busy": on_busy,
+        "agent": agent or None,
+        "run_at": run_at,
+        "webhook": webhook,
+    }
     with _client(url, profile) as client:
         if background:
-            accepted = client.submit(value, session_id=session, on_busy=on_busy)
+            accepted = client.submit(value, **options)
             terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
         else:
-            _show(client.stream(value, session_id=session, on_busy=on_busy), as_json)
+            _show(client.stream(value, **options), as_json)
 
 
 def _client(url: str, profile: str | None) -> "Client":

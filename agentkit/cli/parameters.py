@@ -8,6 +8,7 @@ from uuid import UUID
 
 import click
 
+from agentkit.store.agents import AGENT_NAME, ON_FINISH, WEBHOOK, stored_name
 from agentkit.store.records import OnBusy
 from agentkit.store.values import is_storable_text
 
@@ -28,6 +29,7 @@ _UNITS = {
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*(?:and\s+)?")
 _LONGEST = 1000 * 365 * _DAY
 _LONGEST_KEY = 64
+_LONGEST_OWNER = 512
 _LONGEST_SIGNAL_NAME = 512
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -65,6 +67,23 @@ def text(typed: str) -> str:
     if not is_storable_text(typed):
         raise click.BadParameter("it is not UTF-8 text.")
     return typed
+
+
+def owner(typed: str) -> str:
+    if len(text(typed).encode()) > _LONGEST_OWNER:
+        raise click.BadParameter(f"it must have at most {_LONGEST_OWNER} bytes.")
+    return typed
+
+
+def agent(typed: str) -> str:
+    """Empty for the application's own handlers."""
+    if not AGENT_NAME.fullmatch(name := typed.strip()):
+        raise click.BadParameter(f"{typed!r} is not an agent's name. `agentkit agents` shows them.")
+    return stored_name(name)
+
+
+def any_agent(typed: str) -> str:
+    return typed.strip() if typed.strip() in (ON_FINISH, WEBHOOK) else agent(typed)
 
 
 def signal_name(typed: str) -> str:

@@ -1,4 +1,4 @@
-"""Invocations as tables for people, and as JSON for scripts."""
+"""Invocations, agents and schedules as tables for people, and as JSON for scripts."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from agentkit.cli import terminal
+from agentkit.store.agents import DEFAULT, AgentLoad
 
 if TYPE_CHECKING:
     from agentkit.store.admin import AttemptDetails, Details, Summary
     from agentkit.store.records import WaitingFor
+    from agentkit.store.schedules import OwnedSchedule
+
+NO_WORKER = "No live worker runs its agent, so it cannot start until one does."
 
 _CELL_CHARACTERS = 40
 _PAYLOAD_CHARACTERS = 10_000
@@ -36,6 +40,7 @@ def write_list(found: Sequence[Summary]) -> None:
         "CREATED": [_time(each.created_at) for each in found],
         "DURATION": [_duration(each.started_at, each.finished_at) for each in found],
         "ATTEMPT": [str(each.attempt) for each in found],
+        "AGENT": [each.agent or "" for each in found],
         "SESSION": [_cell(each.session_id) for each in found],
         "OWNER": [_cell(each.owner) for each in found],
         "ERROR": [_cell(each.error and json.loads(each.error)["code"]) for each in found],
@@ -44,10 +49,39 @@ def write_list(found: Sequence[Summary]) -> None:
     terminal.write_table(_rows_of(columns))
 
 
+def write_agents(found: Sequence[AgentLoad]) -> None:
+    columns: dict[str, Sequence[str]] = {
+        "AGENT": [each.name or DEFAULT for each in found],
+        "WORKERS": [str(each.workers) for each in found],
+        "ACTIVE": [str(each.active) for each in found],
+        "CAP": [str(each.max_active or "") for each in found],
+        "PER OWNER": [str(each.max_active_per_owner or "") for each in found],
+        "QUEUED": [str(each.queued) for each in found],
+        "WAITING": [str(each.waiting) for each in found],
+        "WARNING": [each.warning or "" for each in found],
+    }
+    terminal.write_table(_rows_of(columns))
+
+
+def write_schedules(found: Sequence[OwnedSchedule]) -> None:
+    columns: dict[str, Sequence[str]] = {
+        "NAME": [each.name for each in found],
+        "OWNER": [_cell(each.owner) for each in found],
+        "CRON": [_cell(each.cron) for each in found],
+        "ZONE": [each.timezone for each in found],
+        "AGENT": [each.agent or "" for each in found],
+        "IN CODE": ["yes" * each.in_code for each in found],
+        "NEXT": [_time(each.next_at) for each in found],
+        "LAST INVOCATION": [each.last_invocation_id or "" for each in found],
+    }
+    terminal.write_table(_rows_of(columns))
+
+
 def write_details(details: Details) -> None:
     facts = {
         "Id": str(details.id),
         "Status": details.status,
+        "Agent": details.agent,
         "Owner": details.owner,
         "Session": details.session_id,
         "Parent": str(details.parent_id or ""),

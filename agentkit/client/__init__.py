@@ -6,10 +6,20 @@
 from typing import TYPE_CHECKING
 
 from agentkit.client.blocking import Client, Stream
-from agentkit.client.replies import Event, Invocation
+from agentkit.client.replies import AgentInfo, Event, Invocation, Schedule
 from agentkit.errors import CallError
 
-__all__ = ["AsyncClient", "AsyncStream", "CallError", "Client", "Event", "Invocation", "Stream"]
+__all__ = [
+    "AgentInfo",
+    "AsyncClient",
+    "AsyncStream",
+    "CallError",
+    "Client",
+    "Event",
+    "Invocation",
+    "Schedule",
+    "Stream",
+]
 
 if TYPE_CHECKING:
     from agentkit.client.asynchronous import AsyncClient, AsyncStream

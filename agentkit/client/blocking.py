@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import httpx
 from httpx_sse import EventSource
 
 from agentkit.client import requests
-from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Signalling, T
-from agentkit.client.replies import CUTS, Event, Invocation, Reply
-from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions
+from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Scheduling, Signalling, T
+from agentkit.client.replies import CUTS, AgentInfo, Event, Invocation, Reply, Schedule
+from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions, ScheduleOptions
 from agentkit.client.retries import Peer
 
 if TYPE_CHECKING:
@@ -99,13 +99,45 @@ class Client:
         limit: int | None = None,
         parent_id: Id | None = None,
         waiting: bool | None = None,
+        agent: str | None = None,
     ) -> Iterator[Invocation]:
         """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
         listing = Listing(
-            self._peer, metadata, parent_id, include, limit, session_id=session_id, status=status, waiting=waiting
+            self._peer,
+            metadata,
+            parent_id,
+            include,
+            limit,
+            session_id=session_id,
+            status=status,
+            waiting=waiting,
+            agent=agent,
         )
         while not listing.ended:
             yield from self._run(listing, listing.next_page())
+
+    def agents(self) -> Sequence[AgentInfo]:
+        """Those that a request may name."""
+        call = Scheduling(self._peer)
+        return self._run(call, call.agents())
+
+    def put_schedule(self, name: str, cron: str, **options: Unpack[ScheduleOptions]) -> Schedule:
+        """Creates the caller's schedule of this name, or replaces it."""
+        call = Scheduling(self._peer)
+        return self._run(call, call.one(requests.put_schedule(name, cron, options)))
+
+    def get_schedule(self, name: str) -> Schedule:
+        call = Scheduling(self._peer)
+        return self._run(call, call.one(requests.schedule("GET", name)))
+
+    def delete_schedule(self, name: str) -> None:
+        call = Scheduling(self._peer)
+        self._run(call, call.delete(name))
+
+    def schedules(self) -> Sequence[Schedule]:
+        """All of the caller's, by name."""
+        call = Scheduling(self._peer)
+        return self._run(call, call.all())
 
     def _run(self, call: Call, plan: Plan[T]) -> T:
         reply = None

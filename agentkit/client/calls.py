@@ -5,7 +5,7 @@ A plan is a generator. It yields a request and is sent the reply, or yields a nu
 
 import math
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ import httpx
 from httpx_sse import ServerSentEvent
 
 from agentkit.client import replies, requests
-from agentkit.client.replies import Event, Invocation, Reply, Setback
+from agentkit.client.replies import AgentInfo, Event, Invocation, Reply, Schedule, Setback
 from agentkit.client.requests import Id, Request, RetryOptions
 from agentkit.client.retries import Peer, Retries
 from agentkit.errors import CallError
@@ -55,17 +55,17 @@ class Call:
                 yield from self._pause(setback)
             if setback.error.status != 429 and not (yield from self._outwait()) and silent:
                 yield from self._pause(setback)
-        return replies.read(reply, replies.as_invocation)
+        return replies.read(reply, Invocation)
 
     def submit(self, post: Request) -> Plan[Invocation]:
-        return replies.read((yield from self._send(post)), replies.as_invocation)
+        return replies.read((yield from self._send(post)), Invocation)
 
     def get(self, include: str | Iterable[str] = ()) -> Plan[Invocation]:
         response = yield from self._send(Request("GET", f"/{self.id}", requests.including(include)))
-        return replies.read(response, replies.as_invocation)
+        return replies.read(response, Invocation)
 
     def cancel(self) -> Plan[Invocation]:
-        return replies.read((yield from self._send(Request("POST", f"/{self.id}/cancel"))), replies.as_invocation)
+        return replies.read((yield from self._send(Request("POST", f"/{self.id}/cancel"))), Invocation)
 
     def wait(self) -> Plan[Invocation]:
         invocation = yield from self._watch((yield from self.get()))
@@ -78,7 +78,7 @@ class Call:
         response = yield from self._send(Request("GET", f"/{self.id}"))
         if response.status_code == 404:
             return False
-        invocation = replies.read(response, replies.as_invocation)
+        invocation = replies.read(response, Invocation)
         yield from self._watch(invocation)
         return invocation.finished_at is None
 
@@ -130,7 +130,7 @@ class Signalling(Call):
 
     def signal(self, name: str, value: Any) -> Plan[str]:
         response = yield from self._send(requests.signal(self.id, self._signal_id, name, value))
-        return replies.read(response, replies.as_signal).id
+        return replies.read(response, replies.StoredSignal).id
 
 
 class Retrying(Call):
@@ -168,11 +168,41 @@ class Listing(Call):
     def next_page(self) -> Plan[list[Invocation]]:
         self._retries.note_progress()
         request = Request("GET", params={**self._params, "limit": min(self._wanted, _PAGE_SIZE)})
-        page = replies.read((yield from self._send(request)), replies.as_page)
+        page = replies.read((yield from self._send(request)), replies.Page)
         self._params["cursor"] = page.next_cursor
         self._wanted -= len(page.invocations)
         self.ended = page.next_cursor is None or self._wanted <= 0
         return page.invocations
+
+
+class Scheduling(Call):
+    """Calls about agents and schedules. They are about no invocation, so the id is empty."""
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(peer, "")
+
+    def agents(self) -> Plan[Sequence[AgentInfo]]:
+        return replies.read((yield from self._send(Request("GET", root=requests.AGENTS))), replies.AgentList).agents
+
+    def one(self, request: Request) -> Plan[Schedule]:
+        return replies.read((yield from self._send(request)), Schedule)
+
+    def all(self) -> Plan[Sequence[Schedule]]:
+        found: list[Schedule] = []
+        cursor: str | None = ""
+        while cursor is not None:
+            request = Request("GET", params={"cursor": cursor, "limit": _PAGE_SIZE}, root=requests.SCHEDULES)
+            page = replies.read((yield from self._send(request)), replies.SchedulePage)
+            found, cursor = found + page.schedules, page.next_cursor
+        return found
+
+    def delete(self, name: str) -> Plan[None]:
+        request, may_be_gone = requests.schedule("DELETE", name), False
+        while setback := replies.setback_of(reply := (yield from self._try(request))):
+            may_be_gone |= setback.connected  # only the reply may have been lost
+            yield from self._pause(setback)
+        if not (reply.status_code == 204 or (reply.status_code == 404 and may_be_gone)):
+            raise replies.error_of(reply)
 
 
 class Following(Call):

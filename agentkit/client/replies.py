@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
 from httpx_sse import ServerSentEvent
@@ -44,6 +44,7 @@ class Invocation:
     parent_id: str | None = None
     retry_of: str | None = None
     waiting_for: list[dict[str, Any]] = field(default_factory=list)
+    agent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,39 @@ class StoredSignal:
 
 
 @dataclass(frozen=True, slots=True)
+class AgentInfo:
+    name: str | None  # None for the application's own handlers
+    max_active: int | None
+    max_active_per_owner: int | None
+    workers: int
+
+
+@dataclass(frozen=True, slots=True)
+class AgentList:
+    agents: list[AgentInfo]
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    name: str
+    cron: str
+    timezone: str
+    input: Any
+    agent: str | None
+    session_id: str | None
+    in_code: bool
+    next_at: datetime | None
+    last_invocation_id: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulePage:
+    schedules: list[Schedule]
+    next_cursor: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Setback:
     """A try that may go better next time."""
 
@@ -78,16 +112,6 @@ def as_invocation(document: Any) -> Invocation:
     return invocation
 
 
-def as_page(document: Any) -> Page:
-    page: Page = _validator(Page)(document)
-    return page
-
-
-def as_signal(document: Any) -> StoredSignal:
-    signal: StoredSignal = _validator(StoredSignal)(document)
-    return signal
-
-
 @cache
 def _validator(shape: type) -> Callable[[Any], Any]:
     from pydantic import TypeAdapter  # as slow to import as all the rest of the client
@@ -96,10 +120,10 @@ def _validator(shape: type) -> Callable[[Any], Any]:
     return TypeAdapter(shape).validate_python
 
 
-def read(response: httpx.Response, shape: Callable[[Any], T]) -> T:
+def read(response: httpx.Response, shape: type[T]) -> T:
     if response.is_success:
         with suppress(ValueError):
-            return shape(response.json())
+            return cast(T, _validator(cast(type, shape))(response.json()))
     raise error_of(response)
 
 

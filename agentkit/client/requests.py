@@ -1,17 +1,22 @@
 """Turns a caller's arguments into what is sent."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, TypedDict
+from urllib.parse import quote
 from uuid import UUID, uuid4
 
 import httpx
 
 from agentkit.errors import CallError
 from agentkit.store.records import OnBusy
+from agentkit.telemetry import spans
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 PATH = "/api/invocations"
+AGENTS = "/api/agents"
+SCHEDULES = "/api/schedules"
 
 SILENCE_SECONDS = 45.0  # three of the server's keep-alives
 _CONNECT_SECONDS = 5.0
@@ -26,6 +31,8 @@ class RetryOptions(TypedDict, total=False):
     on_busy: OnBusy
     timeout: float | None
     priority: int
+    run_at: datetime | str | None
+    webhook: str | None
 
 
 class Options(RetryOptions, total=False):
@@ -34,6 +41,14 @@ class Options(RetryOptions, total=False):
     id: Id | None
     session_id: str | None
     metadata: Mapping[str, str] | None
+    agent: str | None
+
+
+class ScheduleOptions(TypedDict, total=False):
+    timezone: str
+    input: Any
+    agent: str | None
+    session_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +59,14 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
     patience: float | None = None  # how many seconds to wait for the server, if not SILENCE_SECONDS
+    root: str = PATH
 
     def arguments(self) -> dict[str, Any]:
         """For httpx's `request` and `stream`."""
         patience = self.patience or SILENCE_SECONDS
         return {
             "method": self.method,
-            "url": PATH + self.path,
+            "url": self.root + self.path,
             "params": self.params,
             "headers": self.headers,
             "content": self.body,
@@ -113,6 +129,19 @@ def signal(id: str, signal_id: str, name: str, value: Any) -> Request:
     return _posting(f"/{id}/signals", {"id": signal_id, "name": name}, value=value)
 
 
+def put_schedule(name: str, cron: str, options: ScheduleOptions) -> Request:
+    fields = {"cron": cron, **_given(options, ScheduleOptions.__optional_keys__)}
+    fields.pop("input", None)
+    posting = _posting(schedule("PUT", name).path, fields, input=options.get("input", []))
+    return replace(posting, method="PUT", root=SCHEDULES)
+
+
+def schedule(method: str, name: str) -> Request:
+    if not name.strip(".") or not name.isprintable():  # the URL would lead elsewhere, or could not be encoded
+        raise _invalid(f"A schedule's name must be printable text, and not only dots: {name!r:.80}")
+    return Request(method, f"/{quote(name, safe='')}", root=SCHEDULES)
+
+
 def events(id: str, after: int) -> Request:
     # Only the header makes the server say 204 past the end, which tells a finished stream from a cut one.
     return Request("GET", f"/{id}/events", {"after": after}, {"Last-Event-ID": str(after)})
@@ -139,7 +168,8 @@ def _posting(path: str, fields: dict[str, Any], **payloads: Any) -> Request:
         rest = "".join(f', "{name}": {values.encode(value, name)}' for name, value in payloads.items())
     except values.InvalidValue as error:
         raise _invalid(str(error)) from error
-    return Request("POST", path, headers={"Content-Type": "application/json"}, body=f"{opening}{rest}}}".encode())
+    headers = {"Content-Type": "application/json", **(spans.current_context() or {})}
+    return Request("POST", path, headers=headers, body=f"{opening}{rest}}}".encode())
 
 
 def _invalid(message: str) -> CallError:

@@ -1,6 +1,7 @@
 """Stores what clients ask for: new invocations, signals and cancellations."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 from agentkit.databricks.request_auth import UserCredential
@@ -9,6 +10,7 @@ from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.engine.streams.feed import Feed
 from agentkit.engine.streams.subscription import Subscription
+from agentkit.settings import Settings
 from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.budgets import SMALL_BYTES, Budget, Hold
 from agentkit.store.errors import Unavailable
@@ -19,6 +21,7 @@ from agentkit.store.store import Store
 
 _WAITING_BYTES_PER_OWNER = 32 * 1024 * 1024
 _BYTES_PER_REQUEST = 2048
+_ROWS_COUNTED_PER_SECOND = 20_000  # a long queue is counted less often, unless requests are being refused
 
 
 class Overloaded(Exception):
@@ -64,7 +67,7 @@ class PendingSignal(Awaited):
 
 
 class Intake:
-    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, max_queued: int) -> None:
+    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, settings: Settings) -> None:
         commits = store.metrics.commits
         self.requests = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
@@ -76,10 +79,12 @@ class Intake:
         self._slots = slots
         self._runner = runner
         self._pins = pins
-        self._max_queued = max(max_queued, 1)
+        self._max_queued = max(settings.max_queued, 1)
+        self._owner_limit = settings.max_queued_per_owner
         self._queued = 0
         """The last count, plus what was queued here since. It misses what other workers have queued meanwhile."""
         self._counted = False
+        self._count_due = 0.0
 
     async def accept(
         self, request: Request, subscription: Subscription | None, credential: UserCredential | None
@@ -123,9 +128,14 @@ class Intake:
         self.cancellations.put(cancellation)
         await cancellation.done
 
-    async def recount(self, functions: Functions) -> None:
+    async def recount_if_due(self, functions: Functions) -> None:
+        if time.monotonic() >= self._count_due:
+            await self._recount(functions)
+
+    async def _recount(self, functions: Functions) -> None:
         self._queued = await functions.count_queued(self._max_queued)
         self._counted = True
+        self._count_due = time.monotonic() + self._queued / _ROWS_COUNTED_PER_SECOND
 
     def _take_place(self, owner: str, size: int) -> Hold:
         """The rest of a large request has a budget of its own."""
@@ -141,14 +151,16 @@ class Intake:
 
     async def _is_full(self, functions: Functions) -> bool:
         if self._queued >= self._max_queued and not self._counted:
-            await self.recount(functions)  # the number may be too high, and a refusal needs a true count
+            await self._recount(functions)  # the number may be too high, and a refusal needs a true count
         return self._queued >= self._max_queued
 
     async def _accept(self, functions: Functions, batch: list[PendingRequest]) -> None:
         full = await self._is_full(functions)
         with self._slots.offer(min(len(batch), self._slots.free)) as offer:
             requests, thorough = [item.request for item in batch], any(item.is_costly for item in batch)
-            reply = await functions.accept_invocations(requests, offer, full, self._slots.idle, thorough)
+            reply = await functions.accept_invocations(
+                requests, offer, full, self._slots.idle, thorough, self._owner_limit
+            )
             claims = {claim.key: claim for claim in reply.claims}
             for item, judgement in zip(batch, reply.receipts, strict=True):
                 if judgement.verdict == "costly":  # a repeat, which has changed nothing yet
@@ -158,6 +170,8 @@ class Intake:
                 item.verdict, item.key = judgement.verdict, judgement.key or 0
                 if item.verdict in ("created", "existing"):
                     self._follow(item, claims.get(item.key))
+                elif item.verdict == "full":
+                    self._count_due = 0
                 item.succeed()
             self._runner.start(reply.claims)
         self._metrics.count_finished("cancelled", reply.cancelled)

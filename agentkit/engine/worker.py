@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentkit.engine.intake import Intake
+from agentkit.engine.roster import Roster
 from agentkit.engine.running.claimer import Claimer
 from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.runner import Handler, Runner
@@ -18,8 +19,8 @@ from agentkit.engine.upkeep.chores import Chores
 from agentkit.engine.upkeep.health import Health, Part
 from agentkit.engine.upkeep.heartbeat import Heartbeat
 from agentkit.engine.upkeep.roll_call import RollCall
+from agentkit.engine.upkeep.scheduler import Scheduler
 from agentkit.engine.upkeep.vitals import Vitals
-from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.connections.listener import Hint, Listener
@@ -38,17 +39,12 @@ _LAST_WORDS_SECONDS = 1.0
 
 class Worker:
     def __init__(
-        self,
-        settings: Settings,
-        application: str,
-        handler: Handler,
-        can_recover: bool,
-        retry: Retry | None,
-        metrics: Metrics,
+        self, settings: Settings, application: str, handler: Handler, roster: Roster, metrics: Metrics
     ) -> None:
         # The id goes into hints, where a space separates fields.
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}".replace(" ", "-")
         self.settings = settings
+        self.roster = roster
         self.metrics = metrics
         self.store = store = Store(settings, metrics)
         self.vitals = Vitals(store, settings.concurrency)
@@ -63,11 +59,11 @@ class Worker:
             self.slots,
             self.pins,
             handler,
-            retry,
+            roster,
             lambda: self._chores.loop.wake(),
             self._poll_seconds,
         )
-        self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings.max_queued)
+        self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings)
         self.listener = Listener(
             store.database,
             settings.schema_name,
@@ -77,9 +73,12 @@ class Worker:
             metrics.listeners,
             settings.stale_after,
         )
-        self._claimer: Claimer = Claimer(store.control, self.slots, self.runner, can_recover, self._poll_seconds)
-        self._chores: Chores = Chores(self.id, settings, store, self.intake, can_recover, lambda: _POLL_SECONDS)
-        self._heartbeat = Heartbeat(self.id, application, settings, store.database, self.slots, self.runner)
+        self._claimer: Claimer = Claimer(
+            store.control, self.slots, self.runner, bool(roster.capped), self._poll_seconds
+        )
+        self._chores: Chores = Chores(self.id, settings, store, self.intake, roster, lambda: _POLL_SECONDS)
+        self.scheduler = Scheduler(self.id, store, roster)
+        self._heartbeat = Heartbeat(self.id, application, settings, store.database, self.slots, self.runner, roster)
         self._roll_call: RollCall = RollCall(
             self.id, store.control, self.slots, self.runner, self.listener, settings.heartbeat_interval
         )
@@ -88,6 +87,7 @@ class Worker:
             "start attempts": self._claimer,
             "finish an attempt": self.runner,
             "wake waiting invocations": self.runner.post,
+            "fire schedules": self.scheduler,
             "do its chores": self._chores,
         }
         self.health = Health(self.id, store, parts)
@@ -115,6 +115,7 @@ class Worker:
             self.feed.checks,
             self._claimer.loop,
             self._chores.loop,
+            self.scheduler.loop,
             self.pins.loop,
             self._roll_call.loop,
             self.health.loop,
@@ -128,7 +129,7 @@ class Worker:
     @property
     def can_pin(self) -> bool:
         """Whether it may take a user's credential. What is pinned to a draining or unknown worker is failed."""
-        return self._heartbeat.on_record and not self.draining
+        return self.slots.on_record and not self.draining
 
     async def reaches_database(self) -> bool:
         with suppress(StoreError):

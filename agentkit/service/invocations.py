@@ -9,21 +9,25 @@ from agentkit.engine.intake import Overloaded, PendingRequest
 from agentkit.engine.streams import subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
+from agentkit.service.agents import require_agent
 from agentkit.service.options import Options
+from agentkit.store.agents import ON_FINISH, WEBHOOK
 from agentkit.store.budgets import Hold, current_owner
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions, Part
 from agentkit.store.journals import Signal
-from agentkit.store.records import Invocation, Json, Page, Request, Selection
+from agentkit.store.records import Invocation, Json, Page, Request, Selection, TraceContext
+from agentkit.telemetry import spans
 
 Subscription: TypeAlias = subscription.Subscription
 T = TypeVar("T")
 
 _PAGE_BYTES = 4 * 1024 * 1024
 _REFUSALS = {
-    "conflict": ("ID_CONFLICT", "That id was already used with another input or session_id.", 409),
+    "conflict": ("ID_CONFLICT", "That id was already used with another input, session_id or agent.", 409),
     "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
+    "crowded": ("QUEUE_FULL", "You have as many invocations waiting as max_queued_per_owner allows.", 429),
     "purged": ("NOT_FOUND", "There is no invocation with the id in retry_of.", 404),
 }
 _SIGNAL_REFUSALS = {
@@ -39,11 +43,15 @@ _UNKNOWN_REFUSAL = ("UNAVAILABLE", "A newer release's schema has refused the req
 class Invocations:
     """Made for each request, and closed when that is answered. Whoever gets a subscription must `unsubscribe`."""
 
-    __slots__ = ("_credential", "_worker", "body_hold", "owner", "reply_hold", "settings")
+    __slots__ = ("_credential", "_worker", "body_hold", "owner", "reaches_private", "reply_hold", "settings", "trace")
 
     def __init__(self, worker: Worker, owner: str, credential: UserCredential | None) -> None:
         self.owner = owner
         self.settings = worker.settings
+        self.reaches_private = False
+        """Whether the caller may name an agent that is not public."""
+        self.trace: TraceContext | None = None
+        """The request's, if the transport has found one."""
         self._worker = worker
         self._credential = credential
         self.body_hold = Hold(worker.store.budgets.bodies, owner)
@@ -63,9 +71,12 @@ class Invocations:
         try:
             if worker.intake.closed:
                 raise draining()
-            if self._credential and not worker.can_pin:
-                raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
-            accepted = await worker.intake.accept(request, subscription, self._credential)
+            resends_webhook = request.agent == WEBHOOK and request.retry_of
+            if not resends_webhook:
+                self._require_runnable(request.agent or "")
+            if trace := spans.context_of_request(self.trace):
+                request.trace = trace
+            accepted = await worker.intake.accept(request, subscription, None if resends_webhook else self._credential)
             if accepted.verdict not in ("created", "existing"):
                 raise AgentError(*_REFUSALS.get(accepted.verdict, _UNKNOWN_REFUSAL))
         except BaseException as error:
@@ -87,8 +98,8 @@ class Invocations:
         source = old or await self.look_up(id, ["input"])
         if source is None or source.input is None:
             raise AgentError(*_REFUSALS["purged"])
-        options = options.model_copy(update={"session_id": source.session_id, "metadata": source.metadata})
-        request = options.request(id, self.owner, source.input, self.settings)
+        inherited = {"session_id": source.session_id, "metadata": source.metadata, "agent": source.agent}
+        request = options.model_copy(update=inherited).request(id, self.owner, source.input, self.settings)
         request.retry_of, request.retried_key = old_id, old.key if old else 0
         return request
 
@@ -103,7 +114,8 @@ class Invocations:
             raise AgentError(*_SIGNAL_REFUSALS.get(verdict, _UNKNOWN_REFUSAL))
 
     async def look_up(self, id: UUID, include: Sequence[Part] = ()) -> Invocation | None:
-        return await self._read(lambda reads: reads.find_invocation(id, self.owner, include))
+        found = await self._read(lambda reads: reads.find_invocation(id, self.owner, include))
+        return None if found and found.agent == ON_FINISH else found  # the application's own business
 
     async def find(self, id: UUID, include: Sequence[Part] = ()) -> Invocation:
         return _required(await self.look_up(id, include))
@@ -113,6 +125,8 @@ class Invocations:
         return _required(await self._read(lambda reads: reads.read_invocation(key, include)))
 
     async def list(self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int) -> Page:
+        if selection.agent == ON_FINISH:
+            return Page([], None)
         return await self._read(
             lambda reads: reads.list_invocations(self.owner, selection, include, from_key, limit, _PAGE_BYTES)
         )
@@ -148,6 +162,14 @@ class Invocations:
     def why_cut_short(self) -> AgentError:
         """For events that stopped before the final one: the server is leaving, or the invocation was purged."""
         return draining() if self._worker.draining else not_found()
+
+    def _require_runnable(self, agent: str) -> None:
+        worker = self._worker
+        require_agent(worker.roster, agent, private_too=self.reaches_private)
+        if self._credential and not worker.can_pin:
+            raise draining() if worker.draining else Unavailable("no heartbeat of this worker is on record yet")
+        if self._credential and agent not in worker.roster.duties:
+            raise AgentError("UNAVAILABLE", "Only a newer server can run this agent as its user. Send it again.", 503)
 
     async def _read(self, read: Callable[[Functions], Awaitable[T]]) -> T:
         return await self._worker.store.reads.read_within(self.reply_hold, read)

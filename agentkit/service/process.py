@@ -1,9 +1,12 @@
-"""The running server as a whole: its health, its metrics, and the way to each owner's invocations."""
+"""The running server as a whole: its health, its metrics, and the way to each owner's invocations and schedules."""
 
 from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
+from agentkit.service.agents import public_agents
 from agentkit.service.invocations import Invocations
+from agentkit.service.schedules import Schedules
+from agentkit.store.agents import LiveAgent
 from agentkit.store.records import Backlog
 
 
@@ -18,6 +21,12 @@ class Process:
 
     def invocations(self, owner: str, credential: UserCredential | None) -> Invocations:
         return Invocations(self._worker, owner, credential)
+
+    def schedules(self, owner: str) -> Schedules:
+        return Schedules(self._worker, owner)
+
+    def agents(self) -> list[LiveAgent]:
+        return public_agents(self._worker.roster)
 
     async def require_ready(self) -> None:
         if self.draining:

@@ -17,9 +17,12 @@ from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.waiting.judging import Wait
 from agentkit.engine.waiting.waits import Waits
 from agentkit.errors import AgentError
-from agentkit.service.options import Options
+from agentkit.service.agents import require_agent
+from agentkit.service.options import Options, first_problem
 from agentkit.store import values
 from agentkit.store.journals import Entry, Letter, Spawn, Taking
+from agentkit.store.records import Json, Request
+from agentkit.telemetry import spans
 
 When = float | timedelta | datetime
 
@@ -90,10 +93,9 @@ class Waiting:
         return json.loads(wait.value)
 
     async def spawn(self, name: str, input: Any, detach: bool, options: dict[str, Any]) -> Child:
-        claim, settings = self._attempt.claim, self._attempt.settings
-        text = values.encode(input, "The child's input", settings.max_payload_bytes)
-        request = _checked_options(options).request(uuid4(), claim.owner, text, settings)
-        if claim.depth >= MAX_DEPTH:
+        text = values.encode(input, "The child's input", self._attempt.settings.max_payload_bytes)
+        checked = _checked_options(options)
+        if self._attempt.claim.depth >= MAX_DEPTH:
             raise ValueError(f"children can be nested {MAX_DEPTH} deep, and this invocation is at that depth")
         id = self._use_key("child", name)
         waits = await self._attempt.waits()
@@ -104,6 +106,7 @@ class Waiting:
                 raise ValueError(f"an invocation can spawn at most {MAX_CHILDREN:,} children")
             self._children.add(id)
             try:
+                request = self._request(checked, text)
                 await waits.spawn(Spawn(Entry(id, _is_nested(), child=request.id), bool(detach), request))
             except Exception:  # it was refused
                 self._children.discard(id)
@@ -120,6 +123,18 @@ class Waiting:
 
     def free_keys(self, keys: list[str]) -> None:
         self._keys.difference_update(keys)
+
+    def _request(self, options: Options, input: Json) -> Request:
+        """Only for a new child: a replay finds its old ones, even if their agent has since been removed."""
+        claim = self._attempt.claim
+        try:
+            require_agent(self._attempt.roster, options.agent or "", private_too=True)
+            request = options.request(uuid4(), claim.owner, input, self._attempt.settings)
+        except AgentError as error:  # the handler's mistake, not its caller's
+            raise ValueError(f"spawn's {error.message}") from None
+        if trace := spans.current_context() or claim.trace:
+            request.trace = trace
+        return request
 
     def _use_key(self, kind: str, name: str) -> str:
         id = f"{kind}:{_scope()}:{checked_name(name, f'the name of a {kind}')}"
@@ -193,8 +208,7 @@ def _checked_options(options: dict[str, Any]) -> Options:
     try:
         return Options.model_validate(options)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"spawn's {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise ValueError(f"spawn's {first_problem(error)}") from None
 
 
 async def _value(waits: Waits, letter: Letter) -> Any:

@@ -16,11 +16,13 @@ from psycopg import sql
 from psycopg.rows import RowFactory, class_row, dict_row, scalar_row, tuple_row
 
 from agentkit.settings import Settings
+from agentkit.store.agents import AgentLoad
 from agentkit.store.connections.blocking import connect, explain_permissions
 from agentkit.store.errors import Contended, classify
 from agentkit.store.journals import Signal
 from agentkit.store.migrations.schema import Schema, require_usable
 from agentkit.store.records import Event, Json, OnBusy, Selection, WaitingFor
+from agentkit.store.schedules import MAX_PER_OWNER, Definition, OwnedSchedule
 
 T = TypeVar("T")
 
@@ -38,12 +40,12 @@ _PREAMBLE = """
 _SUMMARY = """
     key, id, owner, session_id, status, attempt, metadata, priority, created_at, started_at, finished_at, heartbeat_at,
     last_event_id, case when status = 'failed' then result::text end as error,
-    parent_id, retry_of, waiting_for
+    parent_id, retry_of, waiting_for, agent
 """
 _MATCHING = """
     select p_keys as keys, p_key as next_key
     from keys_matching(
-        {owner}, {session_id}, {status}, tags_test({tags}), {start}::bigint, {limit}, {parent_id}, {waiting}
+        {owner}, {session_id}, {status}, tags_test({tags}), {start}::bigint, {limit}, {parent_id}, {waiting}, {agent}
     )
 """
 # With no worker and no slots, this starts nothing. As for submit(), the timeout is that of the last server to start.
@@ -52,11 +54,17 @@ _RETRY = """
         jsonb_build_array(jsonb_build_object(
             'id', {new_id}, 'retry_of', id, 'retried_key', key, 'on_busy', {on_busy}::text, 'priority', 0,
             'owner', owner, 'session_id', session_id, 'input', input::text, 'metadata', metadata,
-            'timeout', (select timeout from _agent)
+            'timeout', (select timeout from _agent), 'agent', agent
         )),
         null, {token}, 0, false
     ) #>> array['receipts', '0', 'verdict']
     from _invocations where key = {key}
+"""
+_SCHEDULES = """
+    select owner, name, cron, timezone, input::text, agent, session_id, digest is not null as in_code, next_at,
+           (select id::text from _invocations where key = last_key) as last_invocation_id, created_at
+    from _schedules where dropped_at is null and ({owner}::text is null or owner = {owner})
+    order by owner, name limit {limit}
 """
 _LAST_KEY = 2**63 - 1
 
@@ -80,6 +88,7 @@ class Summary:
     parent_id: UUID | None
     retry_of: UUID | None
     waiting_for: list[WaitingFor]
+    agent: str | None
 
 
 @dataclass(slots=True)
@@ -184,6 +193,25 @@ class Admin:
         """`key` has failed or was cancelled. Returns the verdict: created, existing, conflict, busy or purged."""
         found = self._fetch(scalar_row, _RETRY, key=key, new_id=new_id, on_busy=on_busy, token=secrets.randbits(63))
         return str(found[0]) if found else "purged"
+
+    def agents(self) -> list[AgentLoad]:
+        return msgspec.convert(self._fetch(dict_row, "select * from agents order by name nulls first"), list[AgentLoad])
+
+    def has_worker(self, agent: str | None) -> bool:
+        query = "select exists (select from _live_agents where agent = {agent} and workers > 0)"
+        return bool(self._fetch(scalar_row, query, agent=agent or "")[0])
+
+    def schedules(self, owner: str | None, limit: int) -> list[OwnedSchedule]:
+        return self._fetch(class_row(OwnedSchedule), _SCHEDULES, owner=owner, limit=limit)
+
+    def put_schedule(self, definition: Definition) -> str:
+        """Returns the verdict: stored, full or in_code."""
+        query, text = "select put_schedule({schedule}, {limit})", msgspec.json.encode(definition).decode()
+        return str(self._fetch(scalar_row, query, schedule=text, limit=MAX_PER_OWNER)[0])
+
+    def delete_schedule(self, owner: str, name: str) -> str:
+        """Returns the verdict: deleted, unknown or in_code."""
+        return str(self._fetch(scalar_row, "select delete_schedule({owner}, {name})", owner=owner, name=name)[0])
 
     def expired(self, age: timedelta) -> Expired:
         query = "select now() - {age} as before, count(*) from _results where finished_at < now() - {age}"

@@ -32,10 +32,9 @@ from agentkit.store.records import (
     WorkerState,
     WriteReply,
 )
+from agentkit.store.schedules import MAX_PER_OWNER, Definition, Firings, Schedule, Survey, Tick
 
-Chore = Literal[
-    "fail_overdue", "free_stopped", "fail_unrecoverable", "fail_crashing", "admit_submitted", "apply_cancel_requests"
-]
+Chore = Literal["fail_overdue", "free_stopped", "fail_crashing", "admit_submitted", "apply_cancel_requests"]
 Part = Literal["input", "output", "attempts"]
 
 _ACCEPT_REPLY = msgspec.json.Decoder(AcceptReply)
@@ -60,6 +59,10 @@ _JOURNAL = msgspec.json.Decoder(StoredJournal)
 _OFFERS = msgspec.json.Decoder(list[SteeringOffer])
 _SECONDS: msgspec.json.Decoder[float | None] = msgspec.json.Decoder(float | None)
 _UPDATES_REPLY = msgspec.json.Decoder(UpdatesReply)
+_FIRINGS = msgspec.json.Decoder(Firings)
+_SCHEDULES = msgspec.json.Decoder(list[Schedule])
+_SURVEY = msgspec.json.Decoder(Survey)
+_WORD = msgspec.json.Decoder(str)
 _WORDS = msgspec.json.Decoder(list[str])
 _json = msgspec.json.encode
 
@@ -68,12 +71,14 @@ class Functions(Caller):
     """Those of the runtime schema."""
 
     async def accept_invocations(
-        self, requests: Sequence[Request], offer: Offer, full: bool, idle: int, thorough: bool
+        self, requests: Sequence[Request], offer: Offer, full: bool, idle: int, thorough: bool, owner_limit: int | None
     ) -> AcceptReply:
-        return await self._call("accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full, idle, thorough)
+        return await self._call(
+            "accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full, idle, thorough, owner_limit
+        )
 
-    async def claim_invocations(self, offer: Offer, can_recover: bool) -> list[Claim]:
-        return await self._call("claim_invocations", _CLAIMS, *offer, can_recover)
+    async def claim_invocations(self, offer: Offer) -> list[Claim]:
+        return await self._call("claim_invocations", _CLAIMS, *offer)
 
     async def attempts_claimed(self, offer: Offer) -> list[Claim]:
         return await self._call("attempts_claimed", _CLAIMS, offer.worker, offer.token)
@@ -113,8 +118,8 @@ class Functions(Caller):
     async def wake_waiting(self, limit: int) -> float | None:
         return await self._call("wake_waiting", _SECONDS, limit)
 
-    async def finish_attempts(self, endings: Sequence[Ending], offer: Offer) -> FinishReply:
-        return await self._call("finish_attempts", _FINISH_REPLY, _json(endings), *offer)
+    async def finish_attempts(self, endings: Sequence[Ending], offer: Offer, capped: int) -> FinishReply:
+        return await self._call("finish_attempts", _FINISH_REPLY, _json(endings), *offer, capped)
 
     async def cancel_invocations(self, keys: Sequence[int]) -> int:
         return await self._call("cancel_invocations", _COUNT, array(keys))
@@ -136,6 +141,9 @@ class Functions(Caller):
 
     async def fail_stranded(self, worker: str, limit: int) -> int:
         return await self._call("fail_stranded", _COUNT, worker, limit)
+
+    async def fail_unrecoverable(self, worker: str, limit: int) -> int:
+        return await self._call("fail_unrecoverable", _COUNT, limit, worker)
 
     async def spent_pins(self, worker: str, pins: Sequence[int]) -> list[int]:
         return await self._call("spent_pins", _NUMBERS, worker, array(pins))
@@ -172,7 +180,8 @@ class Functions(Caller):
     ) -> Page:
         filters = (owner, selection.session_id, selection.status, _json(selection.tags))
         page = (array(include), from_key, limit, max_bytes)
-        return await self._call("list_invocations", _PAGE, *filters, *page, selection.parent_id, selection.waiting)
+        more = (selection.parent_id, selection.waiting, selection.agent)
+        return await self._call("list_invocations", _PAGE, *filters, *page, *more)
 
     async def read_events(self, key: int, after: int, max_bytes: int) -> list[Event]:
         return await self._call("read_events", _EVENTS, key, after, max_bytes)
@@ -185,6 +194,21 @@ class Functions(Caller):
 
     async def read_steps(self, key: int, names: Sequence[str], max_bytes: int) -> list[Json | None]:
         return await self._call("read_steps", _TEXTS, key, _json(names), max_bytes)
+
+    async def survey_schedules(self, worker: str, limit: int) -> Survey:
+        return await self._call("survey_schedules", _SURVEY, worker, limit)
+
+    async def fire_schedules(self, ticks: Sequence[Tick]) -> Firings:
+        return await self._call("fire_schedules", _FIRINGS, _json(ticks))
+
+    async def put_schedule(self, definition: Definition) -> str:
+        return await self._call("put_schedule", _WORD, _json(definition), MAX_PER_OWNER)
+
+    async def delete_schedule(self, owner: str, name: str) -> str:
+        return await self._call("delete_schedule", _WORD, owner, name)
+
+    async def read_schedules(self, owner: str, from_name: str, limit: int) -> list[Schedule]:
+        return await self._call("read_schedules", _SCHEDULES, owner, from_name, limit)
 
     async def supports_format(self, format: int) -> bool:
         return await self._call("supports_format", _BOOLEAN, format)

@@ -71,6 +71,7 @@ class UpdateReply:
     refusals: dict[str, str]  # of spawns, by entry: ancestral or busy
     cancelled: int
     steered: int
+    has_place: bool  # under its agent's cap, so that it may go on after a wait in memory
     letters: list[Letter]  # the next page
     last_letter: int
 

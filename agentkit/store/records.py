@@ -11,10 +11,14 @@ from uuid import UUID
 
 import msgspec
 
+from agentkit.store.agents import AgentLoad, Duty, LiveAgent
+
 Json: TypeAlias = str
 GraphRow: TypeAlias = tuple[int, bytes]
 Status = Literal["queued", "active", "completed", "failed", "cancelled"]
 OnBusy = Literal["enqueue", "reject", "interrupt", "steer"]
+TraceContext: TypeAlias = dict[str, str]
+"""The headers `traceparent` and `tracestate`."""
 
 FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
 
@@ -31,6 +35,10 @@ class Request:
     on_busy: OnBusy
     retry_of: UUID | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
     retried_key: int | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    agent: str | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    run_at: datetime | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    webhook: str | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    trace: TraceContext | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -86,6 +94,10 @@ class Claim:
     parent_id: str | None
     retry_of: str | None
     origin: Origin | None
+    agent: str  # empty for the application's own handlers
+    run_at: datetime | None
+    trace: TraceContext | None
+    subject: int | None  # of a notice: the key of the invocation whose end it reports
 
     def __post_init__(self) -> None:
         if self.follows_failure:  # the schema keeps this word from format 1
@@ -100,7 +112,7 @@ class Claim:
 @dataclass(slots=True)
 class Judgement:
     key: int | None
-    verdict: str  # created, existing, conflict, busy, full, costly or purged
+    verdict: str  # created, existing, conflict, busy, full, crowded, costly or purged
 
 
 @dataclass(slots=True)
@@ -172,7 +184,7 @@ class Outcome:
 
 @dataclass(slots=True)
 class WaitingFor:
-    kind: str  # sleep, signal, child or retry
+    kind: str  # sleep, signal, child, retry or start
     name: str | None
     until: datetime | None
 
@@ -237,6 +249,7 @@ class Invocation:
     http_status: int | None
     parent_id: str | None
     retry_of: str | None
+    agent: str | None
     waiting_for: Sequence[WaitingFor] = ()
     result: Json | None = None  # the output or the error
     input: Json | None = None
@@ -252,6 +265,7 @@ class Selection:
     tags: Sequence[str] = ()
     parent_id: UUID | None = None
     waiting: bool | None = None
+    agent: str | None = None  # empty for the application's own handlers
 
 
 @dataclass(slots=True)
@@ -279,12 +293,15 @@ class WorkerState:
     application: str
     max_crashes: int | None
     version: str | None
+    duties: Sequence[Duty]
+    schedules: dict[str, str]  # the digest of each one in its code
 
 
 @dataclass(slots=True)
 class Renewal:
     outgrown: bool
     strangers: list[str]  # other applications that run this schema's invocations
+    agents: list[LiveAgent]
 
 
 @dataclass(slots=True)
@@ -301,3 +318,4 @@ class Backlog:
     queued: int
     oldest_seconds: float
     waiting: int
+    agents: list[AgentLoad]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from agentkit.errors import SetupError
 from agentkit.settings import read_variable
+from agentkit.telemetry import spans
 from agentkit.telemetry.logs import redact
 
 if TYPE_CHECKING:
@@ -85,12 +86,16 @@ def start_trace(context: "InvocationContext") -> Iterator[None]:
 
 
 async def flush_traces() -> None:
-    """MLflow sends traces in the background, and a process that a signal stops runs no exit handlers."""
+    """Traces are sent in the background, and a process that a signal stops runs no exit handlers."""
+    flushes = [getattr(spans.provider(), "force_flush", None)]
     if _configured:
         import mlflow
 
-        sending = threading.Thread(target=mlflow.flush_trace_async_logging, daemon=True)
-        sending.start()
-        deadline = time.monotonic() + _FLUSH_SECONDS
-        while sending.is_alive() and time.monotonic() < deadline:  # users' code may have filled asyncio's executor
-            await asyncio.sleep(0.02)
+        flushes.append(mlflow.flush_trace_async_logging)
+    threads = [threading.Thread(target=flush, daemon=True) for flush in flushes if flush]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    # Users' code may have filled asyncio's executor.
+    while any(thread.is_alive() for thread in threads) and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)

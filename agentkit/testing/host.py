@@ -63,6 +63,7 @@ class Host:
         """Comes in behind the checks of who may call."""
         credential = UserCredential(USER_TOKEN) if self._app._acts_as_user else None
         with closing(self._process.invocations(owner, credential)) as invocations:
+            invocations.reaches_private = True
             return await act(invocations)
 
     async def resting(self) -> dict[int, int]:

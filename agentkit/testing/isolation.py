@@ -19,7 +19,7 @@ from agentkit.testing.loop import LoopThread
 T = TypeVar("T")
 
 _OWN_SETTINGS = {"schema", "lakebase_endpoint", "dev"}
-_READ_BY_CONSTRUCTOR = {"api_token", "trust_proxy", "no_auth", "allowed_origins", "console", "responses"}
+_READ_BY_CONSTRUCTOR = {"api_token", "trust_proxy", "no_auth", "allowed_origins", "console", "responses", "schedules"}
 
 
 def isolated(settings: Settings, database_url: str | None) -> Settings:
@@ -36,6 +36,7 @@ def isolated(settings: Settings, database_url: str | None) -> Settings:
         "schema_name": f"agentkit_test_{secrets.token_hex(8)}",
         "dev": False,  # it would make the developer's own credentials the user's
         "drain_timeout": 0,
+        "agents": None,
         # A process that only serves HTTP leaves the work to others, and a test has none.
         "concurrency": settings.concurrency or Settings.model_fields["concurrency"].default,
     }

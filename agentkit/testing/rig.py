@@ -106,7 +106,7 @@ class Rig:
                 return False
             if row.state == "active":
                 return bool(row.waiting_for) and resting.get(row.key) == row.last_letter
-            return row.state in ("waiting", "blocked")
+            return row.state in ("waiting", "blocked", "delayed")
 
         return Look(survey.unfinished, not survey.has_mail and all(map(rests, survey.unfinished)))
 

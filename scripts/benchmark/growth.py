@@ -75,7 +75,7 @@ def backlog(rig: Rig) -> Iterator[Figure]:
             assert scalar(db, "select count(*) from invocations where status = 'queued'") >= 50 * length
         for name in COMPARED:
             yield compare_workload(rig, pair, label, name)
-        yield _interleave(
+        yield interleave(
             rig, pair, f"{label}: the session's own turns", "turns/s", lambda port: asyncio.run(sessions[port].drain())
         )
 
@@ -122,7 +122,7 @@ def beside_empty(rig: Rig, url: str) -> Iterator[Pair]:
 
 def compare_workload(rig: Rig, pair: Pair, label: str, name: str) -> Figure:
     workload = WORKLOADS[name]
-    return _interleave(
+    return interleave(
         rig,
         pair,
         f"{label}: {name}",
@@ -131,7 +131,7 @@ def compare_workload(rig: Rig, pair: Pair, label: str, name: str) -> Figure:
     )
 
 
-def _interleave(rig: Rig, pair: Pair, label: str, unit: str, throughput: Callable[[int], float]) -> Figure:
+def interleave(rig: Rig, pair: Pair, label: str, unit: str, throughput: Callable[[int], float]) -> Figure:
     """Each run goes empty, loaded, loaded, empty, so that a steady drift of the machine weighs on both alike."""
     empty, loaded = [], []
     for _ in range(rig.runs):

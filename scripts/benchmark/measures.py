@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from .chats import client, langgraph, mlflow, openai
+from .crowds import caps, delayed_runs
 from .culprits import culprits
 from .durable_calls import fan_out, steps
 from .figures import Figure
@@ -33,6 +34,8 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "fan-out": fan_out,
     "wake": wake,
     "waiting": waiting,
+    "caps": caps,
+    "delayed": delayed_runs,
     "langgraph": langgraph,
     "openai": openai,
     "mlflow": mlflow,

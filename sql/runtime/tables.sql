@@ -12,7 +12,8 @@ create table _agent (
     -- For submit(): the settings of the server that started last.
     max_payload_bytes int not null default 16777216,
     timeout float8,
-    checksum text                -- of the revisions and the SQL that were applied last
+    checksum text,               -- of the revisions and the SQL that were applied last
+    has_on_finish boolean not null default false  -- in the code of a live worker, or else of the last one
 );
 create unique index _agent_is_one_row on _agent ((true));
 
@@ -32,12 +33,17 @@ create table _invocations (
     parent_id uuid,
     retry_of uuid,
     origin jsonb,  -- of a retry: the key, id and started_version of the first try
+    agent text collate "C",  -- null for the application's own handlers
+    run_at timestamptz,
+    webhook text,
+    trace jsonb,   -- the headers traceparent and tracestate
     constraint _invocations_one_per_id unique (id, owner)
 );
 create index _invocations_by_owner on _invocations (owner, key);
 create index _invocations_by_session on _invocations (session_id, owner, key) where session_id is not null;
 create index _invocations_by_metadata on _invocations using gin (metadata jsonb_path_ops) where metadata <> '{}';
 create index _invocations_by_parent on _invocations (parent_id, key) where parent_id is not null;
+create index _invocations_by_agent on _invocations (agent, key) where agent is not null;
 
 create type _state as enum (
     'submitted',  -- inserted by submit(); has no place in the queue until a worker admits it
@@ -45,7 +51,8 @@ create type _state as enum (
     'ready',      -- waiting for a slot
     'active',     -- an attempt is running
     'stopping',   -- already ended; holds its session while the handler winds down
-    'waiting'     -- between attempts, until a time or a letter; holds its session
+    'waiting',    -- between attempts, until a time or a letter; holds its session
+    'delayed'     -- until its run_at, when it becomes 'submitted'
 );
 
 create table _queue (
@@ -76,7 +83,7 @@ create table _queue (
     trial_ends_at timestamptz,
     last_change int not null default 0,  -- the number of the running attempt's latest change to memory
     -- See 44_waits.sql and 52_suspend.sql for these.
-    wake_at timestamptz,                    -- when a waiting row is due, or since when a woken one is ready
+    wake_at timestamptz,                    -- when a waiting or delayed row is due, or since when a woken one is ready
     last_letter int not null default 0,     -- the number of the latest that was delivered
     last_suspended int not null default 0,  -- the latest attempt to end in a wait
     failures int not null default 0,        -- that were retried
@@ -89,7 +96,11 @@ create table _queue (
     has_children boolean not null default false,
     steers boolean not null default false,
     version text,                           -- of the worker that runs the attempt
-    started_version text
+    started_version text,
+    agent text collate "C" not null default '',  -- '' for the application's own handlers
+    wants_place boolean not null default false,  -- see 22_caps.sql
+    has_webhook boolean not null default false,
+    subject bigint                               -- of a notice: the invocation whose end it reports
 ) with (
     fillfactor = 60,
     autovacuum_vacuum_scale_factor = 0,
@@ -103,7 +114,7 @@ create unique index _queue_heads on _queue (session_id, owner)
 create index _queue_followers on _queue (session_id, owner, position)
     where session_id is not null and state in ('submitted', 'blocked');
 create index _queue_submitted on _queue (position) where state = 'submitted';
-create index _queue_ready on _queue (holder, priority desc, position) where state = 'ready';
+create index _queue_startable on _queue (holder, agent, priority desc, position) where state = 'ready';
 create index _queue_pinned on _queue (holder, pin) where pin is not null;
 create index _queue_active on _queue (worker) where state = 'active';
 create index _queue_deadlines on _queue (deadline) where deadline is not null;
@@ -113,6 +124,40 @@ create index _queue_wakes on _queue (wake_at) where state = 'waiting';
 create index _queue_waiting on _queue (key) where waiting_for is not null;
 create index _queue_children on _queue (parent) where parent is not null;
 create index _queue_offers on _queue (session_id, owner, position) where steers;
+create index _queue_delayed on _queue (wake_at, key) where state = 'delayed';
+create index _queue_notices on _queue (subject) where subject is not null;
+create index _queue_backlog on _queue (owner)
+    where state in ('submitted', 'blocked', 'ready') and not agent ^@ 'agentkit.';
+-- "is not null" always holds. It keeps queries that do not name that column from choosing the index.
+create index _queue_turns on _queue (agent, priority desc, owner, position) where state = 'ready' and owner is not null;
+create index _queue_places on _queue (agent, owner) where state = 'active' and agent is not null;
+
+-- Whose turn it was last, among those who wait for a capped agent with one priority.
+create table _turns (
+    priority int not null,
+    agent text collate "C" not null,
+    owner text collate "C" not null,
+    primary key (agent, priority)
+) with (fillfactor = 20);
+
+create table _schedules (
+    created_at timestamptz not null default now(),
+    next_at timestamptz,     -- null if the expression has no more ticks
+    last_key bigint,         -- of the invocation that it started last
+    dropped_at timestamptz,  -- since when no worker's code has it
+    owner text collate "C" not null,
+    name text collate "C" not null,
+    cron text not null,
+    timezone text not null,
+    agent text collate "C",
+    session_id text collate "C",
+    digest text,                            -- of its definition in code; null for an owner's own
+    replaced text[] not null default '{}',  -- the digests that it had before
+    input json not null,
+    primary key (owner, name)
+);
+create index _schedules_due on _schedules (next_at) where digest is null;
+create index _schedules_in_code on _schedules (name) where digest is not null;
 
 -- Every event but the final one, which is read from _results.
 create table _events (
@@ -203,6 +248,16 @@ create table _cancel_requests (
 );
 create index _cancel_requests_by_key on _cancel_requests (key);
 
+-- What a worker's code says of one agent.
+create type _duty as (
+    agent text collate "C",
+    runs boolean,  -- or it only accepts its requests
+    can_recover boolean,
+    is_public boolean,
+    max_active int,
+    max_active_per_owner int
+);
+
 create table _workers (
     id text collate "C" primary key,
     started_at timestamptz not null default now(),
@@ -218,7 +273,10 @@ create table _workers (
     max_crashes int,
     backend int,                        -- the Postgres process that took its last heartbeat
     partly_released boolean not null default false,  -- it is dead, and a lock has kept some of its attempts back
-    version text
+    version text,
+    duties _duty[],                     -- null in format 1
+    uncapped text[] collate "C",        -- the agents that it runs without a cap
+    schedules jsonb                     -- the digest of each one in its code, by name
 ) with (fillfactor = 20);
 
 -- The default compression, pglz, takes longer over a large payload than everything else together.

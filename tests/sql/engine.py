@@ -61,6 +61,11 @@ def spawning(name, asked=None, detach=False):
     return {"entry": entry(f"child::{name}", child=asked["id"]), "is_detached": detach, "request": asked}
 
 
+def duty(agent="", **fields):
+    defaults = {"runs": True, "can_recover": True, "is_public": True, "max_active": None, "max_active_per_owner": None}
+    return {"agent": agent, **defaults, **fields}
+
+
 class Engine:
     def __init__(self, db):
         self.db = db
@@ -76,8 +81,9 @@ class Engine:
     def column(self, query, *arguments):
         return [next(iter(row.values())) for row in self.db.execute(query, arguments or None)]
 
-    def accept(self, *requests, slots=0, full=False, worker=WORKER, token=None):
-        return self.call("accept_invocations", json.dumps(requests), worker, token or _token(), slots, full)
+    def accept(self, *requests, slots=0, full=False, worker=WORKER, token=None, idle=0, owner_limit=None):
+        offer = (worker, token or _token(), slots)
+        return self.call("accept_invocations", json.dumps(requests), *offer, full, idle, True, owner_limit)
 
     def verdicts(self, *requests, **options):
         return [receipt["verdict"] for receipt in self.accept(*requests, **options)["receipts"]]
@@ -100,8 +106,8 @@ class Engine:
     def save_step(self, attempt, name, result="1"):
         return self.call("save_steps", json.dumps([{**fence(attempt), "name": name, "result": result}]))
 
-    def finish(self, *endings, slots=0, worker=WORKER, token=None):
-        return self.call("finish_attempts", json.dumps(endings), worker, token or _token(), slots)
+    def finish(self, *endings, slots=0, worker=WORKER, token=None, capped=0):
+        return self.call("finish_attempts", json.dumps(endings), worker, token or _token(), slots, capped)
 
     def update(self, attempt, *, seen=0, entries=(), spawns=(), taking=None, slots=0, worker=WORKER, token=None):
         """Sends one update of a journal. Its reply comes with the claims, and is None if the attempt is refused."""
@@ -114,6 +120,12 @@ class Engine:
         spawn = spawning(name, request(session, **fields), detach)
         (claim,) = self.update(parent, spawns=[spawn], slots=1)["claims"]
         return claim
+
+    def show_wait(self, attempt, waiting):
+        """Says whether the attempt waits in memory. Returns whether it has a place, and so may go on."""
+        shown = [{"kind": "signal", "name": "go", "until": None}] if waiting else None
+        update = fence(attempt) | {"last_letter": 0, "entries": [], "spawns": [], "waiting_for": shown}
+        return self.call("update_journals", json.dumps([update]), WORKER, _token(), 0)["replies"][0]["has_place"]
 
     def take_steering(self, attempt, call=1):
         """The inputs that this call of steering() gets, or None if the attempt is refused."""
@@ -145,6 +157,12 @@ class Engine:
         state = {"id": worker, "heartbeat_interval": 1, "stale_after": stale_after, "concurrency": 9, "draining": False}
         state |= more
         return self.call("record_heartbeat", json.dumps(state), json.dumps(list(map(fence, attempts))), _array(tokens))
+
+    def enlist(self, *duties, worker=WORKER, schedules=None, **more):
+        """A heartbeat of today's format. The first one says which agents and schedules the worker has."""
+        state = {"id": worker, "heartbeat_interval": 1, "stale_after": STALE_AFTER, "concurrency": 9, "active": 0}
+        state |= {"draining": False, "format": 2, "duties": duties, "schedules": schedules or {}, **more}
+        return self.call("renew_worker", json.dumps(state))
 
     def chore(self, name, limit=100):
         return self.call(name, limit)

@@ -5,7 +5,19 @@ from collections import defaultdict
 
 import pytest
 
-from tests.sql.engine import WORKER, Engine, appending, ending, entry, pinned, request, retrying, spawning, suspending
+from tests.sql.engine import (
+    WORKER,
+    Engine,
+    appending,
+    duty,
+    ending,
+    entry,
+    pinned,
+    request,
+    retrying,
+    spawning,
+    suspending,
+)
 
 # For one call. A scan of the backlog passes the first limit; one of a large index, which may return no row, the second.
 MAX_ROWS = 60
@@ -16,7 +28,7 @@ MAX_LISTED = {"rows": 100, "blocks": 400}
 MAX_LISTED_BY_TAG = {"rows": 1000, "blocks": 4000}
 
 TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
-TABLES += ["_waits", "_letters"]
+TABLES += ["_waits", "_letters", "_turns", "_schedules"]
 CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_unrecoverable"]
 
 TOUCHED = """
@@ -308,5 +320,78 @@ def test_calls_touch_few_rows_among_100000_waiting_and_a_parents_9000_letters(en
         metered = Metered(engine.db)
         parent = exercise_waits(metered, parent)
         costly = {name: m for name, m in metered.most.items() if m["rows"] > MAX_ROWS or m["blocks"] > 2 * MAX_BLOCKS}
+        assert costly == {}
+        engine.db.execute(f"analyze {', '.join(TABLES)}")
+
+
+# A capped agent's backlog over 1,000 owners, 30,000 more of one owner, delayed invocations, attempts, and schedules.
+LOAD_AGENTS = """
+    insert into _queue (key, position, state, priority, owner, agent)
+    select key, key, 'ready', 0, case when key < 31000 then 'heavy' else 'o' || key % 1000 end, 'capped'
+    from generate_series(1000, 60999) key;
+    insert into _invocations (key, id, priority, owner, metadata, input, agent)
+    select key, lpad(to_hex(key), 32, '0')::uuid, 0, owner, '{}', '[]', agent from _queue where key >= 1000;
+
+    insert into _queue (key, position, state, priority, owner, wake_at, waiting_for)
+    select key, key, 'delayed', 0, '', now() + interval '1 day', '[{}]' from generate_series(61000, 90999) key;
+    insert into _queue (key, position, state, priority, owner, worker, agent)
+    select key, key, 'active', 0, 'heavy', 'w9', 'other' from generate_series(91000, 91999) key;
+
+    insert into _schedules (owner, name, cron, timezone, input, next_at)
+    select 'o' || n % 1000, n::text, '0 0 * * *', 'UTC', '1', now() + interval '1 day' from generate_series(1, 10000) n;
+    select setval('_serial', 92000);
+"""
+
+
+def exercise_agents(engine):
+    capped = duty("capped", max_active=2, max_active_per_owner=1)
+    engine.enlist(duty(), capped, duty("agentkit.webhook", max_active=9), schedules={"daily": "v1"})
+    engine.accept(*(request(agent="capped", owner=owner) for owner in ("a", "heavy", "z")), owner_limit=5)
+    first, second = engine.claim()
+    assert engine.claim() == []
+    engine.show_wait(first, True)
+    assert engine.show_wait(first, False)
+    (third,) = engine.finish(ending(first), slots=1, capped=1)["claims"]
+    engine.finish(*map(ending, engine.accept(request(), request("s"), slots=2, idle=2, full=True)["claims"]))
+    engine.cancel(engine.accept(request(on_busy="reject"), idle=2, full=True, owner_limit=5)["receipts"][0]["key"])
+
+    engine.finish(ending(engine.start(webhook="https://example.com")))
+    engine.finish(ending(*engine.claim()))
+    delayed = engine.enqueue(run_at="2999-01-01T00:00:00Z")
+    engine.db.execute("update _queue set wake_at = now() where key = %s", [delayed])
+    engine.deliver()
+    assert engine.chore("admit_submitted") == 1
+    engine.cancel(delayed, second["key"], third["key"])
+    engine.call("fail_unrecoverable", 100, WORKER)
+    engine.call("list_invocations", "", None, None, "[]", "{}", None, 5, 10**6, None, None, "agentkit.webhook")
+
+    schedule = {"owner": "o1", "name": "s", "cron": "* * * * *", "timezone": "UTC", "input": "1"}
+    engine.call("put_schedule", json.dumps(schedule | {"next_at": "2020-01-01T00:00:00Z"}), 100)
+    (due,) = engine.call("survey_schedules", WORKER, 100)["due"]
+    engine.call("fire_schedules", json.dumps([due | {"tick": due["next_at"]}]))
+    engine.call("read_schedules", "o1", "", 5)
+    engine.call("delete_schedule", "o1", "s")
+    engine.cancel(*engine.column("select key from _queue where state = 'submitted'"))
+
+
+@pytest.mark.parametrize("start", ["new", "analysed empty", pytest.param("analysed small", marks=pytest.mark.slow)])
+def test_calls_touch_few_rows_beside_a_capped_backlog_delayed_invocations_and_schedules(engine, start):
+    for table in TABLES:
+        engine.db.execute(f"alter table {table} set (autovacuum_enabled = off)")
+    analyse = f"vacuum analyze {', '.join(TABLES)}"
+    if start == "analysed empty":
+        engine.db.execute(analyse)
+    exercise_agents(engine)
+    if start == "analysed small":
+        engine.db.execute(analyse)
+        exercise_agents(engine)
+
+    engine.db.execute(LOAD_AGENTS)
+    for _ in ("with the plans made before", "with new plans"):
+        metered = Metered(engine.db)
+        exercise_agents(metered)
+        costly = {
+            name: m for name, m in metered.most.items() if m["rows"] > 2 * MAX_ROWS or m["blocks"] > 3 * MAX_BLOCKS
+        }
         assert costly == {}
         engine.db.execute(f"analyze {', '.join(TABLES)}")

@@ -8,7 +8,7 @@ from tests.sql.engine import WORKER, appending, ending
 from tests.sql.test_signal import WAITS, suspend
 from tests.support.postgres import connect
 
-VIEWS = ["attempts", "events", "invocations", "sessions", "signals", "steps", "workers"]
+VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "workers"]
 
 SHOWN_AS = {
     r'"a\u0000b"': "a\ufffdb",

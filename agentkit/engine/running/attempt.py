@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from agentkit.engine.roster import Roster
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.outbox import Outbox
 from agentkit.engine.running.pins import Pins
@@ -23,7 +24,6 @@ from agentkit.engine.waiting.journal import Journal
 from agentkit.engine.waiting.post import Post
 from agentkit.engine.waiting.waits import Waits
 from agentkit.errors import AttemptEnded
-from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store.budgets import SMALL_BYTES, Budget, Hold, current_owner
 from agentkit.store.errors import Contended, Strained, Unavailable
@@ -49,7 +49,7 @@ class Services:
 
     settings: Settings
     handler: "Callable[[Any, Attempt], Awaitable[Any]]"
-    retry: Retry | None
+    roster: Roster
     writer: Writer
     post: Post
     reads: Functions
@@ -84,6 +84,7 @@ class Attempt:
         self.stand_ins: dict[asyncio.Future[Any], asyncio.Future[Any]] = {}
         """For a task that waits in a way which `is_parked` cannot follow, what it really depends on."""
         self.settings = services.settings
+        self.roster = services.roster
         self.started_at = time.monotonic()
         self.abandoned = False
         self.handler_is_running = False
@@ -209,7 +210,8 @@ class Attempt:
         self.outbox.close(lambda: self._end(outcome))
 
     def _retrying(self, error: BaseException) -> Suspension | None:
-        retried = None if self.outbox.failure else outcomes.of_retried(error, self._services.retry, self.claim)
+        retry = self.roster.retries.get(self.claim.agent)
+        retried = None if self.outbox.failure else outcomes.of_retried(error, retry, self.claim)
         if retried and self.credential and self.claim.pin is not None:
             self._services.pins.restore(self.claim.pin, self.credential.copy())
         return retried

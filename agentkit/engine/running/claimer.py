@@ -12,14 +12,14 @@ from agentkit.store.functions import Functions
 
 class Claimer:
     def __init__(
-        self, functions: Functions, slots: Slots, runner: Runner, can_recover: bool, interval: Callable[[], float]
+        self, functions: Functions, slots: Slots, runner: Runner, has_caps: bool, interval: Callable[[], float]
     ) -> None:
         self.loop = Loop(self._claim, interval)
         self.failure: StoreError | None = None
         self._functions = functions
         self._slots = slots
         self._runner = runner
-        self._can_recover = can_recover
+        self._has_caps = has_caps
         self._short_of_slots = False
 
     def slots_changed(self) -> None:
@@ -39,12 +39,14 @@ class Claimer:
     async def _fill_slots(self) -> None:
         await self._adopt_lost_claims()
         while count := min(self._slots.free, MAX_ROWS):
-            with self._slots.offer(count) as offer:
-                claims = await self._functions.claim_invocations(offer, self._can_recover)
+            with self._slots.offer(count, to_claim=True) as offer:
+                claims = await self._functions.claim_invocations(offer)
                 self._runner.start(claims)
             if len(claims) < count:
+                self._slots.only_for_claims = False
                 return
         self._short_of_slots = True
+        self._slots.only_for_claims = self._has_caps
 
     async def _adopt_lost_claims(self) -> None:
         """Starts what was claimed by calls whose replies never came. Each offer is settled once, so none runs twice."""

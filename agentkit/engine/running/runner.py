@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from agentkit.engine.roster import Roster
 from agentkit.engine.running import outcomes
 from agentkit.engine.running.attempt import Attempt, Services
 from agentkit.engine.running.pins import Pins
@@ -15,7 +16,6 @@ from agentkit.engine.running.stuck import StuckHandlers
 from agentkit.engine.running.writer import Writer
 from agentkit.engine.streams.feed import Feed
 from agentkit.engine.waiting.post import Post
-from agentkit.retry import Retry
 from agentkit.settings import Settings
 from agentkit.store.batching import Batcher, Item
 from agentkit.store.errors import Unavailable
@@ -50,7 +50,7 @@ class Runner:
         slots: Slots,
         pins: Pins,
         handler: Handler,
-        retry: Retry | None,
+        roster: Roster,
         on_deadline: Callable[[], None],
         poll_seconds: Callable[[], float],
     ) -> None:
@@ -64,7 +64,7 @@ class Runner:
         self._services = Services(
             settings=settings,
             handler=handler,
-            retry=retry,
+            roster=roster,
             writer=self.writer,
             post=self.post,
             reads=store.reads,
@@ -80,6 +80,7 @@ class Runner:
         self._metrics = store.metrics
         self._feed = feed
         self._slots = slots
+        self._capped = roster.capped
         self._on_deadline = on_deadline
         self._latest: dict[int, Attempt] = {}
         self._timers: dict[Fence, asyncio.TimerHandle] = {}
@@ -104,7 +105,8 @@ class Runner:
             if claim.recovery_reason in self._metrics.takeovers and claim.last_suspended < claim.attempt - 1:
                 self._metrics.takeovers[claim.recovery_reason].add()
             elif claim.attempt == 1:
-                self._metrics.waits.observe((claim.started_at - claim.created_at).total_seconds())
+                due_at = max(claim.created_at, claim.run_at or claim.created_at)
+                self._metrics.waits.observe((claim.started_at - due_at).total_seconds())
             self._feed.publish(claim.key, [Event(claim.event_id, claim.attempt, "run.started", claim.started_event)])
         self._metrics.active.set(len(self.attempts))
 
@@ -140,9 +142,9 @@ class Runner:
 
     async def _finish(self, functions: Functions, batch: list[PendingEnding]) -> None:
         endings = [Ending(item.attempt.fence.key, item.attempt.fence.attempt, item.outcome) for item in batch]
-        # Each attempt offers its own slot to the next invocation of its session.
-        with self._slots.offer(sum(map(_frees_a_slot_in_a_session, batch))) as offer:
-            reply = await functions.finish_attempts(endings, offer)
+        capped = sum(item.attempt.claim.agent in self._capped for item in batch)
+        with self._slots.offer(sum(self._hands_on_its_slot(item.attempt) for item in batch)) as offer:
+            reply = await functions.finish_attempts(endings, offer, capped)
             self.start(reply.claims)
         for stored in reply.finished:
             self._metrics.count_finished(stored.status)
@@ -157,6 +159,12 @@ class Runner:
                 self._feed.publish_end(_as_finished(claim, item.outcome, result), result.event_opening)
             else:
                 self._feed.check(claim.key)
+
+    def _hands_on_its_slot(self, attempt: Attempt) -> bool:
+        """To the next invocation of its session, or to the one that takes its place under a cap."""
+        return (
+            attempt.claim.session_id is not None or attempt.claim.agent in self._capped
+        ) and not attempt.slot.is_lent
 
     def _note_suspension(self, suspension: Suspension) -> None:
         if suspension.retry_after is None:
@@ -178,10 +186,6 @@ class Runner:
             attempt.slot.lend()  # for good
 
 
-def _frees_a_slot_in_a_session(pending: PendingEnding) -> bool:
-    return pending.attempt.claim.session_id is not None and not pending.attempt.slot.is_lent
-
-
 def _as_finished(claim: Claim, outcome: Outcome, result: StoredResult) -> Invocation:
     """The invocation as the database now has it, which saves reading it back."""
     return Invocation(
@@ -198,5 +202,6 @@ def _as_finished(claim: Claim, outcome: Outcome, result: StoredResult) -> Invoca
         http_status=outcome.http_status,
         parent_id=claim.parent_id,
         retry_of=claim.retry_of,
+        agent=claim.agent or None,
         result=outcome.result,
     )

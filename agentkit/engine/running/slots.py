@@ -13,6 +13,10 @@ from agentkit.store.records import Offer
 class Slots:
     def __init__(self, worker: str, concurrency: int, on_free: Callable[[], None]) -> None:
         self.closed = False
+        self.on_record = False
+        """Whether the database has had a heartbeat, and so knows which agents this worker runs."""
+        self.only_for_claims = False
+        """Whether work that could start at once must queue, because capped agents' work may be waiting for a slot."""
         self.offers: dict[int, Offer] = {}
         """By token, until their attempts have started here."""
         self.in_doubt: list[Offer] = []
@@ -51,10 +55,12 @@ class Slots:
         await given
 
     @contextmanager
-    def offer(self, count: int) -> Iterator[Offer]:
+    def offer(self, count: int, *, to_claim: bool = False) -> Iterator[Offer]:
         """Sets `count` slots aside for one call. The block starts whatever the call claims."""
+        if self.closed or self.in_doubt or not self.on_record or (self.only_for_claims and not to_claim):
+            count = 0
         # The token doubles as an advisory lock, so it has to be unique among workers too.
-        offer = Offer(self._worker, secrets.randbits(63), 0 if self.closed or self.in_doubt else count)
+        offer = Offer(self._worker, secrets.randbits(63), count)
         self._free -= offer.slots
         self.offers[offer.token] = offer
         try:

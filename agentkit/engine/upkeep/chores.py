@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from agentkit.engine.intake import Intake
 from agentkit.engine.loops import Loop
+from agentkit.engine.roster import Roster
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import Contended, Failed
@@ -18,7 +19,6 @@ log = logging.getLogger("agentkit")
 _ENDS_AS = {
     "apply_cancel_requests": "cancelled",
     "fail_overdue": "failed",
-    "fail_unrecoverable": "failed",
     "fail_crashing": "failed",
 }
 _SWEEP_PAUSE_SECONDS = 1.0
@@ -32,7 +32,7 @@ class Chores:
         settings: Settings,
         store: Store,
         intake: Intake,
-        can_recover: bool,
+        roster: Roster,
         interval: Callable[[], float],
     ) -> None:
         self.loop = Loop(self._do_all, interval)
@@ -48,8 +48,7 @@ class Chores:
             "free_stopped",
             "fail_crashing",
         ]
-        if not can_recover and settings.concurrency > 0:
-            self._chores.append("fail_unrecoverable")
+        self._recovers_all = roster.recovers_all
         self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
 
     async def _do_all(self) -> None:
@@ -68,7 +67,9 @@ class Chores:
         if released := await do(self._functions.release_stale(self._worker, MAX_ROWS)):
             log.warning("The heartbeats of %d attempts have stopped. They are released for recovery.", released)
         done = [released, await do(self._functions.fail_stranded(self._worker, MAX_ROWS))]
-        self._metrics.count_finished("failed", done[-1])
+        if not self._recovers_all:
+            done.append(await do(self._functions.fail_unrecoverable(self._worker, MAX_ROWS)))
+        self._metrics.count_finished("failed", sum(done[1:]))
         for chore in self._chores:
             done.append(await do(self._functions.do_chore(chore, MAX_ROWS)))
             if chore in _ENDS_AS:
@@ -77,7 +78,7 @@ class Chores:
         if max(done) >= MAX_ROWS:
             self.loop.wake()
         else:
-            await self._intake.recount(self._functions)
+            await self._intake.recount_if_due(self._functions)
         # One batch a round, so that a long sweep keeps no takeover waiting.
         with suppress(Contended):
             if self._retention and await self._retention.purge_batch():

@@ -37,10 +37,10 @@ class Health:
         """What the process cannot do, and why."""
         no_slots = Offer(worker, 0, 0)
         probes: dict[str, tuple[Functions, Callable[[Functions], Awaitable[object]]]] = {
-            "accept work": (store.accepts, lambda link: link.accept_invocations([], no_slots, False, 0, False)),
+            "accept work": (store.accepts, lambda link: link.accept_invocations([], no_slots, False, 0, False, None)),
             "store events": (store.appends, lambda link: link.append_events([], worker)),
-            "store results": (store.finishes, lambda link: link.finish_attempts([], no_slots)),
-            "claim work": (store.control, lambda link: link.claim_invocations(no_slots, False)),
+            "store results": (store.finishes, lambda link: link.finish_attempts([], no_slots, 0)),
+            "claim work": (store.control, lambda link: link.claim_invocations(no_slots)),
             "store large items": (store.spare, lambda link: link.save_steps([])),
         }
         self._probes = {job: _Probe(store, link, partial(call, link)) for job, (link, call) in probes.items()}

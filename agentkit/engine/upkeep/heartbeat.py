@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from agentkit.engine.roster import Roster
 from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.errors import SetupError
@@ -26,17 +27,24 @@ class Heartbeat:
     """Beats from a thread with its own connection, so that a handler which blocks the loop is not taken for dead."""
 
     def __init__(
-        self, worker: str, application: str, settings: Settings, database: Database, slots: Slots, runner: Runner
+        self,
+        worker: str,
+        application: str,
+        settings: Settings,
+        database: Database,
+        slots: Slots,
+        runner: Runner,
+        roster: Roster,
     ) -> None:
         self.failure: Exception | None = None
         self._application = application
         self._strangers: set[str] = set()
-        self.on_record = False
         self._worker = worker
         self._settings = settings
         self._database = database
         self._slots = slots
         self._runner = runner
+        self._roster = roster
         self._loop = asyncio.get_running_loop()
         self._loop_seen_at = time.monotonic()
         self._stalled = False
@@ -88,9 +96,12 @@ class Heartbeat:
             application=self._application,
             max_crashes=settings.max_crashes,
             version=settings.version,
+            duties=list(self._roster.duties.values()),
+            schedules={name: own.digest or "" for name, own in self._roster.schedules.items()},
         )
         renewal = await functions.renew_worker(state)
-        self.on_record = True
+        self._slots.on_record = True
+        self._roster.live = {live.agent: live for live in renewal.agents}
         self.failure = SetupError("a newer AgentKit has migrated the schema. Upgrade it.") if renewal.outgrown else None
         for stranger in set(renewal.strangers) - self._strangers:
             self._strangers.add(stranger)

@@ -35,6 +35,8 @@ class Journal:
         self.may_be_stale = True
         self.shown: Sequence[WaitingFor] | None = None
         """What clients are told of a wait that lasts in memory."""
+        self.has_place = True
+        """False while its agent's cap keeps it from going on after such a wait."""
         self._fence = fence
         self._send = send
         self._unsent: dict[str, Entry] = {}
@@ -72,7 +74,7 @@ class Journal:
             Update(fence.key, fence.attempt, len(self.letters), entries, asked, taking, self.shown)
         )
 
-        self.now = reply.now
+        self.now, self.has_place = reply.now, reply.has_place
         for id, until in reply.times.items():
             self.entries[id].until = until
         self._file(reply.letters, reply.last_letter)

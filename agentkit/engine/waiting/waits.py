@@ -21,6 +21,7 @@ _NEARLY_DUE_SECONDS = 1.0
 _SECONDS_IN_A_TEST = 0.01
 _SECONDS_AHEAD_OF_CHILDREN = 1.0
 _SECONDS_TO_CATCH_UP = 5.0
+_SECONDS_BETWEEN_ASKING = 0.1
 # Enough turns of the event loop for the end of a wait to pass through tasks and groups, up to whoever acts on it.
 _TURNS_TO_REACT = 12
 
@@ -231,9 +232,17 @@ class Waits:
     async def _go_on(self) -> None:
         if self._attempt.slot.is_lent:
             await self._attempt.slot.take_back()
-            self._kept_slot_since = time.monotonic()
             self.journal.shown = None
+            if self._attempt.claim.agent in self._attempt.roster.capped:
+                await self._take_place_back()
+            self._kept_slot_since = time.monotonic()
             self.refresh()
+
+    async def _take_place_back(self) -> None:
+        await self._update()
+        while not self.journal.has_place:
+            await asyncio.sleep(_SECONDS_BETWEEN_ASKING)
+            await self._update()
 
     def _is_parked(self) -> bool:
         return is_parked(self._attempt.task, self._pending, self._attempt.stand_ins)

@@ -40,7 +40,15 @@ class Metrics(Instruments):
         self.signals = self.counter("signals", "Signals that this server stored.")
         self.children = self.counter("children", "Invocations that handlers spawned.")
         self.steered = self.counter("steered", "Invocations that a running one took as steering.")
-        self.waits = self.histogram("queue_wait_seconds", "From acceptance to the first attempt.", _LONG)
+        self.ticks = {
+            outcome: self.counter("schedule_ticks", "Ticks of schedules that this server dealt with.", outcome=outcome)
+            for outcome in ("fired", "skipped")
+        }
+        self.deliveries = {
+            outcome: self.counter("webhook_posts", "Tries to deliver a webhook.", outcome=outcome)
+            for outcome in ("delivered", "failed")
+        }
+        self.waits = self.histogram("queue_wait_seconds", "From acceptance, or run_at, to the first attempt.", _LONG)
         self.durations = self.histogram("attempt_duration_seconds", "How long an attempt held its slot.", _LONG)
         self.loop_lag = self.histogram("loop_lag_seconds", "How late the event loop ran a timer.", _BRIEF)
         self.commits = {

@@ -11,7 +11,8 @@
 --
 -- An invocation with nothing to wait for skips states: accept and finish usually make it active themselves.
 -- A stop (cancel or timeout) can come in any state. An invocation that acts as its caller is pinned to one worker:
--- see 62_pins.sql. One that keeps crashing is kept apart from the others: see 61_blame.sql.
+-- see 62_pins.sql. One that keeps crashing is kept apart from the others: see 61_blame.sql. One with a run_at is
+-- delayed until then, and goes on as submitted. One of a capped agent always passes through ready: see 22_caps.sql.
 --
 -- Locks are taken in one order: advisory locks (sessions and the claim token) sorted by number, then rows of _queue
 -- sorted by key. A session's lock guards which of its invocations is the head. A row's lock is the fence: a write by
@@ -130,10 +131,11 @@ $$;
 
 
 -- Whether a request repeats the stored invocation of the same id. Equal text needs no parsing.
-create or replace function repeats_request(p_stored _invocations, p_input text, p_session_id text) returns boolean
+create or replace function repeats_request(p_stored _invocations, p_input text, p_session_id text, p_agent text)
+returns boolean
 language plpgsql immutable as $$
 begin
-    return p_stored.session_id is not distinct from p_session_id and (
+    return (p_stored.session_id, p_stored.agent) is not distinct from (p_session_id, p_agent) and (
         p_stored.input::text = p_input
         or comparable(p_stored.input) = comparable(p_input::json)
     );

@@ -1,27 +1,9 @@
 -- Starting attempts.
 
 
--- Whether accepting or finishing may start attempts by itself: no invocation that this worker may start is waiting for a
--- slot, and it is not trying a suspect alone. Otherwise that is left to claim_invocations().
-create or replace function may_start_at_once(p_worker text) returns boolean
-language plpgsql as $$
-declare
-    v_any boolean;
-begin
-    v_any := exists (
-        select from _queue
-        where state = 'ready' and holder in ('', p_worker) and (resume_at is null or resume_at <= now())
-    ) or exists (
-        select from _queue
-        where worker = p_worker and trial_ends_at > now() and state::text = 'active' and holder ^@ '!'
-    );
-    return not v_any and may_start_any(p_worker);
-end $$;
-
-
 -- The holders whose invocations a worker may start now: '' for those that any worker may, its own id for those pinned
 -- to it, and a group of suspects.
-create or replace function holders_open_to(p_worker text, p_can_recover boolean) returns text[]
+create or replace function holders_open_to(p_worker text, p_duties _duty[]) returns text[]
 language plpgsql stable as $$
 declare
     v_trial text;
@@ -29,7 +11,7 @@ begin
     if not may_start_any(p_worker) then
         return array(select p_worker from _agent where format_of(p_worker) >= oldest_format);
     end if;
-    v_trial := coalesce(trial_on(p_worker), case when p_can_recover then next_trial(p_worker) end);
+    v_trial := coalesce(trial_on(p_worker), next_trial(p_worker, p_duties));
     return array_remove(array[p_worker, v_trial, case when v_trial ^@ '!' then null else '' end], null);
 end $$;
 
@@ -65,7 +47,7 @@ begin
     v_claims := (
         select json_agg(claim)
         from (
-            select q.key, q.owner, q.session_id, q.attempt, q.started_at, q.pin, i.*,
+            select q.key, q.agent, q.session_id, q.attempt, q.started_at, q.pin, q.subject, i.*,
                    -- Format 1 cannot read any other reason.
                    replace(q.recovery_reason, 'retry', 'crash') as recovery_reason,
                    q.recovery_reason is not distinct from 'retry' as follows_failure,
@@ -77,7 +59,7 @@ begin
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (
-                select id, created_at, metadata, parent_id, retry_of, origin,
+                select id, owner, created_at, metadata, parent_id, retry_of, origin, run_at, trace,
                        case when is_small(input) then input::text end as input
                 from _invocations where key = q.key limit 1
             ) i
@@ -121,7 +103,7 @@ begin
             worker = p_worker, claim_token = p_token, resume_at = null, trial_ends_at = v_now + trial,
             attempt_started_at = v_now, heartbeat_at = v_now, started_at = coalesce(started_at, v_now),
             deadline = coalesce(deadline, deadline_after(v_now, timeout)), wake_at = null, version = v_version,
-            started_version = case when attempt = 0 then v_version else started_version end
+            started_version = case when attempt = 0 then v_version else started_version end, wants_place = false
         where key = any(p_keys)
         returning q
     )
@@ -132,36 +114,60 @@ begin
 end $$;
 
 
--- Starts up to p_slots ready invocations, by priority and then age. A worker with no recover handler takes only
--- those that need none. One that cancel() has asked to stop is left to apply_cancel_requests(). Those pinned to other
--- workers are not even read.
--- Locks: the token, then rows, skipping any that are locked.
-create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean)
+-- Starts up to p_slots ready invocations of the worker's agents, by priority and then age, and within their caps. For an
+-- agent with no recover handler, it takes only those that need none. One that cancel() has asked to stop is left to
+-- apply_cancel_requests(). Unless their agent is capped, those pinned to other workers are not even read.
+-- Locks: the token, then caps and rows, skipping any that are locked.
+create or replace function claim_invocations(p_worker text, p_token bigint, p_slots int, p_can_recover boolean default null)
 returns json
 language plpgsql as $$
 declare
+    v_duties _duty[] := duties_of(p_worker, p_can_recover);
+    v_holders text[];
+    v_duty _duty;
+    v_uncapped _duty[];
+    v_in_turn _queue[] := '{}';
     v_keys bigint[];
+    v_claims json;
 begin
     perform pg_advisory_xact_lock(p_token);
+    v_holders := holders_open_to(p_worker, v_duties);
+    foreach v_duty in array v_duties loop
+        if is_capped(v_duty) then
+            v_in_turn := v_in_turn || lock_next_under_cap(v_duty, v_holders, p_slots + 1);
+        else
+            v_uncapped := v_uncapped || v_duty;
+        end if;
+    end loop;
     v_keys := array(
-        select first.key
-        from unnest(holders_open_to(p_worker, p_can_recover)) allowed,
-        lateral (
-            select key, priority, position from _queue q
-            where state = 'ready' and holder = allowed
-              and (resume_at is null or resume_at <= now() and p_can_recover)
-              and (deadline is null or deadline > now())
-              and (select true from _cancel_requests where key = q.key limit 1) is null
-            order by priority desc, position
-            limit p_slots
-            for update skip locked
-        ) first
-        order by first.priority desc, first.position
+        select key from (
+            select first.*, 0 as turn
+            from unnest(v_uncapped) duty, unnest(v_holders) allowed,
+            lateral (
+                select key, priority, position from _queue q
+                where state = 'ready' and holder = allowed and agent = duty.agent
+                  and (resume_at is null or resume_at <= now() and duty.can_recover)
+                  and (deadline is null or deadline > now())
+                  and (select true from _cancel_requests where key = q.key limit 1) is null
+                order by priority desc, position
+                limit p_slots
+                for update skip locked
+            ) first
+            union all
+            -- None counts as older than those whose turns come before its own.
+            select key, priority, max(position) over (partition by agent, priority order by ordinality), ordinality
+            from unnest(v_in_turn) with ordinality
+        ) candidate
+        order by priority desc, position, turn
     );
     if cardinality(v_keys) > p_slots then
         perform send_hint('ready');  -- another worker may have skipped the rows that this call locked but leaves
     end if;
-    return start_attempts(v_keys[: p_slots], p_worker, p_token);
+    v_claims := start_attempts(v_keys[: p_slots], p_worker, p_token);
+    if cardinality(v_in_turn) > 0 then
+        perform record_turns(v_in_turn, v_keys[: p_slots]);
+    end if;
+    return v_claims;
 end $$;
 
 

@@ -34,8 +34,8 @@ begin
 end $$;
 
 
--- Delivers letters, and wakes the invocations whose time has come. Returns the seconds until there is more to do, or
--- null if nothing is in sight.
+-- Delivers letters, and wakes the waiting and delayed invocations whose time has come. Returns the seconds until there
+-- is more to do, or null if nothing is in sight.
 -- Locks: rows, skipping any that are locked.
 create or replace function wake_waiting(p_limit int) returns float8
 language plpgsql as $$
@@ -43,6 +43,7 @@ declare
     v_keys bigint[] := array(select distinct key from _letters where number is null order by key limit p_limit);
     v_key bigint;
     v_now timestamptz := clock_timestamp();  -- an index can be searched for a variable, but not for the call
+    v_next_start timestamptz := end_delays(v_now, p_limit);
 begin
     if cardinality(v_keys) > 0 then
         for v_key in select key from _queue where key = any(v_keys) for update skip locked loop
@@ -59,8 +60,10 @@ begin
     if (select key from _letters where number is null order by key limit 1) is not null then
         return 0;
     end if;
-    return extract(epoch from wake_at - clock_timestamp()) from _queue
-    where state = 'waiting' and wake_at is not null order by wake_at limit 1;  -- min() may be planned to read them all
+    return extract(epoch from least(v_next_start, (
+        select wake_at from _queue
+        where state = 'waiting' and wake_at is not null order by wake_at limit 1  -- min() may be planned to read them all
+    )) - clock_timestamp());
 end $$;
 
 

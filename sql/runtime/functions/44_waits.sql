@@ -44,7 +44,7 @@ end $$;
 -- Brings attempts and their journals up to date with each other:
 -- [{key, attempt, last_letter, entries, spawns, taking, waiting_for}]. `waiting_for` is for a wait that lasts in memory.
 -- Returns the attempts that it started, and a reply for each update, which is null if its attempt is not the active one.
--- Locks: sessions and the token, then rows.
+-- Locks: sessions and the token, then rows and caps.
 create or replace function update_journals(p_updates jsonb, p_worker text, p_token bigint, p_slots int) returns json
 language plpgsql as $$
 declare
@@ -54,6 +54,7 @@ declare
     v_times json;
     v_spawned record;
     v_steered int;
+    v_has_place boolean;
     v_now timestamptz;
     v_claims jsonb := '[]';
     v_replies json[] := '{}';
@@ -84,14 +85,15 @@ begin
         v_claims := v_claims || v_spawned.p_claims;
         v_steered := case when v_update.taking is null then 0 else take_offers(v_row, v_update.taking) end;
         v_times := write_entries(v_row.key, v_row.attempt, v_update.entries);
+        v_has_place := true;
         if v_row.waiting_for is distinct from v_update.waiting_for then
-            update _queue set waiting_for = v_update.waiting_for where key = v_row.key;
+            v_has_place := show_wait(v_row, v_update.waiting_for);
         end if;
         v_now := clock_timestamp();  -- the reply has every letter that was committed by then
         perform deliver_letters(v_row.key);
         v_replies := v_replies || json_build_object(
             'now', extract(epoch from v_now)::float8, 'times', v_times, 'refusals', v_spawned.p_refusals,
-            'cancelled', v_spawned.p_cancelled, 'steered', v_steered,
+            'cancelled', v_spawned.p_cancelled, 'steered', v_steered, 'has_place', v_has_place,
             'letters', letters_after(v_row.key, v_update.last_letter),
             'last_letter', (select last_letter from _queue where key = v_row.key)
         );

@@ -77,8 +77,8 @@ begin
 end $$;
 
 
--- Follows the insert of these invocations' results, however they ended: tells their parents, and has their children
--- cancelled. Both only leave word, so they lock no relative's row. The caller holds these rows, still in _queue.
+-- Follows the insert of these invocations' results, however they ended: tells their parents, sends their notices, and has
+-- their children cancelled. That only leaves word, and locks no other row. The caller holds these rows, still in _queue.
 create or replace function after_results(p_keys bigint[]) returns void
 language plpgsql as $$
 declare
@@ -90,6 +90,7 @@ begin
         v_parents := v_parents || v_child.parent;
     end loop;
     perform announce_letters(v_parents);
+    perform send_notices(p_keys);
 
     insert into _cancel_requests (key)
     select key from _queue where parent = any(p_keys) and not is_detached and state::text <> 'stopping';

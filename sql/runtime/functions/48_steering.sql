@@ -1,5 +1,6 @@
--- Steering: an invocation that is blocked in its session is also on offer to the one that runs there. Taking it ends it
--- and sends its input to the taker, in one commit, so it is used once: either there or as a turn of its own.
+-- Steering: an invocation that is blocked in its session is also on offer to the one that runs there, if both are of
+-- one agent. Taking it ends it and sends its input to the taker, in one commit, so it is used once: either there or as
+-- a turn of its own.
 
 
 create or replace function offers_to(p_owner text, p_session_id text) returns setof _queue
@@ -17,7 +18,9 @@ declare
     v_key bigint;
     v_offers json[] := '{}';
 begin
-    for v_key in select key from offers_to(v_row.owner, v_row.session_id) order by position limit 100 loop
+    for v_key in
+        select key from offers_to(v_row.owner, v_row.session_id) where agent = v_row.agent order by position limit 100
+    loop
         v_offers := v_offers || json_build_object('key', key, 'input', input::text) from _invocations where key = v_key;
         exit when pg_column_size(v_offers) > 262144;
     end loop;
@@ -44,7 +47,7 @@ begin
     end if;
     v_keys := array(
         select key from offers_to(p_taker.owner, p_taker.session_id) o
-        where (p_taking -> 'keys' = 'null' or p_taking -> 'keys' @> to_jsonb(key))
+        where agent = p_taker.agent and (p_taking -> 'keys' = 'null' or p_taking -> 'keys' @> to_jsonb(key))
           and (select true from _cancel_requests where key = o.key limit 1) is null
         order by position limit 100
     );

@@ -14,6 +14,7 @@ declare
     v_positions bigint[];
     v_next bigint[];
     v_startable int;
+    v_agents text[] := '{}';
 begin
     with gone as (delete from _queue where key = any(p_keys) returning owner, session_id, position, state)
     select array_agg(owner), array_agg(session_id), array_agg(position) into v_owners, v_sessions, v_positions from gone
@@ -22,21 +23,21 @@ begin
         return '[]';
     end if;
 
+    if p_slots > 0 then
+        v_agents := agents_started_at_once(p_worker);
+    end if;
     select coalesce(array_agg(f.key order by f.startable desc, f.priority desc, f.position), '{}'),
            count(*) filter (where f.startable)
     into v_next, v_startable
     from unnest(v_owners, v_sessions, v_positions) head (owner, session_id, position),
     lateral (
-        select key, priority, position, holder in ('', p_worker) is true as startable from _queue
+        select key, priority, position, holder in ('', p_worker) and agent = any(v_agents) as startable from _queue
         where session_id = head.session_id and owner = head.owner and state = 'blocked'
           and position > head.position  -- true of every follower; it skips the index entries of past ones
         order by position
         limit 1
     ) f;
     p_slots := least(p_slots, v_startable);
-    if p_slots > 0 and not may_start_at_once(p_worker) then
-        p_slots := 0;
-    end if;
     if cardinality(v_next) > p_slots then
         update _queue set state = 'ready' where key = any(v_next[p_slots + 1 :]);
         perform send_hint('ready');
@@ -45,12 +46,29 @@ begin
 end $$;
 
 
+-- Adds to p_claims the attempts that take over p_freed places under caps. Other workers are told of any that are left.
+create or replace function refill_places(p_claims json, p_freed int, p_worker text, p_token bigint, p_slots int)
+returns json
+language plpgsql as $$
+declare
+    v_more json := case when p_slots > 0 then claim_invocations(p_worker, p_token, p_slots) else '[]' end;
+begin
+    if json_array_length(v_more) < p_freed then
+        perform send_hint('ready');
+    end if;
+    return p_claims::jsonb || v_more::jsonb;
+end $$;
+
+
 -- Reports that handlers have returned: [{key, attempt, outcome: {status, http_status, result, traceback}}].
 -- An active attempt's outcome becomes the invocation's result, unless cancel() got there first. An attempt that was
 -- stopped only gives up its session. Any other is refused. The status 'waiting' is no result: see suspend().
+-- p_capped of the attempts had places under caps, which are given out again in the same commit.
 -- Returns the results it stored and the attempts it started.
--- Locks: sessions and the token, then rows.
-create or replace function finish_attempts(p_endings jsonb, p_worker text, p_token bigint, p_slots int) returns json
+-- Locks: sessions and the token, then rows, then caps.
+create or replace function finish_attempts(
+    p_endings jsonb, p_worker text, p_token bigint, p_slots int, p_capped int default 0
+) returns json
 language plpgsql as $$
 declare
     v_keys bigint[];
@@ -59,6 +77,7 @@ declare
     v_related bigint[];
     v_waiting int[];  -- places in p_endings
     v_now timestamptz;
+    v_claims json;
 begin
     perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
     v_now := clock_timestamp();
@@ -74,7 +93,7 @@ begin
         ) e,
         lateral (
             select state, attempt, worker, version, started_at, attempt_started_at, last_event_id + 1 as event_id,
-                   parent is not null or has_children as is_related
+                   parent is not null or has_children or has_webhook or (select has_on_finish from _agent) as is_related
             from _queue where key = e.key for update offset 0
         ) q,
         jsonb_to_record(case
@@ -116,9 +135,11 @@ begin
     if v_hints is not null then
         perform send_hint('ended', p_worker, v_hints);
     end if;
-    return json_build_object(
-        'finished', coalesce(v_finished, '[]'), 'claims', vacate_queue(v_keys, p_worker, p_token, p_slots)
-    );
+    v_claims := vacate_queue(v_keys, p_worker, p_token, p_slots);
+    if p_capped > 0 then
+        v_claims := refill_places(v_claims, p_capped, p_worker, p_token, p_slots - json_array_length(v_claims));
+    end if;
+    return json_build_object('finished', coalesce(v_finished, '[]'), 'claims', v_claims);
 end $$;
 
 
@@ -132,6 +153,7 @@ declare
     v_held bigint[];
     v_free bigint[];
     v_hints text[];
+    v_any_ran boolean;
 begin
     if cardinality(p_keys) = 0 then
         return 0;
@@ -151,8 +173,8 @@ begin
         select key, last_event_id + 1, attempt, started_at, p_status, p_http_status, p_error from unfinished
     )
     select array_agg(key) filter (where held), array_agg(key) filter (where not held),
-           array_agg(key || ':' || last_event_id + 1)
-    into v_held, v_free, v_hints
+           array_agg(key || ':' || last_event_id + 1), bool_or(state = 'active')
+    into v_held, v_free, v_hints, v_any_ran
     from unfinished;
 
     if v_hints is null then
@@ -163,6 +185,9 @@ begin
     where key = any(v_held);
     perform vacate_queue(v_free);
     perform send_hint('ended', '-', v_hints);
+    if v_any_ran and exists (select from _workers, unnest(duties) duty where is_capped(duty)) then
+        perform send_hint('ready');  -- a place may have come free
+    end if;
     return cardinality(v_hints);
 end $$;
 

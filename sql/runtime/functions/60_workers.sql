@@ -4,7 +4,8 @@
 -- invocation can hold it up, and it costs the same however many attempts run.
 
 
--- Says that a worker lives. Returns whether the schema has outgrown it, and what other applications are running.
+-- Says that a worker lives. Returns whether the schema has outgrown it, what other applications are running, and which
+-- agents the live workers have.
 -- Locks: the worker's own row.
 create or replace function renew_worker(p_worker jsonb) returns json
 language plpgsql as $$
@@ -13,23 +14,31 @@ declare
 begin
     insert into _workers as w (
         id, heartbeat_at, steady_since, heartbeat_interval, stale_after, concurrency, active, draining, format,
-        application, max_crashes, backend, version
+        application, max_crashes, backend, version, duties, uncapped, schedules
     )
     select id, now(), now(), make_interval(secs => heartbeat_interval), make_interval(secs => stale_after),
-           concurrency, active, draining, coalesce(format, 1), application, max_crashes, pg_backend_pid(), version
+           concurrency, active, draining, coalesce(format, 1), application, max_crashes, pg_backend_pid(), version,
+           duties, case when duties is not null then
+               array(select agent from unnest(duties) duty where runs and not is_capped(duty))
+           end,
+           schedules
     from jsonb_to_record(p_worker) as r (
         id text, heartbeat_interval float8, stale_after float8, concurrency int, active int, draining bool, format int,
-        application text, max_crashes int, version text
+        application text, max_crashes int, version text, duties _duty[], schedules jsonb
     )
     on conflict (id) do update
     set heartbeat_at = now(), active = excluded.active, draining = excluded.draining, backend = excluded.backend,
         partly_released = false,
         steady_since = case when now() - w.heartbeat_at <= w.stale_after / 2 then w.steady_since else now() end
     returning * into v_worker;
+    if v_worker.duties is not null then
+        perform record_on_finish();
+    end if;
 
     return json_build_object(
         'outgrown', v_worker.format < (select oldest_format from _agent),
-        'strangers', array(select distinct stranger from _strangers where worker = v_worker.id)
+        'strangers', array(select distinct stranger from _strangers where worker = v_worker.id),
+        'agents', array(select to_json(a) from _live_agents a)
     );
 end $$;
 

@@ -86,9 +86,17 @@ begin
 end $$;
 
 
+-- Whether a worker with these duties could start a suspect now.
+create or replace function can_try(p_agent text, p_owner text, p_duties _duty[]) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (select from unnest(p_duties) duty where agent = p_agent and can_recover and has_place_for(p_owner, duty));
+end $$;
+
+
 -- The group that a worker should try next; null for none. A lone suspect goes to an idle worker if there is one. A
 -- busy worker takes it after a wait, which grows each time that it is found guilty.
-create or replace function next_trial(p_worker text) returns text
+create or replace function next_trial(p_worker text, p_duties _duty[]) returns text
 language plpgsql stable as $$
 begin
     return coalesce(
@@ -97,10 +105,14 @@ begin
             where state = 'ready' and holder > '!' and holder < '"' and resume_at <= now() and (
                 resume_at <= now() - doubled('2 seconds', convictions, '1 day')
                 or not exists (select from _queue where state = 'active' and worker = p_worker)
-            )
+            ) and can_try(agent, owner, p_duties)
             order by holder limit 1
         ),
-        (select holder from _queue where state = 'ready' and holder > '?' and holder < '@' order by holder limit 1)
+        (
+            select holder from _queue
+            where state = 'ready' and holder > '?' and holder < '@' and can_try(agent, owner, p_duties)
+            order by holder limit 1
+        )
     );
 end $$;
 

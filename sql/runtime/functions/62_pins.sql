@@ -59,7 +59,7 @@ begin
         from unnest(v_holders) lost,
         lateral (
             select key from _queue
-            where holder = lost and pin is not null and state::text in ('blocked', 'ready', 'waiting')
+            where holder = lost and pin is not null and state::text not in ('active', 'stopping')
             order by pin limit p_limit
         ) waiting
         limit p_limit

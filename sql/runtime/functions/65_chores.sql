@@ -30,12 +30,15 @@ begin
 end $$;
 
 
--- Fails invocations that wait for another attempt. Called by workers that have no recover handler.
+-- Fails invocations that wait for another attempt, if this worker runs their agent and has no recover handler for it.
 -- Locks: sessions, then rows.
-create or replace function fail_unrecoverable(p_limit int) returns int
+create or replace function fail_unrecoverable(p_limit int, p_worker text default null) returns int
 language plpgsql as $$
 declare
-    v_keys bigint[] := array(select key from _queue where resume_at is not null order by resume_at limit p_limit);
+    v_agents text[] := array(select agent from unnest(duties_of(p_worker, false)) where not can_recover);
+    v_keys bigint[] := array(
+        select key from _queue where resume_at is not null and agent = any(v_agents) order by resume_at limit p_limit
+    );
 begin
     perform lock_sessions(v_keys);
     return fail_invocations(
@@ -46,7 +49,7 @@ begin
 end $$;
 
 
--- Gives invocations that submit() has committed their places in the queue, in the order they were submitted.
+-- Gives invocations their places in the queue, in the order in which submit() stored them or their run_at came.
 -- One that names no timeout gets the agent's here, because submit() may have run before any server had started.
 -- One that cancel() has asked to stop is left to apply_cancel_requests().
 -- Locks: sessions, then rows.
@@ -61,7 +64,9 @@ begin
         return 0;
     end if;
     perform lock_sessions(v_keys);
-    for v_row in select * from _queue where key = any(v_keys) order by key for update loop
+    for v_row in
+        select * from (select * from _queue where key = any(v_keys) order by key for update) locked order by position
+    loop
         continue when v_row.state <> 'submitted' or exists (select from _cancel_requests where key = v_row.key);
         update _queue
         set position = nextval('_serial'), timeout = coalesce(timeout, (select timeout from _agent)),
@@ -86,19 +91,4 @@ begin
         delete from _cancel_requests where key = any(v_keys);
     end if;
     return v_cancelled;
-end $$;
-
-
--- How many invocations wait to start, counted no further than p_limit.
-create or replace function count_queued(p_limit int) returns int
-language plpgsql as $$
-begin
-    return count(*) from (
-        select from _queue where state = 'ready'
-        union all
-        select from _queue where state = 'blocked' and session_id is not null
-        union all
-        select from _queue where state = 'submitted'
-        limit p_limit
-    ) waiting;
 end $$;

@@ -3,8 +3,8 @@
 
 -- Deletes invocations that finished at least p_older_than ago, oldest first, each with all its parts, and returns how
 -- many. It takes at most p_limit, and no more once they have passed about p_rows rows; null lifts either bound.
--- One that is still stopping stays. A late cancel request is left to apply_cancel_requests(), which must never find
--- it locked by a user's purge().
+-- One stays while it is still stopping, or a notice of its end is unfinished. A late cancel request is left to
+-- apply_cancel_requests(), which must never find it locked by a user's purge().
 -- Locks: rows of _results, skipping any that are locked.
 create or replace function delete_finished(p_older_than interval, p_limit int, p_rows int) returns int
 language plpgsql as $$
@@ -15,6 +15,7 @@ begin
         select key, finished_at, event_id, coalesce(pg_column_size(result), 0) as bytes
         from _results r
         where finished_at <= now() - p_older_than and (select true from _queue where key = r.key) is null
+          and (select true from _queue where subject = r.key limit 1) is null
         order by finished_at
         limit p_limit
         for update skip locked

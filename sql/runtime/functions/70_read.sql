@@ -7,7 +7,7 @@ language plpgsql stable as $$
 begin
     return to_json(invocation) from (
         select key, id, status, session_id, attempt, metadata, created_at, started_at, finished_at,
-               last_event_id, http_status, parent_id, retry_of, waiting_for,
+               last_event_id, http_status, parent_id, retry_of, waiting_for, agent,
                case when 'input' = any(p_include) then input::text end as input,
                case when 'output' = any(p_include) or status = 'failed' then result::text end as result,
                case when 'attempts' = any(p_include) then array(

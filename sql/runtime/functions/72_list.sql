@@ -29,7 +29,7 @@ language plpgsql stable as $$
 begin
     if p_status = 'queued' then
         return key from _queue
-        where key <= p_key and state::text in ('submitted', 'blocked', 'ready', 'waiting')
+        where key <= p_key and state::text in ('submitted', 'blocked', 'ready', 'waiting', 'delayed')
         order by key desc limit 1;
     elsif p_status = 'completed' then
         return key from _results where key <= p_key and status = 'completed' order by key desc limit 1;
@@ -37,6 +37,15 @@ begin
     return case when status = p_status then key end from _results
     where status <> 'completed' and (status, key) <= (p_status, p_key)
     order by status desc, key desc limit 1;
+end $$;
+
+
+create or replace function newest_of_agent(p_agent text, p_key bigint) returns bigint
+language plpgsql stable as $$
+begin
+    return case when agent = p_agent then key end from _invocations
+    where agent is not null and (agent, key) <= (p_agent, p_key)
+    order by agent desc, key desc limit 1;
 end $$;
 
 
@@ -69,13 +78,16 @@ end $$;
 -- The newest p_limit keys at or below p_key that pass every filter which is not null. p_key comes back as the place
 -- to go on from, or null at the end. Broad filters that never agree would take a turn per row, and hold one of a
 -- server's few connections for seconds, so the search may also stop early.
+-- A p_agent of '' means the application's own handlers. Notices are left out unless it names their agent.
 create or replace function keys_matching(
     p_owner text, p_session_id text, p_status text, p_test jsonpath, inout p_key bigint, p_limit int,
-    out p_keys bigint[], p_parent_id uuid default null, p_waiting boolean default null
+    out p_keys bigint[], p_parent_id uuid default null, p_waiting boolean default null, p_agent text default null
 )
 language plpgsql stable as $$
 declare
     v_candidate bigint;
+    v_agent text;
+    v_has_tags boolean;
     v_misses int := 0;
     -- The indexes of these four have no order by key, so their keys are sorted once, for width_bucket() to search.
     v_active bigint[] := array(
@@ -108,6 +120,9 @@ begin
         if p_parent_id is not null then
             p_key := v_children[width_bucket(p_key, v_children)];
         end if;
+        if p_agent <> '' then
+            p_key := newest_of_agent(p_agent, p_key);
+        end if;
         if p_waiting then
             p_key := key from _queue where key <= p_key and waiting_for is not null order by key desc limit 1;
         elsif not p_waiting and exists (select from _queue where key = p_key and waiting_for is not null) then
@@ -115,9 +130,11 @@ begin
         end if;
         continue when p_key is null or p_key < v_candidate;
 
-        if p_test is null or (select metadata @@ p_test from _invocations where key = p_key) then
+        select coalesce(agent, ''), p_test is null or metadata @@ p_test into v_agent, v_has_tags
+        from _invocations where key = p_key;
+        if v_has_tags and coalesce(v_agent = p_agent, not v_agent ^@ 'agentkit.') then
             p_keys := p_keys || p_key;
-        else
+        elsif v_has_tags is not true then
             -- The index gives all of a tag's rows or none, which pays only once the tag has proved rare.
             v_misses := v_misses + 1;
             if v_misses > 200 + 20 * cardinality(p_keys) then
@@ -133,13 +150,14 @@ end $$;
 -- passed p_bytes. next_key is where the next page starts, and null after the last.
 create or replace function list_invocations(
     p_owner text, p_session_id text, p_status text, p_tags jsonb, p_include text[],
-    p_from bigint, p_limit int, p_bytes int, p_parent_id uuid default null, p_waiting boolean default null
+    p_from bigint, p_limit int, p_bytes int, p_parent_id uuid default null, p_waiting boolean default null,
+    p_agent text default null
 ) returns json
 language plpgsql stable as $$
 declare
     v_found record := keys_matching(
         p_owner, p_session_id, p_status, tags_test(p_tags), coalesce(p_from, 9223372036854775807), p_limit + 1,
-        p_parent_id, p_waiting
+        p_parent_id, p_waiting, p_agent
     );
     v_key bigint;
     v_invocation json;

@@ -10,7 +10,8 @@
 -- Locks: none. It waits for a transaction that has stored the same id and not yet ended.
 create or replace function submit(
     id uuid, input anycompatible, session_id text default null, owner text default '',
-    priority int default 0, timeout float8 default null, metadata jsonb default '{}'
+    priority int default 0, timeout float8 default null, metadata jsonb default '{}',
+    agent text default null, run_at timestamptz default null, webhook text default null
 ) returns text
 language plpgsql security definer set search_path from current as $$
 declare
@@ -22,12 +23,19 @@ begin
     v_input := checked_input(input::text);
     priority := coalesce(priority, 0);
     metadata := coalesce(metadata, '{}');
+    agent := nullif(agent, 'default');
     perform require(id is not null, 'id must not be NULL'),
             require(session_id is null or length(session_id) between 1 and 512,
                     'session_id must have 1 to 512 characters'),
             require(octet_length(owner) <= 512, 'owner must be text of at most 512 bytes, and not NULL'),
             require(timeout is null or timeout > 0 and timeout <= 1e9,
                     'timeout must be above 0 and at most 1e9 seconds'),
+            require(agent is null or agent ~ '^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$',
+                    'agent must be a name of up to 64 letters, digits, - and _'),
+            require(run_at is null or run_at between '1970-01-01Z' and '9000-01-01Z',
+                    'run_at must be between the years 1970 and 9000'),
+            require(webhook is null or webhook ~* '^https?://' and length(webhook) <= 2048,
+                    'webhook must be an http or https URL of at most 2048 characters'),
             check_metadata(metadata);
 
     -- A second round finds the invocation that got in the way of the insert.
@@ -37,28 +45,20 @@ begin
             select status into v_status from _standings where key = v_stored.key;
             exit when found;  -- else it has just been purged, and its id is free
         end if;
-        with stored as (
-            insert into _invocations as i (key, id, owner, session_id, input, metadata, priority, timeout)
-            values (nextval('_serial'), id, owner, session_id, v_input, metadata, priority, timeout)
-            on conflict do nothing
-            returning i.key
-        )
-        insert into _queue (key, position, state, owner, session_id, priority, timeout)
-        select key, key, 'submitted', owner, session_id, priority, timeout from stored;
-        if found then
-            perform send_hint('chores');
+        if store_submitted(id, owner, v_input, session_id, agent, metadata, run_at, priority, timeout, webhook) is not null
+        then
             return 'queued';
         end if;
     end loop;
 
-    if not repeats_request(v_stored, v_input::text, session_id) then
+    if not repeats_request(v_stored, v_input::text, session_id, agent) then
         raise unique_violation using
-            message = format('ID_CONFLICT: the id %s was already used with another input or session_id', id);
+            message = format('ID_CONFLICT: the id %s was already used with another input, session_id or agent', id);
     end if;
     return v_status;
 end $$;
 
-comment on function submit(uuid, anycompatible, text, text, int, float8, jsonb) is
+comment on function submit(uuid, anycompatible, text, text, int, float8, jsonb, text, timestamptz, text) is
     'Enqueues an invocation when this transaction commits. Returns its status.';
 
 

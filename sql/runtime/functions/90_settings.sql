@@ -19,7 +19,7 @@ declare
         'require_attempt', 'fail_unrecoverable', 'keys_matching', 'renew_worker', 'read_attempts_of',
         'release_strays', 'fail_crashing', 'store_writes', 'read_scratch', 'wake_waiting', 'accept_signals',
         'read_letter', 'read_letter_progress', 'read_journal', 'update_journals', 'read_offers', 'read_step_names',
-        'read_steps'
+        'read_steps', 'survey_schedules', 'fire_schedules', 'put_schedule', 'delete_schedule', 'read_schedules'
     ];
 begin
     for v_function, v_name, v_only_reads in

@@ -11,7 +11,8 @@ select i.key, i.id, i.owner, i.session_id, i.input, i.metadata, i.priority, i.cr
        case when q.state = 'active' then greatest(
            q.heartbeat_at, (select heartbeat_at from _workers where id = q.worker and format >= 2)
        ) end as heartbeat_at,
-       r.finished_at, r.http_status, r.result, i.parent_id, i.retry_of, coalesce(q.waiting_for, '[]') as waiting_for
+       r.finished_at, r.http_status, r.result, i.parent_id, i.retry_of, coalesce(q.waiting_for, '[]') as waiting_for,
+       i.agent, i.run_at
 from _invocations i
 left join _queue q using (key)
 left join _results r using (key);
@@ -46,3 +47,12 @@ create or replace view _strangers as
 select own.id as worker, other.application as stranger
 from _workers own join _workers other on other.application <> own.application
 where own.concurrency > 0 and other.concurrency > 0 and other.heartbeat_at > clock_timestamp() - other.stale_after;
+
+
+-- The agents in live workers' code, as the newest worker has each. Format 1 has only the application's own handlers.
+create or replace view _live_agents as
+select distinct on (agent) agent, is_public, max_active, max_active_per_owner,
+       count(*) filter (where runs and not draining) over (partition by agent) as workers
+from _workers, unnest(coalesce(duties, array[('', concurrency > 0, null, true, null, null)::_duty]))
+where heartbeat_at > clock_timestamp() - stale_after
+order by agent, started_at desc;

@@ -16,7 +16,8 @@ select id, owner, session_id, status, attempt,
        )::jsonb as input,
        case when status = 'completed' then shown.result end as output,
        case when status = 'failed' then shown.result end as error,
-       metadata, priority, created_at, started_at, finished_at, heartbeat_at, waiting_for, parent_id, retry_of
+       metadata, priority, created_at, started_at, finished_at, heartbeat_at, waiting_for, parent_id, retry_of,
+       agent, run_at
 from _standings s,
 lateral (
     select replace(regexp_replace(regexp_replace(
@@ -45,6 +46,8 @@ comment on column invocations.heartbeat_at is 'The running attempt''s last sign 
 comment on column invocations.waiting_for is 'The kind, name and until of each wait that lasts; [] if there is none.';
 comment on column invocations.parent_id is 'The invocation that spawned it, if any.';
 comment on column invocations.retry_of is 'The invocation that it goes on from, if any.';
+comment on column invocations.agent is 'The agent that runs it; null for the application''s own handlers.';
+comment on column invocations.run_at is 'The time before which it does not start, or its schedule''s tick.';
 
 
 create or replace view events as
@@ -134,7 +137,8 @@ select i.session_id, i.owner,
        min(i.created_at) filter (where q.state in ('submitted', 'blocked', 'ready')) as oldest_queued_at,
        count(*) as invocations,
        max(i.created_at) as last_invoked_at,
-       (array_agg(i.id) filter (where q.waiting_for is not null))[1] as waiting_invocation_id
+       (array_agg(i.id) filter (where q.waiting_for is not null and q.state <> 'delayed'))[1]
+           as waiting_invocation_id
 from _invocations i left join _queue q using (key)
 where i.session_id is not null
 group by i.session_id, i.owner;

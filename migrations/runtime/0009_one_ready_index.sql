@@ -1,0 +1,1 @@
+drop index _queue_ready;

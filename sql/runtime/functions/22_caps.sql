@@ -29,7 +29,8 @@ begin
         return null;
     end if;
     return p_duty.max_active - count(*) from _queue
-    where state = 'active' and agent = p_duty.agent and (waiting_for is null or wants_place and p_for_new_work);
+    where worker is not null and state::text = 'active' and agent = p_duty.agent
+      and (waiting_for is null or wants_place and p_for_new_work);
 end $$;
 
 
@@ -41,7 +42,7 @@ begin
         return null;
     end if;
     return p_duty.max_active_per_owner - count(*) from _queue
-    where state = 'active' and agent = p_duty.agent and owner = p_owner
+    where worker is not null and state::text = 'active' and agent = p_duty.agent and owner = p_owner
       and (waiting_for is null or wants_place and p_for_new_work);
 end $$;
 

@@ -403,3 +403,15 @@ def test_a_call_in_a_finally_block_does_not_make_a_failure_of_a_suspension(serve
     assert wait_for(server, id)["status"] == "completed"
     assert emitted(server, id) == [{"type": "done"}]
     assert not notes.exists()
+
+
+def test_a_suspended_attempt_is_freed_without_the_garbage_collector(serve):
+    server = serve()
+    output(server, start(server, "import gc; gc.disable(); return 1"))
+    id = start(server, "await context.step('a', lambda: 1)\nfor _ in range(2): await context.wait_for('go')")
+    suspended(server, id)
+    signal(server, id, "go", 1)
+    wait_until(lambda: suspended(server, id)["attempt"] == 2)
+
+    count = "import gc; return sum(type(each).__name__ == 'Attempt' for each in gc.get_objects())"
+    wait_until(lambda: output(server, start(server, count)) == 1, timeout=10)

@@ -259,6 +259,9 @@ class Attempt:
             outcomes.log_refusal(self.claim, message)
             outcome = outcomes.of_refusal(message)
         self._services.on_end(self, outcome)
+        # These refer back to the attempt, and would keep it in memory until the garbage collector's next full round.
+        self._waits = self.echoes = self.before_memory = self.on_step_stored = None
+        self.__dict__.pop("stored_steps", None)
 
     async def _input(self) -> Any:
         """A large one waits for room in the budget, and is not kept in memory meanwhile."""

@@ -41,7 +41,7 @@ class Waits:
         self._kept_slot_since = self._active_at
         """When it last spawned a child, heard of one's end, or got its slot back."""
         self._failure: Exception | None = None
-        self._task = asyncio.create_task(self._run())
+        self._task: asyncio.Task[None] | None = asyncio.create_task(self._run())
 
     async def until_ended(self, wait: Wait) -> Letter | None:
         """Returns the letter that ended it, whose text is now the wait's `value`, or None if time did."""
@@ -104,7 +104,9 @@ class Waits:
     def close(self) -> None:
         """The handler has been told to stop, or has returned. Tasks that it has left behind stop waiting."""
         self._failure = self._failure or AttemptEnded("this attempt has ended, and can wait no more")
-        self._task.cancel()
+        if self._task:
+            self._task.cancel()
+            self._task = None  # its traceback will refer back to this object
         self.journal.fail(self._failure)
         for done in list(self._pending):
             done.cancel()

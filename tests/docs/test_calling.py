@@ -11,6 +11,7 @@ from tests.docs.running import shell
 FIRST_CALL = example("README.md", "curl ")
 AGENT = example("handlers.md", "# agent.py")
 CURL = example("http-api.md", "API=")
+SCHEDULES = example("http-api.md", "SCHEDULES=")
 STREAM = example("http-api.md", "event: run.started")
 ERROR = example("http-api.md", '{"error"')
 BLOCKING = example("client.md", 'client.stream("hello"')
@@ -62,6 +63,17 @@ def test_the_curl_examples_get_the_replies_that_the_page_shows(serve_example):
     assert [found["id"] for found in json.loads(listed)["invocations"]] == [invocation["id"]]
     assert json.loads(cancelled) == invocation
     assert server.http.post("/api/invocations", json={}).json() == json.loads(ERROR.code)
+
+
+def test_the_curl_examples_put_list_and_delete_a_schedule(serve_example):
+    server = serve_example(AGENT.code, schedules=True)
+    separated = 'curl() { command curl "$@"; printf "\\0"; }\n' + SCHEDULES.calling(server)
+    put, listed, deleted, _ = shell(separated).split("\0")
+
+    schedule = json.loads(put)
+    assert (schedule["name"], schedule["input"], schedule["in_code"]) == ("morning", "Good morning", False)
+    assert json.loads(listed) == {"schedules": [schedule], "next_cursor": None}
+    assert (deleted, server.http.get("/api/schedules").json()["schedules"]) == ("", [])
 
 
 def test_the_clients_print_what_their_comments_say(serve_example):

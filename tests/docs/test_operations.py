@@ -1,7 +1,8 @@
-"""The alerts, log formats and backup commands of operations.md."""
+"""The alerts, traces, log formats and backup commands of operations.md."""
 
 import os
 import re
+import signal
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from tests.docs.running import call, output_of, run, shell
 from tests.support.postgres import connect, server_binaries
 
 ALERTS = example("operations.md", "- alert:")
+TRACING = example("operations.md", "set_tracer_provider")
 LOG_LINE = example("operations.md", "WARNING: tools:")
 OWN_FORMAT = example("operations.md", "logging.basicConfig")
 BACKUP = example("operations.md", "pg_dump")
@@ -27,6 +29,16 @@ app = DurableAgentServer()
 @app.invoke
 async def invoke(input, context):
     logging.getLogger("tools").warning("The search timed out.")
+"""
+
+TAKES_A_STEP = """
+from agentkit import DurableAgentServer
+
+app = DurableAgentServer(name="shop")
+
+@app.invoke
+async def invoke(input, context):
+    return await context.step("count", len, input)
 """
 
 
@@ -48,6 +60,18 @@ def test_the_table_of_metrics_and_the_alerts_name_what_a_scrape_has():
         named = set(re.findall(r"agentkit_\w+(?:\{.*?\})?", rule["expr"]))
         assert named, rule["alert"]
         assert named <= series, rule["alert"]
+
+
+def test_the_listed_spans_are_exported_in_one_trace_by_the_time_the_server_has_stopped(serve_example):
+    server = serve_example(TRACING.code + TAKES_A_STEP)
+    assert output_of(server.http, "hi") == 2
+    server.signal(signal.SIGTERM)
+    server.wait()
+
+    listed = {quoted(row[0])[0] for row in PAGES["operations.md"].rows("Traces")}
+    exported = set(re.findall(r'^    "name": "(.*)"', server.log(), re.MULTILINE))
+    assert exported == {name.replace("AGENT", "shop").replace("NAME", "count") for name in listed}
+    assert len(set(re.findall(r'"trace_id": "(\w+)"', server.log()))) == 1
 
 
 def log_of_one_call(serve_example, setup=""):

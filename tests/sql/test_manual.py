@@ -1,5 +1,6 @@
 """Runs the SQL of docs/sql.md as it is written there."""
 
+import json
 import re
 import uuid
 from datetime import timedelta
@@ -34,7 +35,7 @@ CONVERSATION = example("sql.md", "select status, input, output")
 EVENTS = example("sql.md", "select id, type, data")
 
 ID = "00000000-0000-4000-8000-000000000001"
-VIEWS = ["attempts", "events", "invocations", "sessions", "signals", "steps", "workers"]
+VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "workers"]
 
 PRIVILEGES = """
     select relname || ' ' || privilege
@@ -98,15 +99,23 @@ def test_the_page_lists_each_view_with_its_columns(engine, page, heading, where)
     assert listed == {view: [column.name for column in columns] for view, columns in described.items()}
 
 
+def test_the_page_lists_the_arguments_of_submit_in_their_order(engine):
+    arguments = engine.value("select proargnames from pg_proc where oid = 'agentkit.submit'::regproc")
+    assert [quoted(row[0])[0] for row in PAGES["sql.md"].rows("Submit")] == arguments
+    assert f"submit({', '.join(arguments)})" in PAGES["sql.md"].code_spans
+
+
 def test_an_analyst_reads_the_views_and_no_more_even_after_an_upgrade(engine, assume, upgrade):
     claim = engine.start("s", id=ID)
     engine.save_step(claim, "step")
     engine.beat(claim)
     engine.db.execute(SIGNAL.code)
+    schedule = {"owner": "", "name": "morning", "cron": "0 7 * * *", "timezone": "UTC", "input": "[]"}
+    engine.call("put_schedule", json.dumps(schedule), 1)
     analyst = assume(ANALYST)
     assert upgrade()
 
-    assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 7
+    assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 9
     assert run(analyst, RUNNING, "invocation_id") == [(ID,)]
     assert analyst.column(PRIVILEGES) == [f"{view} select" for view in VIEWS]
     assert_refused(analyst, SUBMIT.code, SIGNAL.code, CANCEL.code, PURGE.code)
@@ -207,6 +216,13 @@ def test_what_waits_for_a_signal_and_what_is_stuck_behind_it(engine):
     assert run(engine, STUCK, "id", "behind") == [(follower, ID)]
 
 
+def test_nothing_is_stuck_behind_an_invocation_that_waits_for_its_run_at(engine):
+    engine.db.execute(f"select submit('{ID}', '1', 's', run_at => now() + interval '1 day')")
+    engine.enqueue("s", id=(follower := str(uuid.uuid4())))
+    assert run(engine, WAITING, "id", "kind") == [(ID, "start")]
+    assert run(engine, STUCK, "id", "behind") == [(follower, None)]
+
+
 def test_failures_by_cause(engine):
     for last_line in ("KeyError: 'a'", "OSError: full", "OSError: full"):
         traceback = f"Traceback (most recent call last):\n  ...\n{last_line}\n"
@@ -232,6 +248,18 @@ def test_latency_percentiles(engine):
     assert run(engine, PERCENTILES, "queued", "running") == [
         ([timedelta(milliseconds=n) for n in (50, 95, 99)], [timedelta(seconds=n) for n in (50, 95, 99)])
     ]
+
+
+def test_latency_counts_from_run_at_and_leaves_notices_out(engine):
+    delayed, notice = engine.start(), engine.start()
+    engine.finish(ending(delayed), ending(notice))
+    engine.db.execute("update _invocations set created_at = created_at - interval '1 day'")
+    engine.db.execute(f"update _invocations set agent = 'agentkit.webhook' where key = {notice['key']}")
+    engine.db.execute(f"""
+        update _invocations i set run_at = r.started_at - interval '1 s'
+        from _results r where r.key = i.key and i.key = {delayed["key"]}
+    """)
+    assert run(engine, PERCENTILES, "queued") == [([timedelta(seconds=1)] * 3,)]
 
 
 def test_one_conversation_and_its_events_in_order(engine):

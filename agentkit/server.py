@@ -69,9 +69,7 @@ class DurableAgentServer(Litestar):
             from agentkit.protocols.responses import routes
 
             routers += routes.routers()
-        self._yielding_routes = [invocations.signal, agents.list_agents]
-        if self.settings.has_schedule_routes:
-            self._yielding_routes += schedules.ROUTES
+        self._has_yielding_routes = False
         super().__init__([*routers, *(route_handlers or ())], **options)
 
     def invoke(self, handler: H) -> H:
@@ -220,8 +218,11 @@ class DurableAgentServer(Litestar):
         return add
 
     def _add_yielding_routes(self) -> None:
-        yielding.register_where_free(self, self._yielding_routes)
-        self._yielding_routes = []
+        if not self._has_yielding_routes:
+            self._has_yielding_routes = True
+            yielding.register_where_free(self, [invocations.signal, agents.list_agents])
+            if self.settings.has_schedule_routes:
+                yielding.register_if_all_free(self, schedules.PATH, schedules.ROUTES)
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         return self._team.run(input, attempt)

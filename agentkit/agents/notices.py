@@ -8,7 +8,6 @@ import msgspec
 
 from agentkit.agents.agent import Agent, Handler, check_handler
 from agentkit.api.replies import describe
-from agentkit.client.replies import as_invocation
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.retry import Retry
@@ -32,6 +31,8 @@ async def read_subject(context: InvocationContext, include: Sequence[Part]) -> I
 
 
 def on_finish_agent(handler: Handler) -> Agent:
+    from agentkit.client.replies import as_invocation  # a server without the hook loads no client
+
     check_handler("on_finish", handler, "invocation")
     agent = Agent(ON_FINISH, retry=Retry(attempts=20, max_delay=600), public=False)
 

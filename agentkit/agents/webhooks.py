@@ -24,7 +24,7 @@ from agentkit.telemetry import spans
 from agentkit.telemetry.metrics import Metrics
 
 _SECONDS_FOR_A_REPLY = 15
-_AT_ONCE = 512
+_AT_ONCE = 1024
 _AT_ONCE_PER_RECEIVER = 16
 # The tries end with the delivery's timeout, which is a day: see notice_options() in SQL.
 _RETRY = Retry(attempts=1000, delay=1, max_delay=3600)

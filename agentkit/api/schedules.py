@@ -21,8 +21,8 @@ from agentkit.service.options import without_nul
 from agentkit.service.schedules import ScheduleOptions, Schedules
 from agentkit.store import schedules as stored
 
-_PATH = "/api/schedules"
-_ONE = _PATH + "/{name:path}"  # so that a name with a slash is told what is wrong with it
+PATH = "/api/schedules"
+_ONE = PATH + "/{name:str}"
 _TAGS = ["Schedules"]
 _NOT_FOUND = {404: refusal("The caller has no schedule with this name.")}
 
@@ -53,7 +53,7 @@ class ListQuery(BaseModel):
 
 
 @get(
-    _PATH,
+    PATH,
     operation_class=operation(
         {
             200: Documented("One page of the caller's schedules.", SchedulePage),
@@ -80,7 +80,7 @@ async def list_schedules(request: AnyRequest) -> ASGIApp:
     tags=_TAGS,
 )
 async def get_schedule(request: AnyRequest, name: FromPath[str]) -> ASGIApp:
-    return JsonReply(_describe(await _schedules_of(request).find(name.removeprefix("/"))))
+    return JsonReply(_describe(await _schedules_of(request).find(name)))
 
 
 @put(
@@ -105,7 +105,7 @@ async def put_schedule(request: AnyRequest, name: FromPath[str]) -> ASGIApp:
     options = parsing.validate(
         ScheduleOptions, await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold)
     )
-    return JsonReply(_describe(await _schedules_of(request).put(name.removeprefix("/"), options)))
+    return JsonReply(_describe(await _schedules_of(request).put(name, options)))
 
 
 @delete(
@@ -118,7 +118,7 @@ async def put_schedule(request: AnyRequest, name: FromPath[str]) -> ASGIApp:
     tags=_TAGS,
 )
 async def delete_schedule(request: AnyRequest, name: FromPath[str]) -> None:
-    await _schedules_of(request).delete(name.removeprefix("/"))
+    await _schedules_of(request).delete(name)
 
 
 def _schedules_of(request: AnyRequest) -> Schedules:

@@ -25,6 +25,16 @@ def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> 
             app.register(deepcopy(handler))  # registering ties a handler to one application
 
 
+def register_if_all_free(app: Litestar, prefix: str, handlers: Iterable[HTTPRouteHandler]) -> None:
+    """For routes that belong together. They all give way if the program has any route at or under their prefix."""
+    ours = _shape(join_paths([app.path, prefix]))
+    rivals = (route for route in app.routes if _shape(route.path)[: len(ours)] in (ours, [*ours[:-1], _PARAMETER]))
+    if rival := next(rivals, None):
+        log.info("The built-in routes under %s give way to the program's %s.", prefix, rival.path)
+    else:
+        register_where_free(app, handlers)
+
+
 def _would_displace(handler: HTTPRouteHandler, path: str, route: BaseRoute) -> bool:
     ours, theirs = _shape(path), _shape(route.path)
     if theirs == ours:

@@ -33,6 +33,7 @@ _SIGNAL_REFUSALS = {
 _RETRY_REFUSALS = {
     "purged": _PURGED,
     "conflict": "That --new-id was already used for something else.",
+    "pending": "That notice is being sent again already.",
     "busy": "The session has unfinished work, and --on-busy is reject.",
 }
 

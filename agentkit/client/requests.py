@@ -137,8 +137,10 @@ def put_schedule(name: str, cron: str, options: ScheduleOptions) -> Request:
 
 
 def schedule(method: str, name: str) -> Request:
-    if not name.strip(".") or not name.isprintable():  # the URL would lead elsewhere, or could not be encoded
-        raise _invalid(f"A schedule's name must be printable text, and not only dots: {name!r:.80}")
+    if (
+        not name.strip(".") or "/" in name or not name.isprintable()
+    ):  # the URL would lead elsewhere, or could not be encoded
+        raise _invalid(f"A schedule's name must be printable, without a slash, and not only dots: {name!r:.80}")
     return Request(method, f"/{quote(name, safe='')}", root=SCHEDULES)
 
 

@@ -1,16 +1,22 @@
 """When a cron expression ticks."""
 
 from datetime import datetime, timezone
-from zoneinfo import ZoneInfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 
 def zone_named(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone; name one as in UTC or Europe/Paris") from None
+    """In any letter case."""
+    if key := _zones().get(name.lower()):
+        return ZoneInfo(key)
+    raise ValueError(f"{name!r} is not a time zone; name one as in UTC or Europe/Paris")
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {key.lower(): key for key in available_timezones() - {"localtime"}}  # that one differs between machines
 
 
 def next_tick(expression: str, zone: str, after: datetime) -> datetime | None:

@@ -29,7 +29,9 @@ def stale_retry(problem: str = "its session has gone on, and has its message alr
 
 
 def stale_interrupt() -> AgentError:
-    return AgentError("STALE_INTERRUPT", "That interrupt is not waiting for an answer in this session.", 409)
+    return AgentError(
+        "STALE_INTERRUPT", "That interrupt is not waiting for an answer in this session, or is another agent's.", 409
+    )
 
 
 def session_required() -> AgentError:
@@ -100,14 +102,14 @@ class Conversation:
 
     def ask(self, names: Sequence[str]) -> list[str]:
         """Makes `names` the session's open questions, and returns their interrupt ids. One still open keeps its id."""
-        still_open = {each.name: each for each in self._interrupts if each.answered_by is None}
-        asked = {name: still_open.get(name) or Interrupt(secrets.token_hex(12), name) for name in names}
+        still_open = {each.name: each for each in self._own_interrupts if each.answered_by is None}
+        asked = {name: still_open.get(name) or Interrupt(self._new_interrupt_id(), name) for name in names}
         self._set_interrupts([*(each for each in self._interrupts if each.answered_by == self.turn), *asked.values()])
         return [asked[name].id for name in names]
 
     def answer(self, interrupt_id: str) -> str:
         """Uses an interrupt up, and returns its name. Only a recovery of this same turn may do so again."""
-        for each in self._interrupts:
+        for each in self._own_interrupts:
             if each.id == interrupt_id and each.answered_by in (None, self.turn):
                 self._mark(each, self.turn)
                 return each.name
@@ -145,6 +147,14 @@ class Conversation:
         self._attempt.outbox.add_change(change)
         self._has_saved, self._unsaved = True, {}
         self.graph_version = graph.version if graph else self.graph_version
+
+    def _new_interrupt_id(self) -> str:
+        """It ends with the name of the agent that asks, so that the answer cannot be spent on another."""
+        return "-".join(filter(None, (secrets.token_hex(12), self._attempt.claim.agent)))
+
+    @property
+    def _own_interrupts(self) -> list[Interrupt]:
+        return [each for each in self._interrupts if each.id.partition("-")[2] == self._attempt.claim.agent]
 
     def _mark(self, interrupt: Interrupt, answered_by: str | None) -> None:
         marked = Interrupt(interrupt.id, interrupt.name, answered_by)

@@ -7,18 +7,18 @@ from agentkit.store.agents import ON_FINISH, WEBHOOK, LiveAgent
 
 def require_agent(roster: Roster, name: str, *, private_too: bool) -> None:
     """A private agent is refused in the same words as one that does not exist."""
-    if not _reachable(roster, name, private_too):
+    if not is_reachable(roster, name, private_too):
         names = sorted(
-            each for each in {*roster.duties, *roster.live} if each and _reachable(roster, each, private_too)
+            each for each in {*roster.duties, *roster.live} if each and is_reachable(roster, each, private_too)
         )
         problem = f"there is none named {name!r}" if name else "name one, as the server has no handler of its own"
         raise invalid(f"agent: {problem}." + (f" The agents are {', '.join(names)}." if names else ""))
 
 
 def public_agents(roster: Roster) -> list[LiveAgent]:
-    return [live for name, live in sorted(roster.live.items()) if _reachable(roster, name, False)]
+    return [live for name, live in sorted(roster.live.items()) if is_reachable(roster, name, False)]
 
 
-def _reachable(roster: Roster, name: str, private_too: bool) -> bool:
+def is_reachable(roster: Roster, name: str, private_too: bool) -> bool:
     found = roster.find(name)
     return found is not None and (found.is_public or (private_too and name not in (ON_FINISH, WEBHOOK)))

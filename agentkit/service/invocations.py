@@ -9,7 +9,7 @@ from agentkit.engine.intake import Overloaded, PendingRequest
 from agentkit.engine.streams import subscription
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
-from agentkit.service.agents import require_agent
+from agentkit.service.agents import is_reachable, require_agent
 from agentkit.service.options import Options
 from agentkit.store.agents import ON_FINISH, WEBHOOK
 from agentkit.store.budgets import Hold, current_owner
@@ -28,7 +28,8 @@ _REFUSALS = {
     "busy": ("SESSION_BUSY", "The session has unfinished work, and on_busy is reject.", 409),
     "full": ("QUEUE_FULL", "More invocations are waiting than max_queued allows. Try again later.", 429),
     "crowded": ("QUEUE_FULL", "You have as many invocations waiting as max_queued_per_owner allows.", 429),
-    "purged": ("NOT_FOUND", "There is no invocation with the id in retry_of.", 404),
+    "purged": ("NOT_FOUND", "There is no invocation with the id in retry_of, or none for it to report.", 404),
+    "pending": ("NOT_RETRYABLE", "That notice is being sent again already.", 409),
 }
 _SIGNAL_REFUSALS = {
     "unknown": ("NOT_FOUND", "There is no invocation with that id.", 404),
@@ -88,6 +89,9 @@ class Invocations:
         finally:
             self.body_hold.release()
         return accepted
+
+    def may_name(self, agent: str) -> bool:
+        return is_reachable(self._worker.roster, agent, self.reaches_private)
 
     async def retry_request(self, id: UUID, old_id: UUID, options: Options) -> Request:
         """For `accept`. It can be repeated even after the old invocation has been purged."""

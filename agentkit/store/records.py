@@ -112,7 +112,7 @@ class Claim:
 @dataclass(slots=True)
 class Judgement:
     key: int | None
-    verdict: str  # created, existing, conflict, busy, full, crowded, costly or purged
+    verdict: str  # created, existing, conflict, busy, full, crowded, costly, purged or pending
 
 
 @dataclass(slots=True)
@@ -249,8 +249,8 @@ class Invocation:
     http_status: int | None
     parent_id: str | None
     retry_of: str | None
-    agent: str | None
     waiting_for: Sequence[WaitingFor] = ()
+    agent: str | None = None
     result: Json | None = None  # the output or the error
     input: Json | None = None
     attempts: list[AttemptSummary] | None = None

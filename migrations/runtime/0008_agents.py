@@ -13,6 +13,7 @@ indexes = [
     Index("_queue_places", "_queue", "(agent, owner) where worker is not null and agent is not null"),
     Index("_queue_backlog", "_queue", f"(owner) where {_BACKLOG}"),
     Index("_queue_delayed", "_queue", "(wake_at, key) where state = 'delayed'"),
+    Index("_queue_delayed_of", "_queue", "(owner) where state = 'delayed' and owner is not null"),
     Index("_queue_notices", "_queue", "(subject) where subject is not null"),
     Index("_invocations_by_agent", "_invocations", "(agent, key) where agent is not null"),
 ]

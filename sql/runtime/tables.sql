@@ -128,8 +128,9 @@ create index _queue_delayed on _queue (wake_at, key) where state = 'delayed';
 create index _queue_notices on _queue (subject) where subject is not null;
 create index _queue_backlog on _queue (owner)
     where state in ('submitted', 'blocked', 'ready') and not agent ^@ 'agentkit.';
--- The last condition of these two always holds. It keeps queries that do not name that column from choosing the index.
+-- The last condition of these three always holds. It keeps queries that do not name that column away from the index.
 create index _queue_turns on _queue (agent, priority desc, owner, position) where state = 'ready' and owner is not null;
+create index _queue_delayed_of on _queue (owner) where state = 'delayed' and owner is not null;
 create index _queue_places on _queue (agent, owner) where worker is not null and agent is not null;
 
 -- Whose turn it was last, among those who wait for a capped agent with one priority.

@@ -145,7 +145,7 @@ def test_a_waiting_parent_leaves_its_place_to_its_child(server, join):
 
 
 def test_a_wait_in_memory_goes_on_only_when_it_has_a_place_again(serve, db, tmp_path):
-    server = serve(APP)
+    server = serve(APP, concurrency=2)
     waiter = submit(server, code("return await context.step('in memory', context.wait_for, 'go')"), agent="single")
     other = submit(server, script(("gate", tmp_path / "gate")), agent="single")
     wait_for(server, other, "active")
@@ -153,8 +153,50 @@ def test_a_wait_in_memory_goes_on_only_when_it_has_a_place_again(serve, db, tmp_
     signal(server, waiter, "go", 1)
     wait_until(lambda: db.execute("select from _queue where wants_place").fetchall())
     assert db.execute("select from steps").fetchall() == []
+    assert call(server).status_code == 200, "it keeps no slot meanwhile"
     (tmp_path / "gate").touch()
     assert wait_for(server, waiter)["output"]["result"] == 1
+
+
+def test_a_handler_that_gives_up_on_a_wait_goes_on_only_when_it_has_a_place_again(serve, db, tmp_path):
+    server = serve(APP)
+    body = f"""
+        child = await context.spawn("child", {script(("gate", tmp_path / "child"))!r}, agent="single")
+        joining = asyncio.ensure_future(context.step("join", child.result))
+        await gate("{tmp_path / "give up"}")
+        joining.cancel()
+        await asyncio.wait([joining])
+        await context.step("gone on", lambda: 1)
+    """
+    parent = submit(server, code(body), agent="single")
+    wait_until(lambda: db.execute("select from attempts").rowcount == 2)
+
+    (tmp_path / "give up").touch()
+    wait_until(lambda: db.execute("select from _queue where wants_place").fetchall())
+    assert db.execute("select from steps").fetchall() == []
+    (tmp_path / "child").touch()
+    assert wait_for(server, parent)["status"] == "completed"
+
+
+def test_a_question_is_answered_only_to_the_agent_that_asked_it(server):
+    opening = (
+        "from agentkit.memory.conversation import Conversation\nturn = await Conversation.open(context, 'asked')\n"
+    )
+    asking = code(opening + "ids = turn.ask(['pay?'])\nturn.save()\nreturn ids")
+    (id,) = call(server, asking, session_id="asked", agent="reader").json()["output"]["result"]
+
+    answering = code(opening + f"return turn.answer({id!r})")
+    replies = [call(server, answering, session_id="asked", agent=name) for name in (None, "single", "reader")]
+    assert [reply.status_code for reply in replies] == [409, 409, 200]
+
+
+def test_the_responses_api_chooses_a_public_agent_by_its_model(serve, db):
+    server = serve(APP, responses=True)
+    for model in ("reader", "hidden", "gpt"):
+        server.http.post("/v1/responses", json={"model": model, "input": "hi"})
+
+    rows = db.execute("select agent from invocations order by created_at")
+    assert [row["agent"] for row in rows] == ["reader", None, None]
 
 
 def test_a_busy_session_does_not_keep_a_capped_agent_from_the_only_slot(serve, tmp_path):

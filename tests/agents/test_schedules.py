@@ -4,10 +4,13 @@ import signal
 from datetime import datetime
 
 import pytest
+from litestar.params import FromPath
 
 from agentkit import DurableAgentServer
 from agentkit.config.cron import next_tick
 from agentkit.errors import SetupError
+from agentkit.testing import serve as serve_in_kit
+from tests.agents.apps import release
 from tests.support.calls import HANG, new_id
 from tests.support.waiting import wait_until
 
@@ -69,7 +72,7 @@ def test_ticks_are_skipped_while_the_last_is_unfinished(serve, db):
 
 
 def test_an_owner_puts_reads_lists_and_deletes_its_own(http):
-    body = {"cron": " 0  7 * * mon-fri ", "timezone": "Europe/Paris", "input": {"a": "\0"}, "agent": "reader"}
+    body = {"cron": " 0  7 * * mon-fri ", "timezone": "europe/paris ", "input": {"a": "\0"}, "agent": "reader"}
     stored = http.put(f"{PATH}/résumé 1", json=body).json()
     http.put(f"{PATH}/a", json=YEARLY)
 
@@ -98,7 +101,8 @@ def test_an_owner_puts_reads_lists_and_deletes_its_own(http):
         ("s", {**YEARLY, "agent": "hidden"}, 422, "none named"),
         ("s", {**YEARLY, "priority": 1}, 422, "priority"),
         ("s", {**YEARLY, "input": "x" * 70_000}, 413, "65536 bytes"),
-        ("a%2Fb", YEARLY, 422, "slash"),
+        ("s", {**YEARLY, "timezone": "__init__/x"}, 422, "not a time zone"),
+        ("s", {**YEARLY, "timezone": "localtime"}, 422, "not a time zone"),
         ("a%00", YEARLY, 422, "printable"),
         ("n" * 129, YEARLY, 422, "128"),
     ],
@@ -116,6 +120,20 @@ def test_an_owner_has_at_most_a_hundred(http):
 
     assert [reply.status_code for reply in replies] == [200] * 100 + [409, 200]
     assert replies[100].json()["error"]["code"] == "TOO_MANY_SCHEDULES"
+
+
+@pytest.mark.parametrize("path", ["/api/schedules/{id:str}", "/api/schedules/{id:str}/run", "/api/{kind:str}/{id:str}"])
+def test_all_the_routes_give_way_to_a_program_that_has_one_there(database_url, path):
+    app = release()
+    app.settings = app.settings.model_copy(update={"schedules": True})
+
+    @app.post(path)
+    async def own(id: FromPath[str]) -> str:
+        return id
+
+    with serve_in_kit(app, database_url=database_url) as agent:
+        assert agent.http.post(path.replace(":str", "").format(id=7, kind="schedules")).text == "7"
+        assert agent.http.get(PATH).status_code == 404
 
 
 def test_the_routes_are_off_unless_asked_for(serve):

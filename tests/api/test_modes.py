@@ -10,7 +10,7 @@ from tests.support.shared import error_of
 
 MODES = {"waiting": {}, "stream": {"stream": True}, "background": {"background": True}}
 FIELDS = {"id", "status", "session_id", "attempt", "metadata", "created_at", "started_at", "finished_at"}
-FIELDS |= {"parent_id", "retry_of", "waiting_for"}
+FIELDS |= {"parent_id", "retry_of", "waiting_for", "agent"}
 
 
 def test_a_waiting_call_gets_the_same_invocation_as_a_later_read(server):

@@ -26,7 +26,7 @@ def test_built_in_and_custom_routes_are_listed(paths):
 def test_the_request_body_is_described(paths):
     body = schema(paths[API]["post"]["requestBody"])
     fields = {"id", "input", "session_id", "stream", "background", "on_busy", "timeout", "priority", "metadata"}
-    fields |= {"retry_of"}
+    fields |= {"retry_of", "agent", "run_at", "webhook"}
     assert body["properties"]["on_busy"]["enum"] == ["enqueue", "reject", "interrupt", "steer"]
     assert (body["properties"].keys(), body["required"], body["additionalProperties"]) == (fields, ["id"], False)
 
@@ -78,6 +78,7 @@ def test_listing_is_described(server, paths):
     listing = paths[API]["get"]
     parameters = {item["name"]: item["schema"] for item in listing["parameters"]}
     assert parameters.keys() == {
+        "agent",
         "session_id",
         "status",
         "metadata",

@@ -169,3 +169,19 @@ def test_a_queue_that_a_capped_agent_has_filled_still_takes_what_can_start(engin
 
     assert len(engine.accept(request(), request("s"), slots=2, idle=8, full=True)["claims"]) == 2
     assert engine.verdicts(request(agent="slow"), request(), slots=2, idle=6, full=True) == ["full", "created"]
+
+
+def test_a_full_queue_takes_the_request_of_an_owner_who_has_a_place(engine):
+    engine.enlist(duty("each", max_active_per_owner=1))
+    engine.accept(*(request(agent="each", owner="heavy") for _ in range(5)))
+    engine.claim()
+
+    asked = [request(agent="each", owner=owner) for owner in ("heavy", "light", "light")]
+    assert engine.verdicts(*asked, idle=8, full=True) == ["full", "created", "full"]
+
+
+def test_an_owner_with_a_limit_can_delay_no_more_than_a_thousand(engine):
+    engine.db.execute("select submit(gen_random_uuid(), '1', run_at => now() + '1 h') from generate_series(1, 999)")
+
+    asked = [request(run_at=later(60)), request(run_at=later(60)), request(), request(run_at=later(60), owner="other")]
+    assert engine.verdicts(*asked, owner_limit=2) == ["created", "crowded", "created", "created"]

@@ -133,6 +133,14 @@ def test_a_turn_is_kept_for_the_worker_that_it_is_pinned_to(engine):
     assert owners(engine.claim(worker="w2")) == "b"
 
 
+def test_a_worker_that_does_not_take_its_turn_keeps_only_that_place(engine):
+    cap(engine, 4)
+    queue(engine, "ab", **pinned(1, "w2"))
+    queue(engine, "cdef", **pinned(1, "w1"))
+
+    assert owners(engine.claim(slots=1)) == "c"
+
+
 def test_a_suspect_that_has_no_place_keeps_no_worker_from_other_work(engine):
     cap(engine, 1)
     queue(engine, "a")

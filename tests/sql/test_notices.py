@@ -92,3 +92,37 @@ def test_receivers_have_the_cap_and_the_turns_and_notices_go_first(engine):
     assert sorted("slow" in claim["input"] for claim in claims) == [False, True, True]
     assert {claim["owner"] for claim in claims} == {"o"}
     assert engine.chore("count_queued") == 1
+
+
+def test_a_host_with_a_path_for_each_delivery_leaves_places_to_others(engine):
+    engine.enlist(duty(WEBHOOK, max_active=20, max_active_per_owner=1))
+    engine.cancel(*keys(engine.accept(*(request(webhook=f"{HOOK}/{n}") for n in range(100)))["receipts"]))
+    assert len(engine.claim()) <= 16
+
+    engine.cancel(engine.enqueue(webhook="https://other.example/hook"))
+    assert len(engine.claim()) == 1
+
+
+def test_a_notice_is_sent_again_only_once_at_a_time_and_while_its_subject_is_kept(engine):
+    engine.enlist(duty(WEBHOOK))
+    subject = engine.enqueue(webhook=HOOK)
+    engine.cancel(subject)
+    (failed,) = engine.claim()
+    engine.finish(ending(failed, "{}", "failed"))
+
+    def again():
+        return request(input=failed["input"], agent=WEBHOOK, retry_of=failed["id"], retried_key=failed["key"])
+
+    assert engine.verdicts(again(), again()) == ["created", "pending"]
+    engine.finish(ending(*engine.claim()))
+    assert engine.call("purge_finished", "0", 1) == 1
+    assert engine.verdicts(again()) == ["purged"]
+
+
+def test_a_rollback_to_format_1_ends_on_finish(engine):
+    engine.enlist(duty(), duty(ON_FINISH), worker="new")
+    engine.call("retire_worker", "new")
+    engine.beat()
+
+    engine.finish(ending(engine.start()))
+    assert notices(engine) == []

@@ -395,3 +395,16 @@ def test_calls_touch_few_rows_beside_a_capped_backlog_delayed_invocations_and_sc
         }
         assert costly == {}
         engine.db.execute(f"analyze {', '.join(TABLES)}")
+
+
+def test_an_owner_at_its_cap_with_a_priority_for_each_of_5000_costs_one_pass_over_them(engine):
+    engine.enlist(duty("capped", max_active_per_owner=1))
+    engine.accept(request(agent="capped", owner="heavy", priority=10**6), request(agent="capped", owner="light"))
+    engine.db.execute("""
+        insert into _queue (key, position, state, priority, owner, agent)
+        select key, key, 'ready', key, 'heavy', 'capped' from generate_series(1000, 5999) key
+    """)
+
+    metered = Metered(engine.db)
+    assert [claim["owner"] for claim in metered.claim()] == ["heavy", "light"]
+    assert metered.most["claim_invocations"]["rows"] < 5200

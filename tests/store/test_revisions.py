@@ -35,9 +35,11 @@ def settings(database_url):
 
 
 def add_arguments(release):
-    release.edit("p_slots int, p_can_recover boolean)", "p_slots int, p_can_recover boolean, p_more int default 0)")
-    release.edit("metadata jsonb default '{}'\n)", "metadata jsonb default '{}', note text default null\n)")
-    release.edit("float8, jsonb) is", "float8, jsonb, text) is")
+    release.edit("p_can_recover boolean default null)", "p_can_recover boolean default null, p_more int default 0)")
+    release.edit(
+        "webhook text default null\n) returns text", "webhook text default null, note text default null\n) returns text"
+    )
+    release.edit("timestamptz, text) is", "timestamptz, text, text) is")
 
 
 @contextmanager

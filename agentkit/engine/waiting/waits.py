@@ -37,6 +37,10 @@ class Waits:
         self._judge = Judge(journal, attempt.claim.attempt)
         self._pending: dict[asyncio.Future[None], Wait] = {}
         self._changed = asyncio.Event()
+        self._is_capped = attempt.claim.agent in attempt.roster.capped
+        self._is_unwinding = False
+        self._has_place = asyncio.Event()
+        self._has_place.set()
         self._active_at = self._updated_at = time.monotonic()
         self._kept_slot_since = self._active_at
         """When it last spawned a child, heard of one's end, or got its slot back."""
@@ -53,10 +57,13 @@ class Waits:
         except asyncio.CancelledError:
             if not self._failure:
                 self._judge.withdraw(wait)
+                self._forget(wait)
+                if not (self._pending or self._has_place.is_set()):
+                    self._is_unwinding = True  # the handler may catch this and go on, as after `asyncio.wait_for`
+                    await self._has_place.wait()
             raise
         finally:
-            self._pending.pop(wait.done, None)
-            self._changed.set()
+            self._forget(wait)
         return self.journal.letters[wait.entry.letter - 1] if wait.entry.letter else None
 
     async def spawn(self, spawn: Spawn) -> None:
@@ -107,9 +114,14 @@ class Waits:
         if self._task:
             self._task.cancel()
             self._task = None  # its traceback will refer back to this object
+        self._has_place.set()
         self.journal.fail(self._failure)
         for done in list(self._pending):
             done.cancel()
+
+    def _forget(self, wait: Wait) -> None:
+        self._pending.pop(wait.done, None)
+        self._changed.set()
 
     def _note_activity(self) -> None:
         self._attempt.keep_unwinding()
@@ -129,6 +141,7 @@ class Waits:
         except Exception as error:
             self._attempt.outbox.fail(error)
             self._failure = AttemptEnded(f"this attempt can wait no more: {error}")
+            self._has_place.set()
             self.journal.fail(self._failure)
             for done in self._pending:
                 settle(done, self._failure)
@@ -145,7 +158,7 @@ class Waits:
                 is_held_back = True
         if self.journal.needs_update or (not is_held_back and self._seconds_until_due() <= 0):
             return await self._update()
-        if not self._pending and self._attempt.slot.is_lent:
+        if (not self._pending or self._is_unwinding) and self._attempt.slot.is_lent:
             return await self._go_on()
         quiet = time.monotonic() - self._active_at
         if is_held_back:
@@ -228,19 +241,24 @@ class Waits:
     def _lend_slot(self) -> None:
         if not (self._attempt.slot.is_lent or self._failure):
             self._attempt.slot.lend()
+            if self._is_capped:
+                self._has_place.clear()
             self.journal.shown = [wait.describe() for wait in self._pending.values()]
             self.refresh()
 
     async def _go_on(self) -> None:
         if self._attempt.slot.is_lent:
+            if self._is_capped:
+                await self._take_place_back()  # first, or it would keep a slot from other agents meanwhile
             await self._attempt.slot.take_back()
+            self._has_place.set()
+            self._is_unwinding = False
             self.journal.shown = None
-            if self._attempt.claim.agent in self._attempt.roster.capped:
-                await self._take_place_back()
             self._kept_slot_since = time.monotonic()
             self.refresh()
 
     async def _take_place_back(self) -> None:
+        self.journal.shown = None
         await self._update()
         while not self.journal.has_place:
             await asyncio.sleep(_SECONDS_BETWEEN_ASKING)

@@ -129,6 +129,7 @@ async def _invocation_for(invocations: Invocations, parameters: Parameters, id: 
         priority=0,
         timeout=invocations.settings.timeout,
         on_busy="enqueue",
+        agent=parameters.model if parameters.model and invocations.may_name(parameters.model) else msgspec.UNSET,
     )
 
 

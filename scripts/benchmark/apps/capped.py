@@ -33,6 +33,7 @@ async def nap(input: Any, context: InvocationContext) -> list[float]:
     return [began, time.time()]
 
 
-@app.post("/running/{state:int}", status_code=200)
-async def set_running(state: FromPath[int]) -> None:
-    (running.set if state else running.clear)()
+@app.post("/running/{on:int}", status_code=200)
+async def set_running(on: FromPath[int]) -> int:
+    (running.set if on else running.clear)()
+    return on

@@ -44,15 +44,31 @@ begin
 end $$;
 
 
--- How many more of an agent's invocations would find a slot at once: on any worker or, if they are to be pinned, on this
--- one, which has p_idle. Other workers' slots are as of their last heartbeats. Under a cap for each owner it says none.
-create or replace function unused_slots(p_worker text, p_idle int, p_agent text, p_pinned boolean) returns int
+-- Delayed invocations are no backlog, but may all fall due at once. So an owner with a limit has one for those too.
+create or replace function has_room_for_delay(p_owner text, p_limit int) returns boolean
+language plpgsql stable as $$
+begin
+    p_limit := greatest(p_limit, 1000);
+    return count(*) < p_limit from (select from _queue where state = 'delayed' and owner = p_owner limit p_limit) held;
+end $$;
+
+
+create or replace function caps_each_owner(p_agent text) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (select from _workers, unnest(duties) where agent = p_agent and max_active_per_owner is not null);
+end $$;
+
+
+-- How many more of an owner's invocations of an agent would start at once: on any worker or, if they are to be pinned,
+-- on this one, which has p_idle free slots. Those of other workers are as of their last heartbeats.
+create or replace function unused_slots(p_worker text, p_idle int, p_agent text, p_owner text, p_pinned boolean)
+returns int
 language plpgsql stable as $$
 declare
     v_free int;
 begin
-    select least(1e9, coalesce(sum(free), 0), min(places_left(duty)), min(0) filter (where max_active_per_owner > 0))
-    into v_free
+    select least(1e9, coalesce(sum(free), 0), min(places_left(duty)), min(places_left_to(p_owner, duty))) into v_free
     from (
         select p_worker, p_idle
         union all
@@ -60,9 +76,17 @@ begin
         where id <> p_worker and not p_pinned and not draining and heartbeat_at > now() - stale_after and may_start_any(id)
     ) w (id, free), unnest(duties_of(w.id, null)) duty
     where duty.agent = p_agent;
+    v_free := greatest(v_free, 0);
+    if caps_each_owner(p_agent) then  -- other owners' invocations wait for places of their own
+        return v_free - count(*) from (
+            select from _queue
+            where state in ('submitted', 'blocked', 'ready') and not agent ^@ 'agentkit.' and owner = p_owner
+              and agent || '' = p_agent
+            limit v_free
+        ) taken;
+    end if;
     return v_free - count(*) from (
         select from _queue
-        where state = 'ready' and holder in ('', case when p_pinned then p_worker end) and agent = p_agent
-        limit greatest(v_free, 0)
+        where state = 'ready' and holder in ('', case when p_pinned then p_worker end) and agent = p_agent limit v_free
     ) taken;
 end $$;

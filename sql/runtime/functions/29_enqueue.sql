@@ -147,7 +147,7 @@ begin
     end if;
     if v_retried is not null then
         perform from _results where key = v_retried for share;  -- keeps purge away
-        if not found then
+        if not found or why_not_resent(v_retried) is not null then
             return;
         end if;
         p_request := p_request || jsonb_build_object('origin', origin_of(v_retried)) || retried_notice(v_retried);
@@ -165,14 +165,17 @@ end $$;
 
 -- Stores a batch one by one, so that each request sees what the one before it did. None starts here, as the next may
 -- interrupt it. With p_full, or once an owner's number in p_room is used up, a request is stored only if it interrupts
--- or finds a slot. The caller holds the sessions' locks.
+-- or finds a slot. p_crowded are the owners who met a limit of their own. The caller holds the sessions' locks.
 create or replace function enqueue_one_by_one(
-    p_requests jsonb, p_worker text, p_idle int, p_full boolean, p_room jsonb, out p_rows _queue[], out p_cancelled int
+    p_requests jsonb, p_worker text, p_idle int, p_full boolean, p_owner_limit int, p_room jsonb,
+    out p_rows _queue[], out p_cancelled int, out p_crowded text[]
 )
 language plpgsql as $$
 declare
     v_request jsonb;
     v_owner text;
+    v_agent text;
+    v_is_delayed boolean;
     v_is_busy boolean;
     v_kind text;
     v_unused jsonb := '{}';  -- slots, by the kind of request
@@ -182,17 +185,26 @@ begin
     p_cancelled := 0;
     for v_request in select jsonb_array_elements(p_requests) loop
         v_owner := v_request ->> 'owner';
-        if p_full or p_room ? v_owner then
+        v_agent := coalesce(v_request ->> 'agent', '');
+        v_is_delayed := waits_until((v_request ->> 'run_at')::timestamptz) is not null;
+        if v_is_delayed and p_owner_limit is not null and not has_room_for_delay(v_owner, p_owner_limit) then
+            p_crowded := p_crowded || v_owner;
+            continue;
+        elsif p_full or p_room ? v_owner then
             v_is_busy := unfinished_in_session(v_owner, v_request ->> 'session_id', 1) <> '{}';
-            v_kind := concat(v_request ->> 'agent', ' ', v_request ? 'pin');
+            v_kind := concat_ws(' ', v_agent, v_request ? 'pin', case when caps_each_owner(v_agent) then v_owner end);
             if not v_unused ? v_kind then
-                v_unused[v_kind] := unused_slots(p_worker, p_idle, coalesce(v_request ->> 'agent', ''), v_request ? 'pin');
+                v_unused[v_kind] := unused_slots(p_worker, p_idle, v_agent, v_owner, v_request ? 'pin');
             end if;
             if not v_is_busy and v_unused[v_kind]::int > 0 then
                 v_unused[v_kind] := v_unused[v_kind]::int - 1;
             elsif not (v_is_busy and v_request ->> 'on_busy' = 'interrupt') then
-                continue when p_full or p_room[v_owner]::int <= 0;
-                p_room[v_owner] := p_room[v_owner]::int - (waits_until((v_request ->> 'run_at')::timestamptz) is null)::int;
+                continue when p_full;
+                if p_room[v_owner]::int <= 0 then
+                    p_crowded := p_crowded || v_owner;
+                    continue;
+                end if;
+                p_room[v_owner] := p_room[v_owner]::int - (not v_is_delayed)::int;
             end if;
         end if;
         v_enqueued := enqueue_with_policy(v_request);

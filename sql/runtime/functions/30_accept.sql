@@ -11,7 +11,7 @@ $$;
 -- Says what became of each request of a batch, given the keys of the invocations that the batch created. Comparing
 -- with a large stored input can take seconds, so unless p_thorough, such a repeat is only called costly.
 create or replace function judge_requests(
-    p_requests jsonb, p_created bigint[], p_full boolean, p_thorough boolean default true, p_room jsonb default null
+    p_requests jsonb, p_created bigint[], p_full boolean, p_thorough boolean default true, p_crowded text[] default null
 ) returns json
 language plpgsql as $$
 declare
@@ -38,9 +38,11 @@ begin
             when stored.key is null then case
                 when r.retried_key is not null and (select true from _results where key = r.retried_key) is null
                 then 'purged'
+                when r.retried_key is not null and why_not_resent(r.retried_key) is not null
+                then why_not_resent(r.retried_key)
                 when p_full then 'full'
                 when r.on_busy = 'reject' and unfinished_in_session(r.owner, r.session_id, 1) <> '{}' then 'busy'
-                when p_room ? r.owner then 'crowded'
+                when r.owner = any(p_crowded) then 'crowded'
             end
             when stored.same is null then 'costly'
             when not stored.same then 'conflict'
@@ -59,7 +61,8 @@ end $$;
 -- Stores a batch of requests, one invocation per id, each at the end of its session. With p_full, and for an owner who
 -- has p_owner_limit queued, it stores only what adds no backlog. This worker has p_idle free slots.
 -- Returns the attempts it started, how many invocations it cancelled, and a verdict per request: created, existing,
--- conflict, busy, full, crowded for an owner's limit, costly, or purged for a retry of what is gone.
+-- conflict, busy, full, crowded for an owner's limit, costly, purged for a retry of what is gone, or pending for one of
+-- a notice that is under way.
 -- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
 -- of a repeat are ignored.
 -- Locks: sessions and the token; then, only to interrupt, rows.
@@ -76,6 +79,7 @@ declare
     v_all_created json;
     v_agents text[] := '{}';
     v_room jsonb;
+    v_crowded text[];
     v_is_plain boolean;
     v_cancelled int := 0;
 begin
@@ -98,7 +102,8 @@ begin
     end if;
 
     if not v_is_plain then
-        select * into v_rows, v_cancelled from enqueue_one_by_one(p_requests, p_worker, p_idle, p_full, v_room);
+        select * into v_rows, v_cancelled, v_crowded
+        from enqueue_one_by_one(p_requests, p_worker, p_idle, p_full, p_owner_limit, v_room);
     elsif jsonb_array_length(p_requests) = 1 then
         v_rows := enqueue_request(
             p_requests -> 0, p_worker, p_token, coalesce(p_requests #>> '{0,agent}', '') = any(v_agents)
@@ -117,6 +122,6 @@ begin
 
     return json_build_object('claims', open_attempts(v_active, false), 'cancelled', v_cancelled, 'receipts', case
         when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
-        else judge_requests(p_requests, v_keys, p_full, p_thorough, v_room)
+        else judge_requests(p_requests, v_keys, p_full, p_thorough, v_crowded)
     end);
 end $$;

@@ -5,12 +5,13 @@
 
 
 -- What a request for a notice says beyond the usual. Notices start ahead of other work. Under the webhooks' cap,
--- receivers take turns in the place of owners.
+-- receivers take turns in the place of owners. A host counts as 16 receivers, among which its paths are spread. So a slow
+-- path seldom holds up another, and a slow host cannot take every place however many paths it has.
 create or replace function notice_options(p_subject bigint, p_url text) returns jsonb
-language sql immutable as $$
+language sql stable as $$
     select jsonb_strip_nulls(jsonb_build_object(
         'subject', p_subject, 'priority', 2147483647, 'timeout', case when p_url is not null then 86400 end,
-        'receiver', hashtextextended(split_part(p_url, '?', 1), 0)::text
+        'receiver', left(split_part(p_url, '/', 3), 300) || '/' || (hashtext(substring(p_url from '//[^/]*([^?]*)')) & 15)
     ))
 $$;
 
@@ -62,6 +63,25 @@ begin
         (select key from invocation_by_id((v_old.metadata ->> 'invocation_id')::uuid, v_old.owner) where key + 0 < p_key),
         v_old.input ->> 'url'
     );
+end $$;
+
+
+-- Why a retry of this invocation is refused, if it is a notice: its subject is 'purged', or the same notice is 'pending'.
+-- Notices are outside the queue's limits, so one at a time is their bound.
+create or replace function why_not_resent(p_key bigint) returns text
+language plpgsql stable as $$
+declare
+    v_options jsonb := retried_notice(p_key);
+begin
+    return case
+        when v_options = '{}' then null
+        when not v_options ? 'subject' then 'purged'
+        when exists (
+            select from _queue
+            where subject = (v_options -> 'subject')::bigint
+              and agent || '' = (select agent from _invocations where key = p_key)
+        ) then 'pending'
+    end;
 end $$;
 
 

@@ -6,7 +6,7 @@
 
 -- Says that a worker lives. Returns whether the schema has outgrown it, what other applications are running, and which
 -- agents the live workers have.
--- Locks: the worker's own row.
+-- Locks: the worker's own row, then that of _agent unless it is locked.
 create or replace function renew_worker(p_worker jsonb) returns json
 language plpgsql as $$
 declare
@@ -31,9 +31,7 @@ begin
         partly_released = false,
         steady_since = case when now() - w.heartbeat_at <= w.stale_after / 2 then w.steady_since else now() end
     returning * into v_worker;
-    if v_worker.duties is not null then
-        perform record_on_finish();
-    end if;
+    perform record_on_finish();
 
     return json_build_object(
         'outgrown', v_worker.format < (select oldest_format from _agent),

@@ -1,22 +1,32 @@
 """A short chaos run breaks no guarantee, and its checker would have noticed."""
 
 import json
-from dataclasses import replace
-from datetime import datetime, timedelta
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta, timezone
 
+import httpx
 import pytest
 from psycopg.types.json import Jsonb
+from standardwebhooks import Webhook
 
-from scripts.chaos_run import checker, database, flow_rules, turn_rules
+from scripts.chaos_run import cap_rules, checker, database, flow_rules, notice_rules, tick_rules, turn_rules
+from scripts.chaos_run.receiver import receiving
 from scripts.chaos_run.records import (
+    CAPPED,
     HAS_LANGGRAPH,
+    MAX_ACTIVE,
+    ON_FINISH,
     POISON_EXIT_CODE,
+    WEBHOOK,
     Call,
     ChatItem,
     Death,
+    Delivery,
     Note,
     Outcome,
+    Plan,
     Records,
+    Sample,
     SentSignal,
     Stored,
     StoredAttempt,
@@ -28,6 +38,7 @@ from scripts.chaos_run.records import (
 from scripts.chaos_run.run import run
 from tests.support.calls import HANG, Event, submit
 from tests.support.postgres import connect
+from tests.support.receiver import SECRET
 from tests.support.waiting import wait_until
 
 
@@ -48,6 +59,12 @@ def test_a_short_run_under_faults_breaks_no_guarantee(tmp_path):
     assert any(each.signals for each in report.records.stored)
     assert any(attempt.outcome == "suspended" for each in report.records.stored for attempt in each.attempts)
     assert any(call.reconnections for call in report.records.calls)
+    assert any(sample.active == MAX_ACTIVE for sample in report.records.samples)
+    assert MAX_ACTIVE in map(len, cap_rules.crowds(cap_rules.places_of(report.records)))
+    assert any(call.run_at for call in report.records.calls)
+    assert {each.name for each in report.records.plans if tick_rules.runs_of(each, report.records)} > {"in code"}
+    deliveries = {(each.agent, each.accepted) for each in notice_rules.deliveries_of(report.records)}
+    assert deliveries == {(agent, accepted) for agent in (ON_FINISH, WEBHOOK) for accepted in (True, False)}
 
 
 def test_removing_the_fence_fits_todays_sql_and_fails_loudly_where_it_does_not(database_url):
@@ -127,7 +144,8 @@ def poisoned_turn(id, start):
 @pytest.fixture
 def records():
     turns = [recovered_turn("a", 0), recovered_turn("b", 10), poisoned_turn("p", 20)]
-    return Records(**{name: [each for turn in turns for each in vars(turn)[name]] for name in vars(turns[0])})
+    lists = [name for name, value in vars(turns[0]).items() if isinstance(value, list)]
+    return Records(**{name: [each for turn in turns for each in vars(turn)[name]] for name in lists})
 
 
 def change(record, **fields):
@@ -155,6 +173,9 @@ FORGERIES = [
     ("phantom", "refused", lambda r, c, s: change(c, refused=True)),
     ("reply", "got 404", lambda r, c, s: c.surprises.append("got 404")),
     ("request", "input", lambda r, c, s: change(s, input="another")),
+    ("request", "owner 'another'", lambda r, c, s: change(s, owner="another")),
+    ("request", "agent 'another'", lambda r, c, s: change(s, agent="another")),
+    ("early start", "0:00:00.5", lambda r, c, s: change(c, run_at=at(1.5))),
     ("ending", "still active", lambda r, c, s: end_as(s, "active")),
     ("ending", "attempts are", lambda r, c, s: change(s.attempts[0], outcome="completed")),
     ("ending", "last attempt", lambda r, c, s: change(s.attempts[1], outcome="crashed")),
@@ -469,3 +490,164 @@ def test_a_doctored_flow_is_reported(flows, kind, words, forge):
 
 def test_every_flow_rule_has_a_forgery():
     assert set(flow_rules.FLOW_RULES) <= {kind for kind, _, _ in FLOW_FORGERIES}
+
+
+def capped_flow(id, owner, start, end):
+    stored = flow(id, [], ["completed"], start, owner=owner, agent=CAPPED)
+    change(stored.attempts[0], finished_at=at(end))
+    return stored
+
+
+@pytest.fixture
+def crowd():
+    """Both caps are full from 1 to 9. The first sleeps in memory from 2 to 5, and a guest takes its place."""
+    stored = [capped_flow(f"{owner} {n}", owner, n, 9) for owner in "ab" for n in (0, 1)]
+    stored.append(capped_flow("guest", "a", 3, 4))
+    notes = [fact(did, 0, at(second).timestamp(), 1, "a 0") for did, second in (("asleep", 2), ("awake", 5))]
+    calls = [Call(each.id, each.input, owner=each.owner, agent=CAPPED) for each in stored]
+    return Records(calls, notes, stored, samples=[Sample(at(1), MAX_ACTIVE)])
+
+
+# Each is given the records, and the attempt that runs while another sleeps.
+CAP_FORGERIES = [
+    ("cap", "5 ran at once", lambda r, a: r.stored.append(capped_flow("extra", "c", 8, 10))),
+    ("cap", "5 ran at once", lambda r, a: change(a, started_at=at(1.9))),
+    ("cap", "5 ran at once", lambda r, a: change(a, finished_at=at(5.1))),
+    ("cap", "5 ran at once", lambda r, a: change(a, finished_at=None)),
+    ("cap", "5 ran at once", lambda r, a: r.notes.clear()),
+    ("cap", "counted 5", lambda r, a: r.samples.append(Sample(at(2), 5))),
+    ("owner's cap", "3 ran at once", lambda r, a: change(r.stored[-1], owner="b")),
+]
+
+
+def test_a_sleep_leaves_its_place_to_another(crowd):
+    assert checker.check(crowd) == []
+
+
+def test_an_attempt_that_wakes_after_it_has_ended_takes_no_place(crowd):
+    change(crowd.stored[0].attempts[0], finished_at=at(4.5))
+    change(crowd.stored[-1].attempts[0], finished_at=at(9))
+
+    assert checker.check(crowd) == []
+
+
+@pytest.fixture
+def ticks():
+    """Each run takes three seconds, so every other tick is skipped. The last comes after the faults."""
+    plan = Plan("even", 2, [], "owner")
+    stored = [flow(f"run {n}", [], ["suspended", "completed"], n, run_at=at(n)) for n in (0, 4, 8)]
+    for each in stored:
+        end = each.attempts[-1].finished_at
+        change(each, input=plan.input, owner="owner", metadata={"schedule": "even"}, finished_at=end)
+    return Records([], [], stored, plans=[plan], healed_at=at(7))
+
+
+# Each is given the records, and the second run.
+TICK_FORGERIES = [
+    ("doubled tick", "2 times", lambda r, s: change(s, run_at=at(0))),
+    ("stray tick", "no tick", lambda r, s: change(s, run_at=at(3))),
+    ("stray tick", "for None", lambda r, s: change(s, run_at=None)),
+    ("tick overlap", "run 8 started before run 4", lambda r, s: change(s, finished_at=at(8.1))),
+    ("tick overlap", "run 8 started before run 4", lambda r, s: change(s, finished_at=None)),
+    ("stopped schedule", "00:00:04", lambda r, s: r.stored.pop()),
+    ("stopped schedule", "at None", lambda r, s: r.stored.clear()),
+    ("early start", "0:00:02", lambda r, s: change(s, run_at=at(6))),
+    ("request", "owner ''", lambda r, s: change(s, owner="")),
+    ("phantom", "nobody sent", lambda r, s: change(s, metadata={"schedule": "another"})),
+    ("reply", "got 409", lambda r, s: r.plans[0].surprises.append("got 409")),
+]
+
+
+def test_true_ticks_have_no_violations(ticks):
+    assert checker.check(ticks) == []
+
+
+def told(outcome, second=3):
+    return Note("hook", 1, "told", json.dumps(["subject", asdict(outcome), at(second).timestamp(), True]))
+
+
+@pytest.fixture
+def notices():
+    """An invocation ends at 2. on_finish hears of it once, and the receiver accepts the second post."""
+    subject = flow("subject", [], ["completed"])
+    stored = [subject]
+    for id, agent, outcomes in (("hook", ON_FINISH, ["completed"]), ("post", WEBHOOK, ["failed", "completed"])):
+        stored.append(replace(flow(id, [], outcomes, 2), input={}, agent=agent, metadata={"invocation_id": "subject"}))
+    posts = [Delivery(WEBHOOK, "post", "subject", subject.outcome, at(n).timestamp(), n == 4) for n in (2, 4)]
+    call = Call("subject", subject.input, webhook="http://127.0.0.1/a")
+    return Records([call], [told(subject.outcome)], stored, posts=posts, has_on_finish=True)
+
+
+def post_again(records, **fields):
+    records.posts.append(replace(records.posts[-1], **fields))
+
+
+# Each is given the records, and the invocation that is reported.
+NOTICE_FORGERIES = [
+    ("lost notice", "on_finish: none of 0", lambda r, s: r.notes.clear()),
+    ("lost notice", "webhook: none of 1", lambda r, s: r.posts.pop()),
+    ("lost notice", "its notices are []", lambda r, s: r.stored.pop()),
+    ("lost notice", "['failed']", lambda r, s: end_as(r.stored[1], "failed", {"code": "HANDLER_ERROR"})),
+    ("wrong notice", "on_finish: it told of", lambda r, s: r.notes.append(told(Outcome("cancelled")))),
+    ("wrong notice", "another", lambda r, s: post_again(r, outcome=Outcome("completed", "another"))),
+    ("early notice", "still active", lambda r, s: change(s, status="active", finished_at=None)),
+    ("early notice", "on_finish: it was reported 0.500 s", lambda r, s: r.notes.append(told(s.outcome, 1.5))),
+    ("early notice", "webhook: it was reported 1.000 s", lambda r, s: post_again(r, at=at(1).timestamp())),
+    ("stray notice", "['post', 'twin']", lambda r, s: r.stored.append(replace(r.stored[2], id="twin"))),
+    ("stray notice", "['new', 'post']", lambda r, s: post_again(r, notice_id="new")),
+    ("stray notice", "nobody asked", lambda r, s: change(r.calls[0], webhook=None)),
+    ("stray notice", "nobody asked", lambda r, s: change(r.stored[1], metadata={"invocation_id": "post"})),
+    ("stray notice", "is not stored", lambda r, s: post_again(r, invocation_id="another")),
+    ("stray notice", "belongs to 'another'", lambda r, s: change(r.stored[1], owner="another")),
+    ("signature", "could not verify", lambda r, s: r.unverified.append("post")),
+    ("ending", "still queued", lambda r, s: end_as(r.stored[2], "queued")),
+    ("blame", "had 0", lambda r, s: end_as(r.stored[1], "failed", {"code": "TOO_MANY_CRASHES"})),
+]
+
+
+def test_true_notices_have_no_violations(notices):
+    assert checker.check(notices) == []
+
+
+def test_a_notice_may_come_twice(notices):
+    post_again(notices)
+    notices.notes *= 2
+
+    assert checker.check(notices) == []
+
+
+def test_the_receiver_records_a_post_only_if_its_signature_holds():
+    body, now = json.dumps({"data": {"id": "subject", "status": "cancelled"}}), datetime.now(timezone.utc)
+    headers = {"webhook-id": "post", "webhook-timestamp": str(int(now.timestamp()))}
+    headers["webhook-signature"] = Webhook(SECRET).sign("post", now, body)
+    with receiving(seed=1) as receiver:
+        receiver.take(body.encode(), headers)
+        httpx.post(receiver.url, content=body.replace("cancelled", "completed"), headers=headers, trust_env=False)
+
+    assert [post.outcome for post in receiver.posts] == [Outcome("cancelled")]
+    assert receiver.unverified == ["post"]
+
+
+AGENT_FORGERIES = [
+    *(("crowd", lambda r: r.stored[-1].attempts[0], *each) for each in CAP_FORGERIES),
+    *(("ticks", lambda r: r.stored[1], *each) for each in TICK_FORGERIES),
+    *(("notices", lambda r: r.stored[0], *each) for each in NOTICE_FORGERIES),
+]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "target", "kind", "words", "forge"),
+    AGENT_FORGERIES,
+    ids=[f"{kind}: {words}" for _, _, kind, words, _ in AGENT_FORGERIES],
+)
+def test_doctored_caps_ticks_and_notices_are_reported(request, fixture, target, kind, words, forge):
+    records = request.getfixturevalue(fixture)
+    forge(records, target(records))
+
+    violations = checker.check(records)
+
+    assert any(each.kind == kind and words in each.detail for each in violations), violations
+
+
+def test_every_rule_for_ticks_and_notices_has_a_forgery():
+    assert {*tick_rules.TICK_RULES, *notice_rules.NOTICE_RULES} <= {kind for _, _, kind, _, _ in AGENT_FORGERIES}

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import click
 
-from .records import HAS_LANGGRAPH
+from .cap_rules import crowds, places_of
+from .notice_rules import deliveries_of
+from .records import CAPPED, HAS_LANGGRAPH, MAX_ACTIVE, ON_FINISH, WEBHOOK
 from .run import Report, run
+from .tick_rules import runs_of
 
 SHOWN_PER_KIND = 3
 
@@ -38,7 +41,7 @@ def main(seed: int, seconds: int, faults: int, without_fencing: bool) -> None:
 
 
 def show(report: Report) -> None:
-    calls, stored = report.records.calls, report.records.stored
+    calls, stored = report.records.calls, [each for each in report.records.stored if not each.is_notice]
     attempts = [attempt for invocation in stored for attempt in invocation.attempts]
     kinds = Counter(violation.kind for violation in report.violations)
     lines = {
@@ -56,6 +59,10 @@ def show(report: Report) -> None:
         "memory": f"{len(report.records.items)} items in transcripts, {len(report.records.memories)} memories",
         "LangGraph": _turns(report),
         "flows": _flows(report),
+        "caps": _caps(report),
+        "schedules": _tally(Counter({plan.name: len(runs_of(plan, report.records)) for plan in report.records.plans})),
+        "on_finish": _notices(report, ON_FINISH),
+        "webhooks": _notices(report, WEBHOOK),
         "violations": _tally(kinds),
     }
     for name, line in lines.items():
@@ -66,7 +73,8 @@ def show(report: Report) -> None:
 
 
 def _progress(report: Report) -> str:
-    ends = sorted(each.finished_at for each in report.records.stored if each.finished_at and each.status == "completed")
+    stored = [each for each in report.records.stored if not each.is_notice]
+    ends = sorted(each.finished_at for each in stored if each.finished_at and each.status == "completed")
     times = sorted(strike.at for strike in report.strikes)
     gaps = [bisect(ends, later) - bisect(ends, earlier) for earlier, later in pairwise(times)]
     pace = (times[-1] - times[0]).total_seconds() / len(gaps)
@@ -75,12 +83,12 @@ def _progress(report: Report) -> str:
 
 def _poison(report: Report) -> str:
     stored = report.records.stored
-    poisons = [each for each in stored if each.input["poison"]]
+    poisons = [each for each in stored if each.input.get("poison")]
     lives = [
         (each.finished_at - each.started_at).total_seconds() for each in poisons if each.finished_at and each.started_at
     ]
     deaths = sum(note.did == "exit" for note in report.records.notes)
-    innocents = sum(each.crashed_too_often and not each.input["poison"] for each in stored)
+    innocents = sum(each.crashed_too_often and not each.input.get("poison") for each in stored)
     return (
         f"{len(poisons)} ended {deaths} processes, and the longest lasted {max(lives, default=0):.0f} s; "
         f"{innocents} other invocations reached max_crashes"
@@ -113,6 +121,27 @@ def _flows(report: Report) -> str:
         f"{sum(each.count('suspended') for each in outcomes)} suspensions, "
         f"{sum(each[:-1].count('failed') for each in outcomes)} retries, "
         f"{len(signals)} signals, {sum(signal.in_sql for signal in signals)} of them in SQL"
+    )
+
+
+def _caps(report: Report) -> str:
+    capped, samples = [each for each in report.records.stored if each.agent == CAPPED], report.records.samples
+    return (
+        f"{len(capped)} invocations with {sum(each.attempt for each in capped)} attempts, "
+        f"at most {max(map(len, crowds(places_of(report.records))), default=0)} at once; "
+        f"{sum(call.run_at is not None for call in report.records.calls)} were sent with a run_at; "
+        f"{sum(sample.active >= MAX_ACTIVE for sample in samples)} of {len(samples)} samples found every place taken"
+    )
+
+
+def _notices(report: Report, agent: str) -> str:
+    notices = [each for each in report.records.stored if each.agent == agent]
+    deliveries = [each for each in deliveries_of(report.records) if each.agent == agent]
+    accepted = [each.invocation_id for each in deliveries if each.accepted]
+    return (
+        f"{len(notices)} notices, of which {sum(each.crashed_too_often for each in notices)} reached max_crashes; "
+        f"{len(deliveries)} deliveries, of which {len(deliveries) - len(accepted)} were made to fail "
+        f"and {len(accepted) - len(set(accepted))} repeated an accepted one"
     )
 
 

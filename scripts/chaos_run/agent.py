@@ -4,18 +4,53 @@ import asyncio
 import json
 import os
 import secrets
+import time
+from dataclasses import asdict
 from typing import Any
 
+from litestar.connection import ASGIConnection
+
 from agentkit import AgentError, AgentKitClient, DurableAgentServer, InvocationContext, Retry
+from agentkit.client import Invocation
 
 from .flows import Flake, Stage
 from .ledger import note
-from .records import HAS_LANGGRAPH, ITEMS_PER_APPEND, POISON_EXIT_CODE, RETRY_DELAY
+from .records import (
+    CAPPED,
+    HAS_LANGGRAPH,
+    IN_CODE,
+    ITEMS_PER_APPEND,
+    MAX_ACTIVE,
+    MAX_ACTIVE_PER_OWNER,
+    OWNER_HEADER,
+    POISON_EXIT_CODE,
+    RETRY_DELAY,
+    Outcome,
+)
 
 if HAS_LANGGRAPH:
     from .graph import take_turn
 
-app = DurableAgentServer(retry=Retry(attempts=1000, on=Flake, delay=RETRY_DELAY, max_delay=5 * RETRY_DELAY))
+RETRY = Retry(attempts=1000, on=Flake, delay=RETRY_DELAY, max_delay=5 * RETRY_DELAY)
+
+
+async def owner_in_header(request: ASGIConnection[Any, Any, Any, Any]) -> str:
+    return request.headers.get(OWNER_HEADER, "")
+
+
+app = DurableAgentServer(retry=RETRY, authenticate=owner_in_header)
+capped = app.agent(CAPPED, retry=RETRY, max_active=MAX_ACTIVE, max_active_per_owner=MAX_ACTIVE_PER_OWNER)
+app.schedule(IN_CODE.name, **IN_CODE.definition)
+
+
+@app.on_finish
+async def hear_of_end(invocation: Invocation, context: InvocationContext) -> None:
+    """Fails its first attempt for one id in sixteen."""
+    fails = context.attempt == 1 and invocation.id.endswith("0")
+    outcome = Outcome(invocation.status, invocation.output, invocation.error)
+    note(context, "told", json.dumps([invocation.id, asdict(outcome), time.time(), not fails]))
+    if fails:
+        raise Flake
 
 
 async def side_effect(context: InvocationContext, name: str, seconds: float) -> dict[str, Any]:
@@ -46,6 +81,8 @@ async def follow_flow(input: dict[str, Any], context: InvocationContext) -> dict
     return {"attempt": context.attempt, "emitted": 0, "steps": steps, "id": context.invocation_id}
 
 
+@capped.recover
+@capped.invoke
 @app.recover
 @app.invoke
 async def run(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:

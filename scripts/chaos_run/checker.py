@@ -7,10 +7,13 @@ from itertools import pairwise
 
 from tests.support.calls import FINAL
 
+from .cap_rules import check_caps
 from .crash_rules import check_crashes
 from .flow_rules import calls_of_children, check_flows
 from .memory_rules import check_memory
+from .notice_rules import calls_of_notices, check_notices
 from .records import Call, Note, Outcome, Records, Stored, Violation
+from .tick_rules import calls_of_ticks, check_ticks
 from .turn_rules import check_turns
 
 FINAL_EVENTS = {f"run.{status}" for status in FINAL}
@@ -27,7 +30,8 @@ class Case:
 
 
 def check(records: Records) -> list[Violation]:
-    calls = calls_of_children(records) | {call.id: call for call in records.calls}
+    implied = calls_of_children(records) | calls_of_ticks(records) | calls_of_notices(records)
+    calls = implied | {call.id: call for call in records.calls}
     interrupted = {call.session_id for call in records.calls if call.on_busy == "interrupt"}
     notes: dict[str, list[Note]] = defaultdict(list)
     for note in records.notes:
@@ -42,16 +46,24 @@ def check(records: Records) -> list[Violation]:
         if case.stored.session_id is not None:
             sessions[case.stored.session_id].append(case)
 
-    violations = list(_check_ids(records))
+    violations = list(_check_ids(records, implied))
     for kind, rule in INVOCATION_RULES.items():
-        covered = [case for case in cases if kind in RULES_FOR_STEERED or not case.stored.steered_into]
+        covered = [case for case in cases if _applies(kind, case.stored)]
         violations += [Violation(kind, case.stored.id, detail) for case in covered for detail in rule(case)]
     for kind, session_rule in SESSION_RULES.items():
         violations += [Violation(kind, id, detail) for id, turns in sessions.items() for detail in session_rule(turns)]
-    return [*violations, *check_crashes(records), *check_memory(records), *check_turns(records), *check_flows(records)]
+    for others in (check_crashes, check_memory, check_turns, check_flows, check_caps, check_ticks, check_notices):
+        violations += others(records)
+    return violations
 
 
-def _check_ids(records: Records) -> Iterator[Violation]:
+def _applies(kind: str, stored: Stored) -> bool:
+    if stored.is_notice:
+        return kind in RULES_FOR_NOTICES
+    return kind in RULES_FOR_STEERED or not stored.steered_into
+
+
+def _check_ids(records: Records, implied: dict[str, Call]) -> Iterator[Violation]:
     copies = Counter(stored.id for stored in records.stored)
     ran = {note.invocation_id for note in records.notes}
     for call in records.calls:
@@ -65,18 +77,27 @@ def _check_ids(records: Records) -> Iterator[Violation]:
             yield Violation("phantom", call.id, "it was refused, but is stored")
         for surprise in call.surprises:
             yield Violation("reply", call.id, surprise)
-    for id in copies.keys() - calls_of_children(records).keys():
+    for id in copies.keys() - implied.keys():
         yield Violation("phantom", id, "it is stored, but nobody sent it")
 
 
 def _is_what_was_sent(case: Case) -> Iterator[str]:
     if (case.stored.input, case.stored.session_id) != (case.call.input, case.call.session_id):
         yield "the stored input or session is not the one sent"
+    if (case.stored.owner, case.stored.agent) != (case.call.owner, case.call.agent):
+        yield f"it is stored for the owner {case.stored.owner!r} and the agent {case.stored.agent!r}"
+
+
+def _waited_for_its_time(case: Case) -> Iterator[str]:
+    start, run_at = case.stored.started_at, case.call.run_at
+    if start and run_at and start < run_at:
+        yield f"it started {run_at - start} before its run_at"
 
 
 def _ended_once(case: Case) -> Iterator[str]:
     stored = case.stored
     outcomes = [attempt.outcome for attempt in stored.attempts]
+    resumed = ["suspended", "failed"] if "flow" in stored.input else ["failed"] if stored.is_notice else []
     # One that is stopped while it waits for an attempt has no attempt that ended it.
     if outcomes[-1:] == [stored.status]:
         outcomes.pop()
@@ -84,7 +105,7 @@ def _ended_once(case: Case) -> Iterator[str]:
         yield "it completed, but its last attempt did not"
     if stored.status not in FINAL:
         yield f"it is still {stored.status}"
-    elif set(outcomes) - {"crashed", "drained", *(("suspended", "failed") if "flow" in stored.input else ())}:
+    elif set(outcomes) - {"crashed", "drained", *resumed}:
         yield f"it is {stored.status}, and its attempts are {[attempt.outcome for attempt in stored.attempts]}"
 
 
@@ -203,6 +224,7 @@ def _turns_ran_in_accepted_order(turns: list[Case]) -> Iterator[str]:
 
 INVOCATION_RULES = {
     "request": _is_what_was_sent,
+    "early start": _waited_for_its_time,
     "ending": _ended_once,
     "outcome": _ended_as_clients_saw,
     "cause": _ended_for_a_reason,
@@ -216,4 +238,6 @@ INVOCATION_RULES = {
 }
 RULES_FOR_STEERED = {"request", "outcome", "seen event", "gap", "final event"}
 """An invocation that another took as steering has no attempt, and an output that no handler wrote."""
+RULES_FOR_NOTICES = {"ending", "attempt", "gap", "final event"}
+"""The others are about a client, or about what the agent under test writes."""
 SESSION_RULES = {"session overlap": _turns_never_overlapped, "session order": _turns_ran_in_accepted_order}

@@ -15,8 +15,9 @@ import psycopg
 from tests.support.calls import API, FINAL, parse
 
 from .database import send_signal
-from .records import Call, Outcome, SentSignal
+from .records import OWNER_HEADER, Call, Outcome, Plan, SentSignal
 
+SCHEDULES = "/api/schedules"
 PATIENCE = 5
 """Seconds. Longer than a freeze, so that clients also hear what a thawed replica has to say."""
 
@@ -26,11 +27,11 @@ class Surprise(Exception):
 
 
 class Client:
-    def __init__(self, urls: list[str], dice: Random, give_up: Flag) -> None:
+    def __init__(self, urls: list[str], dice: Random, give_up: Flag, owner: str = "") -> None:
         self._urls = urls
         self._dice = dice
         self._give_up = give_up
-        self._http = httpx.Client(trust_env=False, timeout=PATIENCE)
+        self._http = httpx.Client(trust_env=False, timeout=PATIENCE, headers={OWNER_HEADER: owner})
 
     def close(self) -> None:
         self._http.close()
@@ -96,17 +97,20 @@ class Client:
         if answer["error"]["code"] != "ID_CONFLICT":
             raise Surprise(f"another input under the same id got {answer}")
 
-    def _tries(self) -> Iterator[str]:
+    def put_schedule(self, plan: Plan) -> None:
+        self._ask("PUT", f"/{plan.name}", json=plan.definition, under=SCHEDULES)
+
+    def _tries(self, under: str = API) -> Iterator[str]:
         """A replica for each try, never the same twice running."""
         url = None
         while not self._give_up.is_set():
             url = self._dice.choice([each for each in self._urls if each != url])
-            yield url + API
+            yield url + under
             time.sleep(0.1)
         raise Surprise("the client was still waiting when the run ended")
 
-    def _ask(self, method: str, path: str, expect: int = 200, json: Any = None) -> Any:
-        for url in self._tries():
+    def _ask(self, method: str, path: str, expect: int = 200, json: Any = None, under: str = API) -> Any:
+        for url in self._tries(under):
             with suppress(httpx.TransportError):
                 reply = self._http.request(method, url + path, json=json)
                 if reply.status_code == expect:
@@ -118,9 +122,11 @@ class Client:
     def _body(self, call: Call, **mode: bool) -> dict[str, Any]:
         call.sends += 1
         call.sent_at = call.sent_at or time.monotonic()
-        fields = {name: getattr(call, name) for name in ("id", "input", "session_id", "on_busy", "timeout")}
+        fields = {name: getattr(call, name) for name in ("id", "input", "session_id", "on_busy", "timeout", "agent")}
+        fields["run_at"] = call.run_at and call.run_at.isoformat()
         if call.retry_of:
             fields = {"id": call.id, "retry_of": call.retry_of}
+        fields["webhook"] = call.webhook
         return {**{name: value for name, value in fields.items() if value is not None}, **mode}
 
     def _open_stream(self, url: str, call: Call) -> AbstractContextManager[httpx.Response]:

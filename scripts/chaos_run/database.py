@@ -2,6 +2,7 @@
 
 import re
 import time
+from datetime import datetime
 
 import psycopg
 from psycopg.sql import DEFAULT, SQL, Identifier
@@ -50,6 +51,22 @@ def send_signal(url: str, id: str, name: str, value: str) -> None:
         db.execute("select agentkit.signal(%s, %s, to_jsonb(%s::text))", [id, name, value])
 
 
+def await_ticks(url: str, schedules: int, after: datetime, deadline: float) -> None:
+    """Waits until that many schedules have ticked. The checker reports those that have not by the deadline."""
+    query = "select distinct metadata ->> 'schedule' from invocations where metadata ? 'schedule' and run_at > %s"
+    with connect(url) as db:
+        while time.monotonic() < deadline and db.execute(query, [after]).rowcount < schedules:
+            time.sleep(0.25)
+
+
+def stop_schedules(url: str) -> None:
+    """So that every invocation can end. Nothing public stops a schedule in code while its replicas run."""
+    with connect(url) as db, db.transaction():
+        db.execute("set transaction isolation level read committed")
+        db.execute("lock table _schedules in exclusive mode")  # row by row, it could deadlock with a worker
+        db.execute("update _schedules set next_at = now() + interval '1 year'")
+
+
 def settle(url: str, deadline: float) -> None:
     """Waits until every invocation has ended. The checker reports those that have not by the deadline."""
     with connect(url) as db:
@@ -64,7 +81,7 @@ def read_views(url: str) -> list[Stored]:
             Stored(**row)
             for row in db.execute(
                 "select id::text, session_id, status, attempt, input, output, error, started_at, finished_at, "
-                "parent_id::text, waiting_for from invocations"
+                "parent_id::text, waiting_for, owner, agent, run_at, metadata from invocations"
             )
         ]
         by_id = {invocation.id: invocation for invocation in invocations}

@@ -15,10 +15,6 @@ LARGE_BYTES = 20_000
 
 
 class Waiter(User):
-    def __init__(self, seed: str, urls: list[str], give_up: Flag, database_url: str) -> None:
-        super().__init__(seed, urls, give_up)
-        self._database_url = database_url
-
     def work_until(self, enough: Flag) -> None:
         habits = [self._run_flow, self._stop_flow, self._retry_flow, self._steer_flow]
         with closing(self._client):
@@ -48,7 +44,7 @@ class Waiter(User):
             self._start_and_signal(first)
             self._client.poll(first)
         if first.outcomes and (first.outcomes[-1].error or {}).get("code") == "PLANNED":
-            self.calls.append(Call(self._new_id(), first.input, retry_of=first.id))
+            self.calls.append(Call(self._new_id(), first.input, retry_of=first.id, webhook=first.webhook))
             with recording(self.calls[-1]) as second:
                 self._client.send(second, background=False)
 
@@ -77,7 +73,7 @@ class Waiter(User):
         for name in [stage[1] for stage in call.input["flow"] if stage[0] in ("signal", "race")]:
             time.sleep(self._moment())
             if self._dice.random() < 0.3:
-                self._client.signal_in_sql(call, name, self._database_url)
+                self._client.signal_in_sql(call, name, self._addresses.database)
             else:
                 self._client.signal(call, name, self._dice.choice([0, 0, 0, LARGE_BYTES]))
 
@@ -114,7 +110,7 @@ class Waiter(User):
 
     def _plan_flow(self, flow: list[list[Any]], session: str | None = None) -> Call:
         input = self._input(flow)
-        self.calls.append(Call(input["name"], input, session))
+        self.calls.append(Call(input["name"], input, session, owner=self._owner, webhook=self._some_webhook()))
         return self.calls[-1]
 
     def _input(self, flow: list[list[Any]]) -> dict[str, Any]:

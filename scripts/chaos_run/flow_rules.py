@@ -51,13 +51,15 @@ def check_flows(records: Records) -> Iterator[Violation]:
 
 def calls_of_children(records: Records) -> dict[str, Call]:
     """What each parent asked for, so that the rules for every invocation cover children too."""
-    ends = {each.id: each.finished_at for each in records.stored}
+    stored = {each.id: each for each in records.stored}
     calls = {}
     for child in records.stored:
-        if child.parent_id in ends:
-            end = ends[child.parent_id]
-            outlived = bool(end and child.finished_at and end <= child.finished_at)
-            calls[child.id] = Call(child.id, child.input, cancel_sent=outlived and not child.input["detached"])
+        if parent := stored.get(child.parent_id or ""):
+            outlived = bool(parent.finished_at and child.finished_at and parent.finished_at <= child.finished_at)
+            cancelled = outlived and not child.input["detached"]
+            calls[child.id] = Call(
+                child.id, child.input, cancel_sent=cancelled, owner=parent.owner, agent=child.input.get("agent")
+            )
     return calls
 
 

@@ -1,4 +1,4 @@
-"""The agent's flows: lists of stages that sleep, wait for signals, spawn, take steering and fail for a retry."""
+"""The agent's flows: lists of stages that work, sleep, wait for signals, spawn, take steering and fail for a retry."""
 
 import asyncio
 import json
@@ -31,6 +31,10 @@ class Stage:
         # A timer of asyncio's keeps an attempt from being suspended.
         self._note("answer", await (asyncio.wait_for(work, FOR_EVER) if in_memory else work))
 
+    async def work(self, seconds: float) -> None:
+        """Unlike a sleep, it keeps its place under a cap."""
+        await asyncio.sleep(seconds)
+
     async def sleep(self, seconds: float) -> None:
         self._note("asleep", time.time())
         await self._context.sleep(f"sleep {self._number}", seconds)
@@ -56,7 +60,8 @@ class Stage:
 
     async def join(self, inputs: list[dict[str, Any]]) -> list[Any]:
         """Each child's output, or the code of its failure."""
-        children = await asyncio.gather(*(self._context.spawn(input["name"], input) for input in inputs))
+        spawns = [self._context.spawn(input["name"], input, agent=input.get("agent")) for input in inputs]
+        children = await asyncio.gather(*spawns)
         return await asyncio.gather(*map(_result_of, children))
 
     async def leave(self, input: dict[str, Any]) -> str:

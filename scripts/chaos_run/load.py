@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from random import Random
 from threading import Event as Flag
 from typing import Any
@@ -21,15 +22,24 @@ CONTESTED_SESSIONS = ["contested 0", "contested 1"]
 """Only these see on_busy, so elsewhere a cancellation that nobody asked for stands out."""
 
 
+@dataclass(frozen=True)
+class Addresses:
+    replicas: list[str]
+    database: str
+    receiver: str
+
+
 class User:
-    def __init__(self, seed: str, urls: list[str], give_up: Flag) -> None:
+    def __init__(self, seed: str, addresses: Addresses, give_up: Flag, owner: str = "") -> None:
         self.calls: list[Call] = []
         self.served = 0
         """How often it has got all the answers that it waited for."""
         self._dice = Random(seed)
         self._running: list[Call] = []
         self._give_up = give_up
-        self._client = Client(urls, Random(f"routes {seed}"), give_up)
+        self._addresses = addresses
+        self._owner = owner
+        self._client = Client(addresses.replicas, Random(f"routes {seed}"), give_up, owner)
 
     def work_until(self, enough: Flag) -> None:
         habits = [self._wait, self._stream, self._leave_running, self._take_turns, self._cancel, self._contest]
@@ -93,6 +103,9 @@ class User:
     def _some_session(self) -> str | None:
         return self._dice.choice(SESSIONS) if self._dice.random() < 0.3 else None
 
+    def _some_webhook(self) -> str | None:
+        return f"{self._addresses.receiver}/{self._dice.choice('ab')}" if self._dice.random() < 0.25 else None
+
     def _plan(self, session_id: str | None, long: bool = False) -> Call:
         dice = self._dice
         # A long one outlasts a takeover, so that an attempt which thaws finds its successor still at work.
@@ -109,9 +122,8 @@ class User:
             "padding": "x" * dice.choice([0, 0, 0, 3000]),  # a large input is read apart from its claim
         }
         timeout = dice.uniform(0.02, 5 if long else 0.2) if dice.random() < 0.08 else None
-        self.calls.append(
-            Call(str(uuid.UUID(int=dice.getrandbits(128), version=4)), input, session_id, timeout=timeout)
-        )
+        id = str(uuid.UUID(int=dice.getrandbits(128), version=4))
+        self.calls.append(Call(id, input, session_id, timeout=timeout, webhook=self._some_webhook()))
         return self.calls[-1]
 
 

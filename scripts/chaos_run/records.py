@@ -1,4 +1,4 @@
-"""The evidence of a run, from four sources: clients, handlers, supervisors and the database's public views."""
+"""The evidence of a run, from clients, handlers, supervisors, a webhook receiver and the database's public views."""
 
 import zlib
 from dataclasses import dataclass, field
@@ -12,6 +12,13 @@ ITEMS_PER_APPEND = 2
 POISON_EXIT_CODE = 113
 MAX_CRASHES = 2
 RETRY_DELAY = 0.2
+CAPPED = "capped"
+"""The name of the agent that has these two caps."""
+MAX_ACTIVE = 4
+MAX_ACTIVE_PER_OWNER = 2
+ON_FINISH = "agentkit.on_finish"
+WEBHOOK = "agentkit.webhook"
+OWNER_HEADER = "x-owner"
 HAS_LANGGRAPH = all(find_spec(name) for name in ("langgraph", "langchain"))
 CHAT = "chat "
 """Begins the id of each session of LangGraph turns."""
@@ -78,6 +85,58 @@ class Call:
     retry_of: str | None = None
     signals: list[SentSignal] = field(default_factory=list)
     """In the order sent."""
+    owner: str = ""
+    agent: str | None = None
+    run_at: datetime | None = None
+    """On the wall clock, unlike the other times."""
+    webhook: str | None = None
+
+
+@dataclass
+class Plan:
+    """A schedule as it was declared. It ticks every `period` seconds, and each tick runs a flow of `stages`."""
+
+    name: str
+    period: int
+    stages: list[list[Any]]
+    owner: str = ""
+    agent: str | None = None
+    session_id: str | None = None
+    surprises: list[str] = field(default_factory=list)
+
+    @property
+    def input(self) -> dict[str, Any]:
+        usual = {"in_memory": False, "is_child": False, "fails": False, "poison": False}
+        return {"name": self.name, "flow": self.stages, **usual}
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        cron = f"*/{self.period} * * * * *"
+        return {"cron": cron, "input": self.input, "agent": self.agent, "session_id": self.session_id}
+
+
+IN_CODE = Plan("in code", 1, [["work", 0.3]])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """How many attempts the view `agents` counted towards the cap at one moment."""
+
+    at: datetime
+    active: int
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a notice told on_finish or the webhooks' receiver. `at` is in seconds since the epoch."""
+
+    agent: str
+    notice_id: str
+    invocation_id: str
+    outcome: Outcome
+    at: float
+    accepted: bool = True
+    """False if it was made to fail, and so must come again."""
 
 
 @dataclass(frozen=True)
@@ -92,12 +151,14 @@ class Note:
 
     In a flow, `value` is the number of a stage and a fact about it, as JSON: the time at which it fell "asleep" or was
     "awake", or the "answer" that it got. A "flake" is a failure that is to be retried.
+
+    For "told", `value` is what on_finish was given, when, and whether it then returned, as JSON.
     """
 
     invocation_id: str
     attempt: int
     did: Literal[
-        "start", "step", "exit", "emit", "append", "add", "model", "tool", "asleep", "awake", "answer", "flake"
+        "start", "step", "exit", "emit", "append", "add", "model", "tool", "asleep", "awake", "answer", "flake", "told"
     ]
     value: int | str | None = None
 
@@ -165,6 +226,14 @@ class Stored:
     """Their values."""
     parent_id: str | None = None
     waiting_for: list[Any] = field(default_factory=list)
+    owner: str = ""
+    agent: str | None = None
+    run_at: datetime | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_notice(self) -> bool:
+        return self.agent in (ON_FINISH, WEBHOOK)
 
     @property
     def steered_into(self) -> str | None:
@@ -210,3 +279,11 @@ class Records:
     deaths: list[Death] = field(default_factory=list)
     chat_items: list[ChatItem] = field(default_factory=list)
     """Each transcript's are in their order."""
+    samples: list[Sample] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
+    posts: list[Delivery] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+    """The webhook-id of each post whose signature did not hold."""
+    has_on_finish: bool = False
+    healed_at: datetime | None = None
+    """When the last fault and the last poison were over."""

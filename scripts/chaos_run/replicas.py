@@ -11,6 +11,7 @@ from threading import Lock
 from tests.support.calls import QUICK_TAKEOVER
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
+from tests.support.receiver import SECRET
 from tests.support.servers import Server, Servers
 from tests.support.waiting import wait_until
 
@@ -25,7 +26,7 @@ STARTED = "startup complete"
 
 
 class Replica:
-    def __init__(self, directory: Path, database_url: str) -> None:
+    def __init__(self, directory: Path, database_url: str, receiver_url: str) -> None:
         directory.mkdir()
         self.name = directory.name
         self.proxy = Proxy(database_url)
@@ -34,6 +35,7 @@ class Replica:
         """Held by whoever strikes or restarts the process."""
         self._outages: list[Flag] = []
         """Each is set once it is over."""
+        self._receiver_url = receiver_url
         self._port = free_port()
         self._notes = directory / NOTES
         self._notes.touch()
@@ -103,6 +105,9 @@ class Replica:
             stale_after=STALE_AFTER,
             heartbeat_interval=QUICK_TAKEOVER["heartbeat_interval"],
             max_crashes=MAX_CRASHES,
+            schedules=True,
+            webhook_urls=self._receiver_url,
+            webhook_secret=SECRET,
         )
 
 

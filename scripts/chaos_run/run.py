@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from threading import Event as Flag
 
@@ -14,13 +15,16 @@ from tests.support.ports import free_port
 from tests.support.postgres import running_postgres
 
 from . import database
+from .cap_load import OWNERS, Crowder, sampling
 from .checker import check
 from .faults import Faults
 from .flow_load import WAITERS, Waiter
-from .load import TALKERS, USERS, Poisoner, Talker, User
-from .records import HAS_LANGGRAPH, Call, Records, Strike, Violation
+from .load import TALKERS, USERS, Addresses, Poisoner, Talker, User
+from .receiver import receiving
+from .records import HAS_LANGGRAPH, IN_CODE, Call, Plan, Records, Strike, Violation
 from .replicas import Replica
 from .schedule import Schedule
+from .tick_load import Planner, plans_over_http
 
 DIRECT_REPLICAS = 2
 SECONDS_TO_SETTLE = 90
@@ -48,16 +52,23 @@ def run(directory: Path, seed: int, seconds: float, least_faults: int = 0, *, fe
             database.remove_fencing(url)
         pooler = stack.enter_context(closing(Pooler(url)))
         pooler.start()
+        receiver = stack.enter_context(receiving(seed))
         replicas = [
-            stack.enter_context(closing(Replica(directory / f"replica-{n}", way)))
+            stack.enter_context(closing(Replica(directory / f"replica-{n}", way, receiver.url)))
             for n, way in enumerate([pooler.url, *[url] * DIRECT_REPLICAS])
         ]
         for replica in replicas:
             replica.server.wait_ready()
 
         faults = Faults(postgres, pooler, replicas, pooled=replicas[0])
-        with _supervised(replicas):
-            calls = _load_under_faults(seed, seconds, least_faults, faults, url)
+        addresses = Addresses([replica.server.url for replica in replicas], url, receiver.url)
+        over_http = plans_over_http()
+        plans = [IN_CODE, *over_http]
+        with _supervised(replicas), sampling(url) as samples:
+            calls = _load_under_faults(seed, seconds, least_faults, faults, addresses, over_http)
+            healed_at = datetime.now().astimezone()
+            database.await_ticks(url, len(plans), healed_at, time.monotonic() + SECONDS_TO_SETTLE)
+            database.stop_schedules(url)
             database.settle(url, time.monotonic() + SECONDS_TO_SETTLE)
         records = Records(
             calls,
@@ -67,6 +78,12 @@ def run(directory: Path, seed: int, seconds: float, least_faults: int = 0, *, fe
             database.read_memories(url),
             [death for replica in replicas for death in replica.deaths],
             database.read_chats(url),
+            samples,
+            plans,
+            receiver.posts,
+            receiver.unverified,
+            has_on_finish=True,
+            healed_at=healed_at,
         )
     return Report(faults.strikes + _poisonings(records), records, faults.violations + check(records))
 
@@ -85,13 +102,16 @@ def _supervised(replicas: list[Replica]) -> Iterator[None]:
         replica.await_ready()
 
 
-def _load_under_faults(seed: int, seconds: float, least_faults: int, faults: Faults, database_url: str) -> list[Call]:
+def _load_under_faults(
+    seed: int, seconds: float, least_faults: int, faults: Faults, addresses: Addresses, plans: list[Plan]
+) -> list[Call]:
     enough, give_up = Flag(), Flag()
-    urls = [replica.server.url for replica in faults.replicas]
-    users: list[User] = [Poisoner(f"poisoner {seed}", urls, give_up)]
-    users += [User(f"user {seed} {n}", urls, give_up) for n in range(USERS)]
-    users += [Talker(f"talker {seed} {n}", urls, give_up) for n in range(TALKERS if HAS_LANGGRAPH else 0)]
-    users += [Waiter(f"waiter {seed} {n}", urls, give_up, database_url) for n in range(WAITERS)]
+    users: list[User] = [Poisoner(f"poisoner {seed}", addresses, give_up)]
+    users += [User(f"user {seed} {n}", addresses, give_up) for n in range(USERS)]
+    users += [Talker(f"talker {seed} {n}", addresses, give_up) for n in range(TALKERS if HAS_LANGGRAPH else 0)]
+    users += [Waiter(f"waiter {seed} {n}", addresses, give_up) for n in range(WAITERS)]
+    users += [Crowder(f"crowder {seed} {owner}", addresses, give_up, owner) for owner in OWNERS]
+    users += [Planner(f"planner {seed} {plan.name}", addresses, give_up, plan) for plan in plans]
     schedule = Schedule(seed, faults, lambda: sum(user.served for user in users))
     end = time.monotonic() + seconds
     with ThreadPoolExecutor(len(users)) as pool:

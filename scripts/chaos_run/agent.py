@@ -70,12 +70,25 @@ async def remember(context: InvocationContext, round: int) -> None:
     note(context, "add", round)
 
 
+async def stage_as_step(context: InvocationContext, number: int, stage: list[Any]) -> dict[str, Any]:
+    """A wait inside a step stays in memory, and gives up its place under a cap meanwhile."""
+    await Stage(context, number).run(*stage, in_memory=False)
+    return await side_effect(context, f"step {number}", 0)
+
+
 async def follow_flow(input: dict[str, Any], context: InvocationContext) -> dict[str, Any]:
-    """A step follows each stage. A flow that `fails` does not do so again under `retry_of`, which changes its id."""
+    """A step follows each stage, or holds it if `in_steps`.
+
+    A flow that `fails` does not do so again under `retry_of`, which changes its id.
+    """
     steps = {}
     for number, stage in enumerate(input["flow"]):
-        await Stage(context, number).run(*stage, in_memory=input["in_memory"])
-        steps[f"step {number}"] = await context.step(f"step {number}", side_effect, context, f"step {number}", 0)
+        name = f"step {number}"
+        if input.get("in_steps"):
+            steps[name] = await context.step(name, stage_as_step, context, number, stage)
+        else:
+            await Stage(context, number).run(*stage, in_memory=input["in_memory"])
+            steps[name] = await context.step(name, side_effect, context, name, 0)
     if input["fails"] and (input["is_child"] or input["name"] == context.invocation_id):
         raise AgentError("PLANNED", f"attempt {context.attempt}")
     return {"attempt": context.attempt, "emitted": 0, "steps": steps, "id": context.invocation_id}

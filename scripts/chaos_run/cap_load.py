@@ -46,6 +46,7 @@ class Crowder(Waiter):
     def _plan_capped(self, session: str | None = None) -> Call:
         call = self._plan_flow(self._capped_flow(), session)
         call.agent = CAPPED
+        call.input["in_steps"] = self._dice.random() < 0.6
         return call
 
     def _plan_turn(self) -> Call:
@@ -70,7 +71,8 @@ class Crowder(Waiter):
     def _capped_flow(self) -> list[list[Any]]:
         """It works after each wait too, so that an attempt which went on without a place would show."""
         dice = self._dice
-        return [["work", dice.uniform(0, 0.2)], *self._brief_flow(), ["work", dice.uniform(0.05, 0.3)]]
+        middle = [["sleep", dice.uniform(1.6, 2)]] if dice.random() < 0.3 else self._brief_flow()
+        return [["work", dice.uniform(0, 0.2)], *middle, ["work", dice.uniform(0.05, 0.3)]]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from agentkit.store.store import Store
 
 _WAITING_BYTES_PER_OWNER = 32 * 1024 * 1024
 _BYTES_PER_REQUEST = 2048
-_ROWS_COUNTED_PER_SECOND = 20_000  # a long queue is counted less often, unless requests are being refused
+_ROWS_COUNTED_PER_SECOND = 10_000  # a long queue is counted less often, unless requests are being refused
 
 
 class Overloaded(Exception):

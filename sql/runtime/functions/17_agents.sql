@@ -27,21 +27,17 @@ end $$;
 -- The agents whose attempts accepting or finishing may start by itself. Those are the worker's uncapped ones, unless one
 -- of their invocations is waiting for a slot, or it is trying a suspect alone. The rest is left to claim_invocations().
 create or replace function agents_started_at_once(p_worker text) returns text[]
-language plpgsql as $$
-declare
-    v_format int;
-    v_agents text[];
+language plpgsql stable as $$
 begin
-    select format, uncapped into v_format, v_agents from _workers where id = p_worker;
-    v_agents := coalesce(v_agents, '{""}');
     return coalesce((
-        select v_agents from _agent
-        where (v_format >= greatest(oldest_format, 2) or may_start_any(p_worker))
+        select agents
+        from _agent left join _workers w on w.id = p_worker, lateral (select coalesce(uncapped, '{""}')) own (agents)
+        where (w.format >= greatest(oldest_format, 2) or may_start_any(p_worker))
           and not exists (
-              select from unnest(v_agents) own,
+              select from unnest(agents) named (one),
               lateral (
                   select from _queue
-                  where state = 'ready' and holder in ('', p_worker) and agent = own
+                  where state = 'ready' and holder in ('', p_worker) and agent = one
                     and (resume_at is null or resume_at <= now())
                   offset 0
               ) waiting

@@ -35,6 +35,8 @@ declare
     v_has_wrapped boolean := false;
     v_owner text collate "C";
     v_places int;
+    v_first _queue[];
+    v_firsts _queue[] := '{}';
     v_owners text[] := '{}';
     v_their_places int[];
 begin
@@ -47,12 +49,19 @@ begin
         v_has_wrapped := v_has_wrapped or v_owner is null;
         continue when v_owner is null;
 
-        v_places := places_left_to(v_owner, p_duty) - cardinality(array_positions(p_served, v_owner));
-        if coalesce(v_places, 1) > 0 and cardinality(next_of_owner(v_owner, p_duty, p_holders, p_priority, 1)) > 0 then
-            v_owners := v_owners || v_owner;
-            v_their_places := v_their_places || v_places;
+        if p_duty.max_active_per_owner is not null then
+            v_places := places_left_to(v_owner, p_duty) - cardinality(array_positions(p_served, v_owner));
         end if;
+        continue when v_places <= 0;
+        v_first := next_of_owner(v_owner, p_duty, p_holders, p_priority, 1);
+        continue when cardinality(v_first) = 0;
+        v_firsts := v_firsts || v_first[1];
+        v_owners := v_owners || v_owner;
+        v_their_places := v_their_places || v_places;
     end loop;
+    if cardinality(v_owners) in (0, p_limit) then
+        return v_firsts;
+    end if;
     return array(
         select theirs.rows[round]
         from unnest(v_owners, v_their_places) with ordinality o (owner, places, turn),

@@ -14,7 +14,8 @@ declare
     v_run_at timestamptz := p_request ->> 'run_at';
     v_waits jsonb := waits_until(v_run_at);
     v_is_head boolean := v_session_id is null or not session_has_head(v_owner, v_session_id);
-    v_starts boolean := v_is_head and p_has_slot and v_waits is null;
+    v_agent text := coalesce(p_request ->> 'agent', '');
+    v_starts boolean := v_is_head and p_has_slot and v_waits is null and v_agent = any(agents_started_at_once(p_worker));
     v_at timestamptz := case when v_starts then clock_timestamp() end;
     v_version text;
     v_key bigint;
@@ -49,7 +50,7 @@ begin
         v_at, v_at, v_at, deadline_after(v_at, v_timeout),
         v_version, v_version, p_request ->> 'on_busy' = 'steer' and not v_is_head,
         (p_request -> 'parent')::bigint, coalesce((p_request -> 'depth')::int, 0), p_request @> '{"is_detached": true}',
-        coalesce(p_request ->> 'agent', ''), p_request ? 'webhook', (p_request -> 'subject')::bigint,
+        v_agent, p_request ? 'webhook', (p_request -> 'subject')::bigint,
         v_waits, case when v_waits is not null then v_run_at end
     )
     returning array[q] into v_rows;
@@ -57,12 +58,13 @@ begin
 end $$;
 
 
--- The same for a batch without a run_at, in order and as far as the slots go. Only p_agents may have those. It is slower
--- to set up, and quicker for each request.
-create or replace function enqueue_requests(p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_agents text[])
+-- The same for a batch without a run_at, in order and as far as the slots go. It is slower to set up, and quicker for
+-- each request.
+create or replace function enqueue_requests(p_requests jsonb, p_worker text, p_token bigint, p_slots int)
 returns _queue[]
 language plpgsql as $$
 declare
+    v_agents text[] := case when p_slots > 0 then agents_started_at_once(p_worker) else '{}' end;
     v_now timestamptz := clock_timestamp();
     v_version text := version from _workers where id = p_worker;
     v_rows _queue[];
@@ -93,7 +95,7 @@ begin
         from numbered where key = any(array(select key from stored))
     ), chosen as (
         select *, may_start and row_number() over (order by may_start desc, priority desc, key) <= p_slots as starts
-        from placed, lateral (select is_head and coalesce(agent, '') = any(p_agents)) s (may_start)
+        from placed, lateral (select is_head and coalesce(agent, '') = any(v_agents)) s (may_start)
     ), queued as (
         insert into _queue as q (
             key, position, owner, session_id, priority, timeout, holder, pin, state, attempt, last_event_id,

@@ -77,7 +77,6 @@ declare
     v_active _queue[];
     v_any_ready boolean;
     v_all_created json;
-    v_agents text[] := '{}';
     v_room jsonb;
     v_crowded text[];
     v_is_plain boolean;
@@ -89,27 +88,22 @@ begin
         select session_lock(owner, session_id) from jsonb_to_recordset(p_requests) as r (owner text, session_id text)
         order by 1
     ) sorted (lock);
-    if p_slots > 0 then
-        v_agents := agents_started_at_once(p_worker);
-    end if;
     v_is_plain := not p_requests @?
         '$[*] ? (@.on_busy == "reject" || @.on_busy == "interrupt" || exists(@.retry_of) || exists(@.run_at))';
     if p_owner_limit is not null then
         v_room := owners_short_of_room(p_requests, p_owner_limit);
     end if;
     if v_is_plain and (p_full or v_room is not null) then
-        v_is_plain := all_start_at_once(p_requests, p_slots, v_agents);
+        v_is_plain := all_start_at_once(p_requests, p_slots, agents_started_at_once(p_worker));
     end if;
 
     if not v_is_plain then
         select * into v_rows, v_cancelled, v_crowded
         from enqueue_one_by_one(p_requests, p_worker, p_idle, p_full, p_owner_limit, v_room);
     elsif jsonb_array_length(p_requests) = 1 then
-        v_rows := enqueue_request(
-            p_requests -> 0, p_worker, p_token, coalesce(p_requests #>> '{0,agent}', '') = any(v_agents)
-        );
+        v_rows := enqueue_request(p_requests -> 0, p_worker, p_token, p_slots > 0);
     else
-        v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots, v_agents);
+        v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
     end if;
 
     select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready'),

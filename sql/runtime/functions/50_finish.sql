@@ -14,7 +14,6 @@ declare
     v_positions bigint[];
     v_next bigint[];
     v_startable int;
-    v_agents text[] := '{}';
 begin
     with gone as (delete from _queue where key = any(p_keys) returning owner, session_id, position, state)
     select array_agg(owner), array_agg(session_id), array_agg(position) into v_owners, v_sessions, v_positions from gone
@@ -23,15 +22,16 @@ begin
         return '[]';
     end if;
 
-    if p_slots > 0 then
-        v_agents := agents_started_at_once(p_worker);
-    end if;
     select coalesce(array_agg(f.key order by f.startable desc, f.priority desc, f.position), '{}'),
            count(*) filter (where f.startable)
     into v_next, v_startable
     from unnest(v_owners, v_sessions, v_positions) head (owner, session_id, position),
     lateral (
-        select key, priority, position, holder in ('', p_worker) and agent = any(v_agents) as startable from _queue
+        select key, priority, position,
+               -- As a subquery, it is called once, and only if there is a follower.
+               p_slots > 0 and holder in ('', p_worker)
+               and agent = any((select agents_started_at_once(p_worker))::text[]) as startable
+        from _queue
         where session_id = head.session_id and owner = head.owner and state = 'blocked'
           and position > head.position  -- true of every follower; it skips the index entries of past ones
         order by position
@@ -56,7 +56,7 @@ begin
     if json_array_length(v_more) < p_freed then
         perform send_hint('ready');
     end if;
-    return p_claims::jsonb || v_more::jsonb;
+    return case when json_array_length(p_claims) = 0 then v_more else (p_claims::jsonb || v_more::jsonb)::json end;
 end $$;
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from agentkit.databricks.request_auth import RequestAuth
 from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.step_threads import StepThreads
-from agentkit.service.waiting import Child, Waiting, When, checked_name, inside_step
+from agentkit.service.waiting import Child, InsideStep, Waiting, When, checked_name
 from agentkit.store import values
 from agentkit.telemetry import spans
 
@@ -106,7 +106,8 @@ class InvocationContext:
         self._step_names.add(name)
         self._attempt.steps_running += 1
         try:
-            return json.loads(await self._stored_step(name) or await self._run_step(name, fn, args, kwargs))
+            stored = await self._stored_step(name) if self._attempt.claim.has_history else None
+            return json.loads(stored or await self._run_step(name, fn, args, kwargs))
         finally:
             self._attempt.steps_running -= 1
 
@@ -140,13 +141,13 @@ class InvocationContext:
 
     async def _stored_step(self, name: str) -> str | None:
         try:
-            return await self._attempt.stored_steps.take(name) if self._attempt.claim.has_history else None
+            return await self._attempt.stored_steps.take(name)
         except BaseException:
             self._step_names.discard(name)
             raise
 
     async def _run_step(self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        with inside_step(name) as keys, spans.span(f"step {name}"):
+        with InsideStep(name) as keys, spans.span(f"step {name}"):
             try:
                 output = await _call(self._attempt.step_threads, fn, args, kwargs)
                 result = values.encode(output, f"The result of step {name!r}", self._attempt.settings.max_payload_bytes)

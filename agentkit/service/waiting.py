@@ -2,10 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import Any
@@ -32,13 +30,24 @@ _MAX_NAME = 512
 _LONGEST_SECONDS = 1e9
 
 
-@dataclass(slots=True)
-class _Step:
-    name: str
-    keys: list[str] = field(default_factory=list)
+class InsideStep:
+    """A `with` block for a running step. It gives the keys that the step uses, which are free again if it fails."""
+
+    __slots__ = ("_token", "keys", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.keys: list[str] = []
+
+    def __enter__(self) -> list[str]:
+        self._token = _current_step.set(self)
+        return self.keys
+
+    def __exit__(self, *_: object) -> None:
+        _current_step.reset(self._token)
 
 
-_current_step: ContextVar[_Step | None] = ContextVar("agentkit step", default=None)
+_current_step: ContextVar[InsideStep | None] = ContextVar("agentkit step", default=None)
 current_tool_call: ContextVar[Callable[[], str]] = ContextVar("agentkit tool call", default=str)
 """Set by an adapter. It names the tool call that is running, the same in every attempt, or gives "" outside of one."""
 
@@ -149,17 +158,6 @@ class Waiting:
         series = f"{kind}:{_scope()}:{name}"
         self._counts[series] += 1
         return f"{series}:{self._counts[series]}"
-
-
-@contextmanager
-def inside_step(name: str) -> Iterator[list[str]]:
-    """Gives the keys that the step uses, which are free again if it fails."""
-    step = _Step(name)
-    token = _current_step.set(step)
-    try:
-        yield step.keys
-    finally:
-        _current_step.reset(token)
 
 
 def checked_name(name: object, what: str) -> str:

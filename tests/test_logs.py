@@ -94,7 +94,7 @@ def test_the_text_of_a_database_error_quotes_no_data(db, query):
 
 @pytest.mark.parametrize("runner", ["agentkit", "uvicorn"])
 def test_the_manuals_own_configuration_labels_each_line_once(serve, tmp_path, runner):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```python\n(import logging.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.S)
     (tmp_path / "main.py").write_text(f"{example}\nlogging.info('early')\nfrom tests.support.agent import app\n")
     server = serve("main:app", runner=runner, cwd=tmp_path)
     id = call(server, python(*LOGGING, "log.info('hello')", "1 / 0")).json()["id"]

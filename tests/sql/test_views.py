@@ -5,6 +5,7 @@ import psycopg
 import pytest
 
 from tests.sql.engine import WORKER, appending, ending
+from tests.sql.test_schedules import put
 from tests.sql.test_signal import WAITS, suspend
 from tests.support.postgres import connect
 
@@ -113,6 +114,7 @@ def test_a_role_with_only_usage_and_select_reads_every_view_and_nothing_else(eng
     run_with(engine, r'"\u0000"')
     engine.start("s")
     engine.beat()
+    put(engine)
     role = f"reader_{uuid.uuid4().hex}"
     postgres.execute("create role {}", role)
     engine.db.execute(f"grant usage on schema agentkit to {role}; grant select on {', '.join(VIEWS)} to {role}")

@@ -15,10 +15,7 @@ from .probes import sampling, scalar
 from .rig import Rig
 from .wire import API, Connection, invocation
 
-_OLDEST_HEARTBEAT = """
-    select coalesce(extract(epoch from clock_timestamp() - min(heartbeat_at)), 0)::float8
-    from _queue where state = 'active'
-"""
+_OLDEST_HEARTBEAT = "select extract(epoch from clock_timestamp() - min(heartbeat_at))::float8 from workers"
 
 
 def kill(rig: Rig) -> Iterator[Figure]:

@@ -120,7 +120,7 @@ def test_long_runs_with_large_inputs_do_not_keep_out_the_ones_that_they_wait_for
     assert call(server, "x" * 400_000).status_code == 200
 
 
-def test_payloads_larger_than_the_whole_budget_go_through_one_by_one(serve):
+def test_payloads_larger_than_the_whole_budget_go_through_one_by_one(serve, wait_until):
     server = serve(max_buffered_bytes=MIB)
     texts = [letter * 2 * MIB for letter in "abcd"]
     with ThreadPoolExecutor(4) as pool:
@@ -128,7 +128,7 @@ def test_payloads_larger_than_the_whole_budget_go_through_one_by_one(serve):
     assert [reply["output"]["echo"] for reply in replies] == texts
     assert events(server, replies[0]["id"])[-1].data["output"]["echo"] == texts[0]
     assert len(server.http.get(API, params={"include": "output", "limit": 1}).content) > 2 * MIB
-    assert inside(server)["buffered"] == 0
+    wait_until(lambda: inside(server)["buffered"] == 0)  # A reply is counted until just after its last byte has left.
 
 
 def test_clients_that_stall_give_way_to_those_that_wait_for_their_memory(serve, wait_until):

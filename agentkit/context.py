@@ -41,6 +41,7 @@ class InvocationContext:
         self.started_version: str | None = claim.origin.version if claim.origin else claim.started_version
         self.recovery_reason = cast(_RecoveryReason, claim.recovery_reason)
         self.owner: str = claim.owner
+        self.by_operator: bool = claim.by_operator
         self.metadata: dict[str, str] = dict(claim.metadata)
         self._attempt = attempt
         self._step_names: set[str] = set()

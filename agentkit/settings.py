@@ -73,12 +73,15 @@ class Settings(_Source):
     max_buffered_bytes: int = Field(256 * MIB, ge=MIB)
     step_threads: int = Field(64, ge=1)
     retention_days: float | None = Field(None, gt=0)
+    session_retention_days: float | None = Field(None, gt=0)
     api_token: SecretStr | None = None
+    operator_token: SecretStr | None = None
     trust_proxy: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()
     no_auth: bool = False
     allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
     console: bool | None = None
     responses: bool = False
+    conversations: bool | None = None
     schedules: bool | None = None
     webhook_urls: Annotated[tuple[AnyHttpUrl, ...], NoDecode] = ()
     webhook_secret: SecretStr | None = None
@@ -118,6 +121,10 @@ class Settings(_Source):
     @property
     def has_console(self) -> bool:
         return self.dev if self.console is None else self.console
+
+    @property
+    def has_conversation_routes(self) -> bool:
+        return self.dev if self.conversations is None else self.conversations
 
     @property
     def has_schedule_routes(self) -> bool:
@@ -161,7 +168,7 @@ class Settings(_Source):
         # Names that look the same must claim the same schema.
         return unicodedata.normalize("NFC", " ".join(value.split()))
 
-    @field_validator("api_token")
+    @field_validator("api_token", "operator_token")
     @classmethod
     def _fits_in_a_header(cls, value: SecretStr | None) -> SecretStr | None:
         if value is None:
@@ -224,6 +231,12 @@ class Settings(_Source):
                 f"stale_after ({self.stale_after:g}) must be at least three times "
                 f"heartbeat_interval ({self.heartbeat_interval:g})"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _keeps_operators_apart(self) -> "Settings":
+        if self.operator_token and self.operator_token == self.api_token:
+            raise ValueError("operator_token must differ from api_token, or every caller would be an operator")
         return self
 
 

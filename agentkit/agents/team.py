@@ -3,6 +3,7 @@
 import logging
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,10 @@ class Team:
     async def run(self, input: Any, attempt: Attempt) -> Any:
         context, claim = InvocationContext(attempt), attempt.claim
         handler = (self._declared.get(claim.agent) or self.built_in[claim.agent])._handler_for(context)
+        if claim.session_id and type(input) is dict and input.get("resume"):
+            from agentkit.chat.questions import answering_once  # a server without chats loads none of their code
+
+            handler = partial(answering_once, handler)
         if not spans.provider():
             return await handler(input, context)
         with spans.span(f"attempt {claim.agent or attempt.settings.name}", _attributes(context), claim.trace or {}):

@@ -35,6 +35,10 @@ class Relay(Reply):
         else:
             await super().message(message)
 
+    async def _ask(self, event: dict[str, Any]) -> None:
+        """An adapter has recorded the question already, in its conversation."""
+        await self._emit(event)
+
     async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
         """A woken adapter goes on where it was. So an event is no echo, even if an earlier one was just like it."""
         await self._context._attempt.outbox.add_event(*self._context._encode_event(event), False)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from agentkit.chat import questions
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.store.values import is_storable_text
@@ -51,7 +52,7 @@ class ChatInput(BaseModel):
     resume: Resume | None = None
 
     @classmethod
-    def read(cls, input: Any) -> "ChatInput":
+    def read(cls, input: Any, *, trusted: bool = True) -> "ChatInput":
         """Takes a string, a list of messages or an object. Anything else fails the invocation with 422."""
         if isinstance(input, ChatInput):
             return input
@@ -67,6 +68,8 @@ class ChatInput(BaseModel):
             raise invalid_input(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
         if bool(chat.messages) == bool(chat.resume):
             raise invalid_input("it must have either messages or resume")
+        if chat.resume:
+            questions.require_open(chat.resume.interrupt_id, trusted)
         return chat
 
     @property
@@ -106,7 +109,7 @@ class Reply:
 
     async def interrupt(self, id: str, value: Any) -> None:
         """A question, which a later invocation answers with `resume`."""
-        await self._emit({"type": "interrupt", "id": id, "value": value})
+        await self._ask({"type": "interrupt", "id": id, "value": value})
         self._interrupts.append({"id": id, "value": value})
 
     def result(self) -> dict[str, Any]:
@@ -114,6 +117,10 @@ class Reply:
         if self._interrupts:
             return {"output": output, "status": "interrupted", "interrupts": self._interrupts}
         return {"output": output, "status": "completed"}
+
+    async def _ask(self, event: dict[str, Any]) -> None:
+        await self._emit(event)
+        await questions.record(self._context, event["id"], event["value"])
 
     async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
         await self._context.emit(event, wait=wait)

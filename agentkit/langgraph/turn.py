@@ -84,7 +84,7 @@ class _Turn:
         if not self.transcript.has_begun:
             await self._begin(state, given, interrupted)
         if self.conversation and state.tasks:
-            self.conversation.ask([])
+            self.conversation.ask({})
         if self.steering.may_have_offers and self.thread.entry:
             await self.steering.take()
         steered = self._steered(after=0)
@@ -130,10 +130,11 @@ class _Turn:
         if state.interrupts:
             if self.conversation is None:
                 raise session_required()
-            ids = self.conversation.ask([interrupt.id for interrupt in state.interrupts])
+            questions = {each.id: question_of(each.value, messages_in(state.values)) for each in state.interrupts}
+            ids = self.conversation.ask(questions)
             self.keeper.save()
-            for id, interrupt in zip(ids, state.interrupts, strict=True):
-                await self.transcript.reply.interrupt(id, question_of(interrupt.value, messages_in(state.values)))
+            for id, question in zip(ids, questions.values(), strict=True):
+                await self.transcript.reply.interrupt(id, question)
         elif not state.tasks:
             self.keeper.forget_undo()
         return self.transcript.finish()

@@ -2,9 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 from uuid import UUID
 
 from agentkit.context import InvocationContext
@@ -13,6 +13,8 @@ from agentkit.memory.sessions import encode_items
 from agentkit.store import values
 from agentkit.store.memory import Change, GraphChange, Interrupt, OpenedTurn, Part
 from agentkit.store.records import Json
+
+Approver = Literal["operator"] | None
 
 
 def turn_of(context: InvocationContext) -> str:
@@ -100,17 +102,33 @@ class Conversation:
         part = _TranscriptPart(turn or self.turn, True, encode_items(items, self._attempt))
         self._unsaved.setdefault("parts", []).append(part)
 
-    def ask(self, names: Sequence[str]) -> list[str]:
-        """Makes `names` the session's open questions, and returns their interrupt ids. One still open keeps its id."""
-        still_open = {each.name: each for each in self._own_interrupts if each.answered_by is None}
-        asked = {name: still_open.get(name) or Interrupt(self._new_interrupt_id(), name) for name in names}
-        self._set_interrupts([*(each for each in self._interrupts if each.answered_by == self.turn), *asked.values()])
-        return [asked[name].id for name in names]
+    def ask(self, questions: Mapping[str, Any], approver: Approver = None) -> list[str]:
+        """Makes these values, by name, the session's open questions. Returns their ids; one still open keeps its own.
 
-    def answer(self, interrupt_id: str) -> str:
-        """Uses an interrupt up, and returns its name. Only a recovery of this same turn may do so again."""
+        `approver` is for those that ask to approve tool calls.
+        """
+        still_open = {each.name: each for each in self._own_interrupts if each.answered_by is None}
+        asked = [
+            Interrupt(
+                still_open[name].id if name in still_open else self._new_interrupt_id(),
+                name,
+                approver=approver if isinstance(value, dict) and "tool_calls" in value else None,
+                value=values.encode(value, "The question"),
+            )
+            for name, value in questions.items()
+        ]
+        self._set_interrupts([*(each for each in self._interrupts if each.answered_by == self.turn), *asked])
+        return [each.id for each in asked]
+
+    def answer(self, interrupt_id: str, approver: Approver = None) -> str:
+        """Uses an interrupt up, and returns its name. Only a recovery of this same turn may do so again.
+
+        `approver` holds for it even if it was asked without one.
+        """
         for each in self._own_interrupts:
             if each.id == interrupt_id and each.answered_by in (None, self.turn):
+                if (approver or each.approver) and each.answered_by is None and not self._attempt.claim.by_operator:
+                    raise AgentError("FORBIDDEN", "Only an operator can answer this approval.", 403)
                 self._mark(each, self.turn)
                 return each.name
         raise stale_interrupt()
@@ -157,7 +175,7 @@ class Conversation:
         return [each for each in self._interrupts if each.id.partition("-")[2] == self._attempt.claim.agent]
 
     def _mark(self, interrupt: Interrupt, answered_by: str | None) -> None:
-        marked = Interrupt(interrupt.id, interrupt.name, answered_by)
+        marked = replace(interrupt, answered_by=answered_by)
         self._set_interrupts([marked if each is interrupt else each for each in self._interrupts])
 
     def _set_interrupts(self, interrupts: list[Interrupt]) -> None:

@@ -60,13 +60,11 @@ class Answer:
         if questions and conversation is None:
             raise session_required()
         if conversation:
-            ids = conversation.ask([question["id"] for question in questions])
+            asked = {question["id"]: _approval_of(question) for question in questions}
+            ids = conversation.ask(asked)
             conversation.save()
-            for id, question in zip(ids, questions, strict=True):
-                arguments = question["arguments"]
-                with suppress(ValueError):
-                    arguments = json.loads(arguments)
-                await self._reply.interrupt(id, {"tool_calls": [{"name": question["name"], "arguments": arguments}]})
+            for id, value in zip(ids, asked.values(), strict=True):
+                await self._reply.interrupt(id, value)
         return self._reply.result() | ({"custom_outputs": self._custom_outputs} if self._custom_outputs else {})
 
     async def _add(self, item: Item) -> None:
@@ -102,3 +100,10 @@ def _finished(items: list[Item]) -> list[Item]:
 
 def _failure(error: dict[str, Any]) -> AgentError:
     return AgentError(error.get("code") or "AGENT_ERROR", error.get("message") or "The agent failed.", 500)
+
+
+def _approval_of(request: Item) -> dict[str, Any]:
+    arguments = request["arguments"]
+    with suppress(ValueError):
+        arguments = json.loads(arguments)
+    return {"tool_calls": [{"name": request["name"], "arguments": arguments}]}

@@ -97,7 +97,7 @@ def _require_results(given: list[Item], history: list[Item], done: list[Item]) -
 def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
     if chat.resume is None:
         if conversation:
-            conversation.ask([])
+            conversation.ask({})
         return items_of_input(chat.messages)
     approve = is_approval(chat.resume.value)
     if conversation is None:

@@ -26,7 +26,7 @@ def state_of(run: RunResult | RunResultStreaming) -> Any:
 
 async def ask(journal: Journal) -> None:
     if journal.conversation and (questions := journal.progress.questions):
-        ids = journal.conversation.ask(list(questions))
+        ids = journal.conversation.ask(questions)
         journal.conversation.save()
         for id, question in zip(ids, questions.values(), strict=True):
             await journal.narrator.reply.interrupt(id, question)

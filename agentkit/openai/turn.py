@@ -93,7 +93,7 @@ class _Turn:
                 progress.run_state = approvals.state_of(stopped)
             return await approvals.reenter(journal, self.first, run_context)
         if progress.questions and journal.conversation:
-            journal.conversation.ask([])
+            journal.conversation.ask({})
             journal.conversation.save()
         journal.close_calls()
         if not journal.has_begun:

@@ -11,7 +11,7 @@ from agentkit.store.budgets import SMALL_BYTES, Hold
 from agentkit.store.connections.database import Channel
 
 T = TypeVar("T")
-C = TypeVar("C", bound="Caller")
+C = TypeVar("C", bound="SchemaCalls")
 
 # The offset keeps Postgres from calling the function once for each mention of its reply.
 _OR_ITS_SIZE = sql.SQL("""
@@ -27,7 +27,7 @@ class Oversized(Exception):
         self.size = size
 
 
-class Caller:
+class SchemaCalls:
     """The functions of one schema, called over one channel."""
 
     def __init__(self, channel: Channel, schema: str, largest_reply: int | None = None) -> None:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import msgspec
 
-from agentkit.store.calling import Caller, array
+from agentkit.store.calling import array
 from agentkit.store.journals import LetterProgress, Signal, SteeringOffer, StoredJournal, Update, UpdatesReply
 from agentkit.store.records import (
     AcceptReply,
@@ -33,6 +33,7 @@ from agentkit.store.records import (
     WriteReply,
 )
 from agentkit.store.schedules import MAX_PER_OWNER, Definition, Firings, Schedule, Survey, Tick
+from agentkit.store.sessions import SessionFunctions
 
 Chore = Literal["fail_overdue", "free_stopped", "fail_crashing", "admit_submitted", "apply_cancel_requests"]
 Part = Literal["input", "output", "attempts"]
@@ -67,7 +68,7 @@ _WORDS = msgspec.json.Decoder(list[str])
 _json = msgspec.json.encode
 
 
-class Functions(Caller):
+class Functions(SessionFunctions):
     """Those of the runtime schema."""
 
     async def accept_invocations(

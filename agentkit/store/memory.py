@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 import msgspec
 
-from agentkit.store.calling import Caller, array
+from agentkit.store.calling import SchemaCalls, array
 from agentkit.store.records import GraphRow, Json
 
 Part = Literal["items", "graph"]
@@ -36,6 +36,8 @@ class Interrupt:
     id: str
     name: str  # what the framework calls it, which it may use again for a later question
     answered_by: str | None = None  # a turn
+    approver: str | None = None
+    value: Json | None = None  # of a new one; it is not read back
 
 
 @dataclass(slots=True)
@@ -74,7 +76,7 @@ _OPENED: msgspec.json.Decoder[OpenedTurn | None] = msgspec.json.Decoder(OpenedTu
 _VALUES = msgspec.json.Decoder(list[Any])
 
 
-class MemoryFunctions(Caller):
+class MemoryFunctions(SchemaCalls):
     async def apply_changes(self, changes: Sequence[Change]) -> list[Any]:
         batch = [{"change": change.encoded, "receipt": change.receipt} for change in changes]
         return await self._call("apply_changes", _VALUES, msgspec.json.encode(batch))

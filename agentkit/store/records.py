@@ -39,6 +39,7 @@ class Request:
     run_at: datetime | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
     webhook: str | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
     trace: TraceContext | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    by_operator: Literal[True] | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -98,6 +99,7 @@ class Claim:
     run_at: datetime | None
     trace: TraceContext | None
     subject: int | None  # of a notice: the key of the invocation whose end it reports
+    by_operator: bool
 
     def __post_init__(self) -> None:
         if self.follows_failure:  # the schema keeps this word from format 1

@@ -21,8 +21,11 @@ create table _sessions (
     state json,                                           -- a framework's, between turns
     turn text,                                            -- the latest to write; null once the session is cleared
     graph_version uuid,                                   -- of its rows in _graph_rows; null while it has none
+    used_at timestamptz default clock_timestamp(),        -- null until a worker has dated one of format 1
     constraint _sessions_one_per_id unique (session_id, owner)
 );
+create index _sessions_by_owner on _sessions (owner, used_at, session_id);
+create index _sessions_by_use on _sessions (used_at);
 
 create table _items (
     session bigint not null references _sessions on delete cascade,
@@ -46,8 +49,18 @@ create table _interrupts (
     id text not null,
     name text not null,  -- what the framework calls it, which it may use again for a later question
     answered_by text,    -- a turn
+    -- Format 1 wrote none of the rest. See functions/35_interrupts.sql.
+    asked_at timestamptz not null default now(),
+    asked_by text,       -- a turn
+    owner text collate "C",
+    agent text collate "C" not null default '',
+    approver text,       -- 'operator', or null if the owner may answer
+    is_handwritten boolean not null default false,
+    value json,
     primary key (session, id)
 );
+create index _interrupts_open on _interrupts (asked_at) where answered_by is null;
+create index _interrupts_by_owner on _interrupts (owner, asked_at) where answered_by is null;
 
 create table _memories (
     id uuid primary key default gen_random_uuid(),
@@ -60,6 +73,7 @@ create table _memories (
 );
 -- A search ranks one actor's rows, however many other actors have the same words.
 create index _memories_by_actor on _memories (actor, owner, created_at);
+create index _memories_by_owner on _memories (owner, created_at);
 
 -- The default compression, pglz, is slow.
 do $$

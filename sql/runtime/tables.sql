@@ -13,7 +13,8 @@ create table _agent (
     max_payload_bytes int not null default 16777216,
     timeout float8,
     checksum text,               -- of the revisions and the SQL that were applied last
-    has_on_finish boolean not null default false  -- in the code of a live worker, or else of the last one
+    has_on_finish boolean not null default false,  -- in the code of a live worker, or else of the last one
+    uncatalogued_below bigint default 9223372036854775807  -- a key; see 87_catalogue.sql
 );
 create unique index _agent_is_one_row on _agent ((true));
 
@@ -37,6 +38,8 @@ create table _invocations (
     run_at timestamptz,
     webhook text,
     trace jsonb,   -- the headers traceparent and tracestate
+    by_operator boolean not null default false,
+    position bigint,  -- in its session, if that is not its key; see 33_sessions.sql
     constraint _invocations_one_per_id unique (id, owner)
 );
 create index _invocations_by_owner on _invocations (owner, key);
@@ -44,6 +47,18 @@ create index _invocations_by_session on _invocations (session_id, owner, key) wh
 create index _invocations_by_metadata on _invocations using gin (metadata jsonb_path_ops) where metadata <> '{}';
 create index _invocations_by_parent on _invocations (parent_id, key) where parent_id is not null;
 create index _invocations_by_agent on _invocations (agent, key) where agent is not null;
+create index _invocations_placed_later on _invocations (session_id, owner, position) where position > 0;
+
+-- The sessions that have invocations. See 33_sessions.sql.
+create table _sessions (
+    created_at timestamptz not null,
+    used_at timestamptz not null,  -- when its latest turn got its place
+    owner text collate "C" not null,
+    session_id text collate "C" not null,
+    primary key (session_id, owner)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+create index _sessions_by_owner on _sessions (owner, used_at, session_id);
+create index _sessions_by_use on _sessions (used_at);
 
 create type _state as enum (
     'submitted',  -- inserted by submit(); has no place in the queue until a worker admits it
@@ -171,6 +186,7 @@ create table _events (
     data json not null,
     primary key (key, id)
 );
+create index _events_usage on _events (created_at) where type = 'usage';
 
 create table _steps (
     key bigint not null,
@@ -204,6 +220,7 @@ create table _letters (
     bytes int not null,
     topic text collate "C" not null,  -- signal:<name>, child:<id> or steering:<call>
     value json,
+    by_operator boolean not null default false,
     primary key (id, key)
 );
 create index _letters_in_order on _letters (key, number);

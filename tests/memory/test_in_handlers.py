@@ -95,11 +95,11 @@ def test_a_write_that_postgres_refuses_fails_only_its_own_call(server, db):
 
 
 def test_an_interrupt_is_answered_once_even_if_its_name_comes_again(server):
-    ask = "ids = talk.ask(['x', 'y'])", "talk.save()", "return ids"
+    ask = "ids = talk.ask(dict.fromkeys(['x', 'y']))", "talk.save()", "return ids"
     first, other = run(server, *CONVERSATION, *ask)
     answer_twice = f"assert [talk.answer('{first}') for _ in 'ab'] == ['x', 'x']"
     again, same = run(server, *CONVERSATION, answer_twice, *ask)
     assert (again != first, same) == (True, other)
     assert run(server, *CONVERSATION, f"talk.answer('{first}')")["code"] == "STALE_INTERRUPT"
-    run(server, *CONVERSATION, "talk.ask([])", "talk.save()")
+    run(server, *CONVERSATION, "talk.ask({})", "talk.save()")
     assert run(server, *CONVERSATION, f"talk.answer('{again}')")["code"] == "STALE_INTERRUPT"

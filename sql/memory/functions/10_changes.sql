@@ -65,6 +65,9 @@ begin
         when 'clear' then perform empty_session(lock_session(v_owner, v_session_id));
         when 'delete' then return delete_session(lock_session(v_owner, v_session_id));
         when 'fork' then return fork_session(v_owner, v_session_id, p_change ->> 'new_session_id');
+        when 'ask' then perform ask_by_hand(ensure_session(v_owner, v_session_id), v_owner, p_change);
+        when 'answer' then return to_jsonb(answer_by_hand(lock_session(v_owner, v_session_id), p_change));
+        when 'reopen' then perform reopen_by_hand(lock_session(v_owner, v_session_id), p_change);
         when 'add_memory' then return add_memory(v_owner, p_change);
         when 'update_memory' then return update_memory(v_owner, p_change);
         when 'delete_memory' then return delete_memory(v_owner, p_change);

@@ -17,18 +17,16 @@ begin
 end $$;
 
 
--- The session's key, after creating the session if need be.
+-- The session's key, after creating the session or marking it as used.
 -- Locks: the session's row.
 create or replace function ensure_session(p_owner text, p_session_id text) returns bigint
 language plpgsql as $$
 declare
-    v_key bigint := lock_session(p_owner, p_session_id);
+    v_key bigint;
 begin
-    if v_key is null then
-        insert into _sessions as s (owner, session_id) values (p_owner, p_session_id)
-        on conflict (session_id, owner) do update set turn = s.turn
-        returning key into v_key;
-    end if;
+    insert into _sessions (owner, session_id) values (p_owner, p_session_id)
+    on conflict (session_id, owner) do update set used_at = excluded.used_at
+    returning key into v_key;
     return v_key;
 end $$;
 

@@ -13,8 +13,8 @@ begin
     return json_build_object(
         'key', key, 'state', state::text,
         'interrupts', array(
-            select json_build_object('id', id, 'name', name, 'answered_by', answered_by)
-            from _interrupts where session = s.key
+            select json_build_object('id', id, 'name', name, 'answered_by', answered_by, 'approver', approver)
+            from _interrupts where session = s.key and not is_handwritten
         ),
         'items', case when 'items' = any(p_include) then read_items(p_owner, p_session_id, null, null) end,
         'graph_version', graph_version,
@@ -46,7 +46,8 @@ begin
     end if;
     update _sessions
     set turn = v_turn, state = coalesce((p_change ->> 'state')::json, state),
-        graph_version = coalesce((v_graph ->> 'version')::uuid, graph_version)
+        graph_version = coalesce((v_graph ->> 'version')::uuid, graph_version),
+        used_at = case when v_is_first then clock_timestamp() else used_at end
     where session_id = p_session_id and owner = p_owner
       and (v_is_first or turn = v_turn) and graph_version is not distinct from v_version
     returning key into v_session;
@@ -62,9 +63,7 @@ begin
     end loop;
 
     if p_change -> 'interrupts' <> 'null' then
-        delete from _interrupts where session = v_session;
-        insert into _interrupts (session, id, name, answered_by)
-        select v_session, * from jsonb_to_recordset(p_change -> 'interrupts') as (id text, name text, answered_by text);
+        perform set_interrupts(v_session, p_owner, v_turn, p_change -> 'interrupts');
     end if;
 
     if v_graph is not null then

@@ -59,7 +59,7 @@ begin
                    extract(epoch from q.deadline - clock_timestamp())::float8 as seconds_left
             from unnest(p_rows) q,
             lateral (
-                select id, owner, created_at, metadata, parent_id, retry_of, origin, run_at, trace,
+                select id, owner, created_at, metadata, parent_id, retry_of, origin, run_at, trace, by_operator,
                        case when is_small(input) then input::text end as input
                 from _invocations where key = q.key limit 1
             ) i

@@ -23,13 +23,13 @@ declare
 begin
     insert into _invocations (
         key, id, owner, session_id, input, metadata, priority, timeout, parent_id, retry_of, origin,
-        agent, run_at, webhook, trace
+        agent, run_at, webhook, trace, by_operator
     )
     values (
         nextval('_serial'), (p_request ->> 'id')::uuid, v_owner, v_session_id, (p_request ->> 'input')::json,
         p_request -> 'metadata', v_priority, v_timeout,
         (p_request ->> 'parent_id')::uuid, (p_request ->> 'retry_of')::uuid, p_request -> 'origin',
-        p_request ->> 'agent', v_run_at, p_request ->> 'webhook', p_request -> 'trace'
+        p_request ->> 'agent', v_run_at, p_request ->> 'webhook', p_request -> 'trace', p_request ? 'by_operator'
     )
     on conflict do nothing
     returning key, (select version from _workers where id = p_worker and v_starts) into v_key, v_version;
@@ -75,15 +75,15 @@ begin
             jsonb_to_recordset(p_requests) as (
                 id uuid, owner text, session_id text, metadata jsonb, priority int, timeout float8,
                 holder text, pin bigint, on_busy text, parent bigint, parent_id uuid, depth int, is_detached boolean,
-                agent text, webhook text, trace jsonb
+                agent text, webhook text, trace jsonb, by_operator boolean
             )
         ) with ordinality r
     ), stored as (
         insert into _invocations (
-            key, id, owner, session_id, input, metadata, priority, timeout, parent_id, agent, webhook, trace
+            key, id, owner, session_id, input, metadata, priority, timeout, parent_id, agent, webhook, trace, by_operator
         )
         select key, id, owner, session_id, payload(p_requests, ordinality, '{input}'), metadata, priority, timeout,
-               parent_id, agent, webhook, trace
+               parent_id, agent, webhook, trace, by_operator is true
         from (select * from numbered order by id, owner, key) sorted  -- or batches with the same ids could deadlock
         on conflict do nothing
         returning key

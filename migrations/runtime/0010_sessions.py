@@ -1,0 +1,14 @@
+"""A row for each session, the order of its turns, usage, and who is an operator."""
+
+from agentkit.store.migrations.revisions import Index, run_script_beside
+
+revision = "0010"
+down_revision = "0009"
+indexes = [
+    Index("_invocations_placed_later", "_invocations", "(session_id, owner, position) where position > 0"),
+    Index("_events_usage", "_events", "(created_at) where type = 'usage'"),
+]
+
+
+def upgrade() -> None:
+    run_script_beside(__file__)

@@ -1,0 +1,67 @@
+-- Interrupts: the questions that a session's agents have asked. The caller of each write holds the session's row.
+--
+-- An adapter reads its questions as a turn opens, decides on them itself, and writes back the list. Those of a
+-- hand-written agent are decided here. They are kept once answered, which tells a second answer from an unknown id.
+
+
+-- Makes these, [{id, name, answered_by, approver, value}], the adapters' questions. A known one keeps its value.
+create or replace function set_interrupts(p_session bigint, p_owner text, p_turn text, p_interrupts jsonb) returns void
+language plpgsql as $$
+begin
+    delete from _interrupts
+    where session = p_session and not is_handwritten
+      and id <> all(array(select jsonb_array_elements(p_interrupts) ->> 'id'));
+    insert into _interrupts as stored (session, id, name, answered_by, approver, value, owner, agent, asked_by, asked_at)
+    select p_session, id, name, answered_by, approver, value::json, p_owner,
+           coalesce(substring(id from '-(.*)'), ''), p_turn, clock_timestamp()
+    from jsonb_to_recordset(p_interrupts) as (id text, name text, answered_by text, approver text, value text)
+    on conflict (session, id) do update
+    set answered_by = excluded.answered_by, approver = excluded.approver, owner = excluded.owner,
+        value = coalesce(excluded.value, stored.value);
+end $$;
+
+
+-- An id that is asked again can be answered again.
+create or replace function ask_by_hand(p_session bigint, p_owner text, p_change jsonb) returns void
+language plpgsql as $$
+begin
+    insert into _interrupts (session, id, name, value, owner, agent, asked_by, asked_at, is_handwritten)
+    values (
+        p_session, p_change ->> 'id', '', (p_change ->> 'value')::json, p_owner, p_change ->> 'agent',
+        p_change ->> 'turn', clock_timestamp(), true
+    )
+    on conflict (session, id) do update
+    set answered_by = null, value = excluded.value, agent = excluded.agent, asked_by = excluded.asked_by,
+        asked_at = excluded.asked_at;
+end $$;
+
+
+-- Uses a question up. Its verdict is taken, which only the same turn gets again; stale; adapter, for a question that is
+-- left to one; or unknown, in a session where nothing was asked by hand.
+create or replace function answer_by_hand(p_session bigint, p_change jsonb) returns text
+language plpgsql as $$
+declare
+    v_turn text := p_change ->> 'turn';
+    v_asked _interrupts := i from _interrupts i where session = p_session and id = p_change ->> 'id';
+begin
+    if v_asked.id is null then
+        return case when exists (select from _interrupts where session = p_session and is_handwritten)
+            then 'stale' else 'unknown' end;
+    elsif not v_asked.is_handwritten then
+        return 'adapter';
+    elsif v_asked.agent <> p_change ->> 'agent' or v_asked.answered_by <> v_turn then
+        return 'stale';
+    end if;
+    -- A replay may find that its own turn has asked the id again. That question is for a later turn.
+    update _interrupts set answered_by = v_turn
+    where session = p_session and id = v_asked.id and asked_by is distinct from v_turn;
+    return 'taken';
+end $$;
+
+
+create or replace function reopen_by_hand(p_session bigint, p_change jsonb) returns void
+language plpgsql as $$
+begin
+    update _interrupts set answered_by = null
+    where session = p_session and id = p_change ->> 'id' and answered_by = p_change ->> 'turn';
+end $$;

@@ -28,6 +28,8 @@ class Relay(Reply):
                 match event.data:
                     case {"type": "message", "message": {"id": str(id)}}:
                         self.shown[id] = event.data["message"]
+                    case {"type": "usage"}:
+                        self._count(event.data)
 
     async def message(self, message: Message) -> None:
         if self.shown.pop(message["id"], None) == message:

@@ -1,16 +1,23 @@
 """The convention that chat agents share: their input, their events and their result."""
 
+from collections import Counter
+from numbers import Integral
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from agentkit.chat import questions
+from agentkit.chat.untrusted import NotAllowed, users_own
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 from agentkit.store.values import is_storable_text
 
 Message = dict[str, Any]
 """As in OpenAI's Chat Completions: `role` and `content`, then `tool_calls` or `tool_call_id`. It may have an `id`."""
+
+_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+_MOST_TOKENS = 2**31 - 1
+_LONGEST_MODEL_NAME = 512
 
 
 class _GivenMessage(BaseModel):
@@ -31,7 +38,7 @@ class _Messages(BaseModel):
 
 
 class Resume(BaseModel):
-    """The answer to an interrupt. For a tool's approval, `value` is true or false."""
+    """The answer to an interrupt. For an approval, `value` is true, false or `{approve, reason, arguments}`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -53,9 +60,19 @@ class ChatInput(BaseModel):
 
     @classmethod
     def read(cls, input: Any, *, trusted: bool = True) -> "ChatInput":
-        """Takes a string, a list of messages or an object. Anything else fails the invocation with 422."""
-        if isinstance(input, ChatInput):
-            return input
+        """Takes a string, a list of messages or an object. Anything else fails the invocation with 422.
+
+        With `trusted=False`, so does anything but a user's messages or an answer.
+        """
+        chat = input if isinstance(input, ChatInput) else cls._parse(input)
+        if not trusted:
+            chat = chat._as_untrusted()
+        if chat.resume:
+            questions.require_open(chat.resume.interrupt_id, trusted)
+        return chat
+
+    @classmethod
+    def _parse(cls, input: Any) -> "ChatInput":
         if not isinstance(input, str | list | dict):
             raise invalid_input("it must be a string, a list of messages, or an object with messages")
         fields = input if isinstance(input, dict) else {"messages": input}
@@ -68,9 +85,17 @@ class ChatInput(BaseModel):
             raise invalid_input(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
         if bool(chat.messages) == bool(chat.resume):
             raise invalid_input("it must have either messages or resume")
-        if chat.resume:
-            questions.require_open(chat.resume.interrupt_id, trusted)
         return chat
+
+    def _as_untrusted(self) -> "ChatInput":
+        try:
+            for name in ("instructions", "actor"):
+                if getattr(self, name):
+                    raise NotAllowed(name)
+            messages = [users_own(message, f"messages.{index}") for index, message in enumerate(self.messages)]
+        except NotAllowed as error:
+            raise AgentError("INVALID_INPUT", f"The input is not allowed: {error}.", 422) from None
+        return self.model_copy(update={"messages": messages})
 
     @property
     def text(self) -> str:
@@ -97,10 +122,30 @@ class Reply:
         self._context = context
         self._messages: dict[object, Message] = {}
         self._interrupts: list[dict[str, Any]] = []
+        self._tokens: Counter[str] = Counter()
 
     async def delta(self, content: str, message_id: str | None = None) -> None:
         """A piece of text, which does not wait for its commit."""
         await self._emit({"type": "delta", "content": content, "message_id": message_id}, wait=False)
+
+    async def reasoning(self, content: str, message_id: str | None = None) -> None:
+        """A piece of the model's reasoning, which is no part of the answer. It does not wait for its commit."""
+        await self._emit({"type": "reasoning", "content": content, "message_id": message_id}, wait=False)
+
+    async def retract(self, message_id: str | None = None) -> None:
+        """Withdraws the deltas and the reasoning of a message that will never be completed."""
+        await self._emit({"type": "retract", "message_id": message_id}, wait=False)
+
+    async def usage(
+        self, model: str, input_tokens: int, output_tokens: int, *, cached_tokens: int = 0, reasoning_tokens: int = 0
+    ) -> None:
+        """Records one call to a model. Cached tokens are part of the input, and reasoning tokens of the output."""
+        if not (isinstance(model, str) and 0 < len(model) <= _LONGEST_MODEL_NAME and is_storable_text(model)):
+            raise ValueError(f"model must be a name of 1 to {_LONGEST_MODEL_NAME} characters, without NUL")
+        counts = map(_checked_count, _COUNTS, (input_tokens, output_tokens, cached_tokens, reasoning_tokens))
+        event = {"type": "usage", "model": model, **dict(zip(_COUNTS, counts, strict=True))}
+        await self._emit(event, wait=False)
+        self._count(event)
 
     async def message(self, message: Message) -> None:
         """A whole message. It replaces its deltas, and any earlier message of the same id."""
@@ -113,10 +158,15 @@ class Reply:
         self._interrupts.append({"id": id, "value": value})
 
     def result(self) -> dict[str, Any]:
-        output = list(self._messages.values())
+        result: dict[str, Any] = {"output": list(self._messages.values()), "status": "completed"}
         if self._interrupts:
-            return {"output": output, "status": "interrupted", "interrupts": self._interrupts}
-        return {"output": output, "status": "completed"}
+            result |= {"status": "interrupted", "interrupts": self._interrupts}
+        if tokens := self._tokens:
+            result["usage"] = {**tokens, "total_tokens": tokens["input_tokens"] + tokens["output_tokens"]}
+        return result
+
+    def _count(self, usage: dict[str, Any]) -> None:
+        self._tokens.update({name: count if type(count := usage.get(name)) is int else 0 for name in _COUNTS})
 
     async def _ask(self, event: dict[str, Any]) -> None:
         await self._emit(event)
@@ -124,6 +174,12 @@ class Reply:
 
     async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
         await self._context.emit(event, wait=wait)
+
+
+def _checked_count(name: str, count: Any) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 0 <= int(count) <= _MOST_TOKENS:
+        raise ValueError(f"{name} must be a whole number from 0 to {_MOST_TOKENS}, not {count!r:.80}")
+    return int(count)
 
 
 def text_of(content: Any) -> str:

@@ -44,7 +44,7 @@ async def _drafts_of(context: InvocationContext, key: int) -> dict[str, str]:
                     pieces.clear()
                 case {"type": "delta", "message_id": str(id), "content": str(text)}:
                     pieces[id].append(text)
-                case {"type": "message", "message": {"id": str(id)}}:
+                case {"type": "message", "message": {"id": str(id)}} | {"type": "retract", "message_id": str(id)}:
                     pieces.pop(id, None)
         after = page[-1].id
     return {id: text for id, each in pieces.items() if (text := "".join(each)).strip()}

@@ -7,6 +7,7 @@ __all__ = [
     "AgentError",
     "AgentKitClient",
     "AsyncClient",
+    "Caller",
     "Client",
     "DurableAgentServer",
     "InvocationContext",
@@ -17,6 +18,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from agentkit.api.access import Caller
     from agentkit.client import AsyncClient, Client
     from agentkit.context import InvocationContext
     from agentkit.databricks.workspace import workspace_client
@@ -30,6 +32,7 @@ else:
         "AgentError": "errors",
         "AgentKitClient": "memory.client",
         "AsyncClient": "client",
+        "Caller": "api.access",
         "Client": "client",
         "DurableAgentServer": "server",
         "InvocationContext": "context",

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from litestar.types import Scope
 
-from agentkit.api.access import credential_of, owner_of
+from agentkit.api.access import credential_of, is_operator, owner_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
@@ -32,6 +32,7 @@ def invocations_of(request: AnyRequest) -> Invocations:
     invocations: Invocations | None = scope.get(_INVOCATIONS)
     if invocations is None:
         invocations = scope[_INVOCATIONS] = process_of(request).invocations(owner_of(scope), credential_of(scope))
+        invocations.by_operator = invocations.reaches_private = is_operator(scope)
         invocations.trace = spans.read_headers(scope["headers"])
     return invocations
 

@@ -7,7 +7,8 @@ from litestar import Response, Router, get
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from agentkit.api.binding import process_of
+from agentkit.api.access import require_operator
+from agentkit.api.binding import invocations_of, process_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.store.agents import DEFAULT, AgentLoad
 from agentkit.store.records import Backlog
@@ -50,6 +51,8 @@ def _by_agent(column: str, text: str, agents: list[AgentLoad]) -> Metric:
 @get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")
 async def scrape(request: AnyRequest) -> Response[str]:
     process = process_of(request)
+    if invocations_of(request).settings.operator_token:
+        require_operator(request.scope, "read the metrics")
     backlog = await process.read_backlog()
     return Response(generate_latest(_Scrape(process.metrics, backlog)).decode(), media_type=_TEXT_FORMAT)
 

@@ -44,11 +44,23 @@ _UNKNOWN_REFUSAL = ("UNAVAILABLE", "A newer release's schema has refused the req
 class Invocations:
     """Made for each request, and closed when that is answered. Whoever gets a subscription must `unsubscribe`."""
 
-    __slots__ = ("_credential", "_worker", "body_hold", "owner", "reaches_private", "reply_hold", "settings", "trace")
+    __slots__ = (
+        "_credential",
+        "_worker",
+        "body_hold",
+        "by_operator",
+        "owner",
+        "reaches_private",
+        "reply_hold",
+        "settings",
+        "trace",
+    )
 
     def __init__(self, worker: Worker, owner: str, credential: UserCredential | None) -> None:
         self.owner = owner
         self.settings = worker.settings
+        self.by_operator = False
+        """Whether the caller is an operator, which is recorded on what it starts and sends."""
         self.reaches_private = False
         """Whether the caller may name an agent that is not public."""
         self.trace: TraceContext | None = None
@@ -75,6 +87,8 @@ class Invocations:
             resends_webhook = request.agent == WEBHOOK and request.retry_of
             if not resends_webhook:
                 self._require_runnable(request.agent or "")
+            if self.by_operator:
+                request.by_operator = True
             if trace := spans.context_of_request(self.trace):
                 request.trace = trace
             accepted = await worker.intake.accept(request, subscription, None if resends_webhook else self._credential)

@@ -19,7 +19,17 @@ from agentkit.testing.loop import LoopThread
 T = TypeVar("T")
 
 _OWN_SETTINGS = {"schema", "lakebase_endpoint", "dev"}
-_READ_BY_CONSTRUCTOR = {"api_token", "trust_proxy", "no_auth", "allowed_origins", "console", "responses", "schedules"}
+_READ_BY_CONSTRUCTOR = {
+    "api_token",
+    "operator_token",
+    "conversations",
+    "trust_proxy",
+    "no_auth",
+    "allowed_origins",
+    "console",
+    "responses",
+    "schedules",
+}
 
 
 def isolated(settings: Settings, database_url: str | None) -> Settings:

@@ -3,14 +3,16 @@
 import litestar
 from litestar import Request, WebSocket
 
-from agentkit import AgentError, DurableAgentServer
-from agentkit.api.access import OPEN, owner_of
+from agentkit import AgentError, Caller, DurableAgentServer
+from agentkit.api.access import OPEN, is_operator, owner_of
 
 
 async def by_key(request):
     key = request.headers.get("x-key")
     if key is None:
         raise AgentError("NO_KEY", "Send X-Key.", 401)
+    if role := request.headers.get("x-role"):
+        return Caller(key, operator={"supervisor": True, "customer": False}.get(role, role))
     return {"nothing": None, "long": "x" * 513, "nul": "a\0b"}.get(key, key)
 
 
@@ -31,6 +33,10 @@ def build(**keywords):
     @server.get("/owner")
     async def owner(request: Request) -> dict:
         return {"owner": owner_of(request.scope)}
+
+    @server.get("/caller")
+    async def caller(request: Request) -> list:
+        return [owner_of(request.scope), is_operator(request.scope)]
 
     @server.get("/open", opt={OPEN: True})
     async def open_to_all() -> dict:

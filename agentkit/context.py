@@ -117,10 +117,13 @@ class InvocationContext:
         self._require_running()
         await self._waiting.sleep(name, duration)
 
-    async def wait_for(self, name: str, timeout: When | None = None) -> Any:
-        """Returns the value of the next signal of this name, or raises `TimeoutError`."""
+    async def wait_for(self, name: str, timeout: When | None = None, sender: Literal["operator"] | None = None) -> Any:
+        """Returns the value of the next signal of this name, or raises `TimeoutError`.
+
+        With `sender="operator"`, only an operator's signal counts.
+        """
         self._require_running()
-        return await self._waiting.wait_for(name, timeout)
+        return await self._waiting.wait_for(name, timeout, sender)
 
     async def spawn(self, name: str, input: Any = (), *, detach: bool = False, **options: Any) -> Child:
         """Stores an invocation of the same owner, once for each `name`. Unless detached, it ends with this one.

@@ -4,7 +4,7 @@ from litestar import get
 from litestar.types import ASGIApp
 from pydantic import BaseModel, Field
 
-from agentkit.api.binding import process_of
+from agentkit.api.binding import invocations_of
 from agentkit.api.openapi import Documented, operation
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply
@@ -23,7 +23,9 @@ class AgentList(BaseModel):
 
 @get(
     "/api/agents",
-    operation_class=operation({200: Documented("The agents that a request may name.", AgentList)}),
+    operation_class=operation(
+        {200: Documented("The agents that the caller may name. An operator gets private ones too.", AgentList)}
+    ),
     operation_id="listAgents",
     summary="List agents",
     tags=["Agents"],
@@ -36,6 +38,6 @@ async def list_agents(request: AnyRequest) -> ASGIApp:
             max_active_per_owner=live.max_active_per_owner,
             workers=live.workers,
         )
-        for live in process_of(request).agents()
+        for live in invocations_of(request).agents()
     ]
     return JsonReply(AgentList(agents=agents).model_dump())

@@ -8,6 +8,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Scope
 
 from agentkit.api import parsing, schemas
+from agentkit.api.access import listed_owner
 from agentkit.api.binding import invocations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
@@ -87,7 +88,7 @@ async def _run_in_background(invocations: Invocations, scope: Scope, asked: Requ
 @get(
     operation_class=operation(
         {
-            200: Documented("One page of the caller's invocations.", schemas.InvocationPage),
+            200: Documented("One page of the caller's invocations, or of everybody's.", schemas.InvocationPage),
             422: refusal("A parameter is unknown or invalid."),
         },
         query=schemas.ListQuery,
@@ -99,8 +100,9 @@ async def list_invocations(request: AnyRequest) -> ASGIApp:
     query = parsing.read_query(request, schemas.ListQuery)
     include = parsing.read_choices(request, "include", _LISTED_PARTS)
     selection = Selection(query.session_id, query.status, query.metadata, query.parent_id, query.waiting, query.agent)
-    page = await invocations_of(request).list(selection, include, query.from_key, query.limit)
-    invocations = [describe(invocation) for invocation in page.invocations]
+    all_owners = listed_owner(request.scope, query.all_owners) is None
+    page = await invocations_of(request).list(selection, include, query.from_key, query.limit, all_owners)
+    invocations = [describe(each) | ({"owner": each.owner} if all_owners else {}) for each in page.invocations]
     return JsonReply({"invocations": invocations, "next_cursor": schemas.cursor_at(page.next_key)})
 
 
@@ -159,6 +161,7 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
         {
             202: Documented("The signal is stored.", schemas.SignalReply),
             400: refusal("The body is not JSON."),
+            403: refusal("The caller is not allowed, or the invocation waits for this signal from an operator."),
             409: refusal("ALREADY_FINISHED, ID_CONFLICT or TOO_MANY_SIGNALS."),
             413: refusal("The body is larger than max_payload_bytes."),
             415: refusal("The body is not application/json."),

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentkit.api.access import require_operator
 from agentkit.api.binding import invocations_of, process_of
+from agentkit.api.openapi import Documented, operation
 from agentkit.api.parsing import AnyRequest
 from agentkit.store.agents import DEFAULT, AgentLoad
 from agentkit.store.records import Backlog
@@ -48,7 +49,12 @@ def _by_agent(column: str, text: str, agents: list[AgentLoad]) -> Metric:
     return family
 
 
-@get("/metrics", summary="Metrics in Prometheus's text format", media_type="text/plain")
+@get(
+    "/metrics",
+    operation_class=operation({200: Documented("Only for operators, once operator_token is set.", is_text=True)}),
+    summary="Metrics in Prometheus's text format",
+    media_type="text/plain",
+)
 async def scrape(request: AnyRequest) -> Response[str]:
     process = process_of(request)
     if invocations_of(request).settings.operator_token:

@@ -13,15 +13,19 @@ from litestar.openapi.spec import OpenAPIMediaType, OpenAPIResponse, Operation, 
 from pydantic import BaseModel
 
 from agentkit.api.schemas import ErrorReply
+from agentkit.config.owners import OWNER_HEADER
+
+_OWNER = 'For operators: the owner to act for, percent-encoded. The empty owner is "". Anyone else gets 403.'
 
 
 @dataclass(frozen=True)
 class Documented:
-    """One status of a route. With `streams`, it may be an event stream."""
+    """One status of a route. With `streams`, it may be an event stream. With `is_text`, it is plain text."""
 
     description: str
     model: type[BaseModel] | None = None
     streams: bool = False
+    is_text: bool = False
 
 
 def openapi_config(title: str) -> OpenAPIConfig:
@@ -53,15 +57,20 @@ def operation(
             everywhere = {
                 401: refusal("The caller is not authenticated."),
                 403: refusal("The caller is not allowed."),
+                422: refusal(f"{OWNER_HEADER} is invalid."),
                 503: refusal("The database is unreachable, or the server is shutting down. Send the request again."),
             }
             self.responses = {
-                str(status): OpenAPIResponse(reply.description, content=_content(reply.model, reply.streams) or None)
+                str(status): OpenAPIResponse(
+                    reply.description, content=_content(reply.model, reply.streams, reply.is_text) or None
+                )
                 for status, reply in sorted({**everywhere, **replies}.items())
             }
             if body:
                 self.request_body = RequestBody(_content(body), required=True)
-            self.parameters = [*(self.parameters or []), *_parameters(query or {})]
+            text: Any = {"type": "string"}
+            owner = Parameter(OWNER_HEADER, "header", description=_OWNER, schema=text)
+            self.parameters = [*(self.parameters or []), *_parameters(query or {}), owner]
 
     return Described
 
@@ -78,13 +87,17 @@ def _parameters(query: type[BaseModel] | Mapping[str, str]) -> list[Parameter]:
     ]
 
 
-def _content(model: type[BaseModel] | None, streams: bool = False) -> dict[str, OpenAPIMediaType]:
+def _content(
+    model: type[BaseModel] | None, streams: bool = False, is_text: bool = False
+) -> dict[str, OpenAPIMediaType]:
     schemas: dict[str, Any] = {}
     if model:
         schema = model.model_json_schema()
         schemas["application/json"] = _inline(schema, schema.pop("$defs", {}))
     if streams:
         schemas["text/event-stream"] = {"type": "string"}
+    if is_text:
+        schemas["text/plain"] = {"type": "string"}
     return {media_type: OpenAPIMediaType(schema=schema) for media_type, schema in schemas.items()}
 
 

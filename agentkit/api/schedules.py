@@ -105,7 +105,9 @@ async def put_schedule(request: AnyRequest, name: FromPath[str]) -> ASGIApp:
     options = parsing.validate(
         ScheduleOptions, await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold)
     )
-    return JsonReply(_describe(await _schedules_of(request).put(name, options)))
+    return JsonReply(
+        _describe(await _schedules_of(request).put(name, options, private_too=invocations.reaches_private))
+    )
 
 
 @delete(

@@ -76,6 +76,7 @@ class ListQuery(BaseModel):
     limit: int = Field(50, ge=1, le=1000, description="The most on one page. A shorter page may not be the last.")
     cursor: Cursor | None = Field(None, description="The next_cursor of the page before.")
     include: list[str] = Field([], description="input, output or both, separated by a comma.")
+    all_owners: bool = Field(False, description="For operators: everybody's, each with its owner.")
 
     @property
     def from_key(self) -> int | None:
@@ -99,12 +100,14 @@ class Attempt(BaseModel):
     finished_at: datetime | None
     outcome: str | None
     version: str | None
+    traceback: str | None = Field(None, description="Present for operators. Null unless the handler raised.")
 
 
 class WaitingFor(BaseModel):
     kind: str = Field(description="sleep, signal, child, retry or start.")
     name: str | None
     until: datetime | None
+    sender: str | None = Field(None, description="Present, as operator, if nobody else's signal ends the wait.")
 
 
 class Invocation(BaseModel):
@@ -131,8 +134,12 @@ class FailedInvocation(Invocation):
     detail: str = Field(description="The error's message again.")
 
 
+class ListedInvocation(Invocation):
+    owner: str | None = Field(None, description="Present with all_owners.")
+
+
 class InvocationPage(BaseModel):
-    invocations: list[Invocation] = Field(description="Newest first. They have output only when it is included.")
+    invocations: list[ListedInvocation] = Field(description="Newest first. They have output only when it is included.")
     next_cursor: str | None = Field(description="Null on the last page.")
 
 

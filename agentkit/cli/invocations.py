@@ -28,6 +28,7 @@ _SIGNAL_REFUSALS = {
     "unknown": _PURGED,
     "finished": "The invocation has ended, and takes no more signals.",
     "conflict": "That --signal-id was already used with another name or value.",
+    "forbidden": "The invocation takes this signal only from an operator. --operator sends it as one.",
     "full": "An invocation takes at most 10,000 signals.",
 }
 _RETRY_REFUSALS = {
@@ -137,10 +138,13 @@ def cancel(id: UUID, owner: str | None, as_json: bool) -> None:
 @click.argument("name", type=parameters.signal_name)
 @click.argument("value", metavar="[TEXT_OR_JSON]", default="null")
 @click.option("--signal-id", type=click.UUID, help="Makes the command safe to repeat.")
+@click.option("--operator", is_flag=True, help="Send it as an operator, for a wait that takes nobody else's.")
 @owner_option
 @json_option
 @profile_option
-def signal(id: UUID, name: str, value: str, signal_id: UUID | None, owner: str | None, as_json: bool) -> None:
+def signal(
+    id: UUID, name: str, value: str, signal_id: UUID | None, operator: bool, owner: str | None, as_json: bool
+) -> None:
     """Send an invocation a signal. Its value is null by default, and - reads it from stdin."""
     given, signal_id = payloads.read_signal_value(value), signal_id or uuid4()
     with open_database() as admin:
@@ -149,7 +153,7 @@ def signal(id: UUID, name: str, value: str, signal_id: UUID | None, owner: str |
             encoded = values.encode(given, "The value", admin.max_payload_bytes())
         except values.InvalidValue as error:
             raise click.UsageError(f"{error}.") from None
-        verdict = admin.signal(Signal(id, target.owner, signal_id, name, encoded))
+        verdict = admin.signal(Signal(id, target.owner, signal_id, name, encoded, operator))
     _require_stored(verdict, _SIGNAL_REFUSALS)
     if as_json:
         terminal.write_json(json.dumps({"id": str(signal_id)}))

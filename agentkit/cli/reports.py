@@ -6,7 +6,6 @@ import json
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
@@ -83,6 +82,7 @@ def write_details(details: Details) -> None:
         "Status": details.status,
         "Agent": details.agent,
         "Owner": details.owner,
+        "Sent by": "an operator" if details.by_operator else None,
         "Session": details.session_id,
         "Parent": str(details.parent_id or ""),
         "Retry of": str(details.retry_of or ""),
@@ -99,7 +99,7 @@ def write_details(details: Details) -> None:
     for title, payload in (("Input", details.input), ("Output", details.output), ("Error", details.error)):
         if payload is not None:
             _write_text(title, _readable(payload))
-    waits = [(each.kind, each.name or "-", _time(each.until) or "-") for each in details.waiting_for]
+    waits = [(_kind(each), each.name or "-", _time(each.until) or "-") for each in details.waiting_for]
     _write_first_rows("Waiting for", ("KIND", "NAME", "UNTIL"), waits)
     _write_first_rows("Children", ("ID", "STATUS"), [(str(child.id), child.status) for child in details.children])
     steps = [(step.name, str(step.attempt), _time(step.created_at)) for step in details.steps]
@@ -126,7 +126,7 @@ def _write_attempts(attempts: Sequence[AttemptDetails]) -> None:
 
 
 def _document(invocation: Summary) -> dict[str, Any]:
-    document = asdict(invocation)
+    document: dict[str, Any] = msgspec.to_builtins(invocation)
     del document["key"]
     for name in ("input", "output", "error"):
         if document.get(name) is not None:
@@ -156,10 +156,14 @@ def _rows_of(columns: dict[str, Sequence[str]]) -> list[Sequence[str]]:
     return list(zip(*used, strict=True))
 
 
+def _kind(wait: WaitingFor) -> str:
+    return f"{wait.sender}'s {wait.kind}" if wait.sender else wait.kind
+
+
 def _waits_in_brief(waits: Sequence[WaitingFor]) -> str:
     if not waits:
         return ""
-    first = _cell(" ".join(filter(None, (waits[0].kind, waits[0].name))))
+    first = _cell(" ".join(filter(None, (_kind(waits[0]), waits[0].name))))
     return first if len(waits) == 1 else f"{first} and {len(waits) - 1:,} more"
 
 

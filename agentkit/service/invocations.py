@@ -11,7 +11,7 @@ from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.agents import is_reachable, require_agent
 from agentkit.service.options import Options
-from agentkit.store.agents import ON_FINISH, WEBHOOK
+from agentkit.store.agents import ON_FINISH, WEBHOOK, LiveAgent
 from agentkit.store.budgets import Hold, current_owner
 from agentkit.store.errors import Unavailable
 from agentkit.store.functions import Functions, Part
@@ -35,6 +35,7 @@ _SIGNAL_REFUSALS = {
     "unknown": ("NOT_FOUND", "There is no invocation with that id.", 404),
     "finished": ("ALREADY_FINISHED", "The invocation has ended, and takes no more signals.", 409),
     "conflict": ("ID_CONFLICT", "That id was already used for a signal with another name or value.", 409),
+    "forbidden": ("FORBIDDEN", "The invocation takes this signal only from an operator.", 403),
     "full": ("TOO_MANY_SIGNALS", "An invocation takes at most 10,000 signals.", 409),
 }
 _OVERLOADED = ("OVERLOADED", "Too many requests are waiting to be stored. Send this one again later.", 503)
@@ -87,7 +88,7 @@ class Invocations:
             resends_webhook = request.agent == WEBHOOK and request.retry_of
             if not resends_webhook:
                 self._require_runnable(request.agent or "")
-            if self.by_operator:
+            if self.by_operator and not request.retry_of:
                 request.by_operator = True
             if trace := spans.context_of_request(self.trace):
                 request.trace = trace
@@ -104,6 +105,10 @@ class Invocations:
             self.body_hold.release()
         return accepted
 
+    def agents(self) -> Sequence[LiveAgent]:
+        """Those that the caller may name."""
+        return [live for name, live in sorted(self._worker.roster.live.items()) if self.may_name(name)]
+
     def may_name(self, agent: str) -> bool:
         return is_reachable(self._worker.roster, agent, self.reaches_private)
 
@@ -119,20 +124,24 @@ class Invocations:
         inherited = {"session_id": source.session_id, "metadata": source.metadata, "agent": source.agent}
         request = options.model_copy(update=inherited).request(id, self.owner, source.input, self.settings)
         request.retry_of, request.retried_key = old_id, old.key if old else 0
+        # The input is the old caller's. An operator who runs it again does not vouch for it, as for a forged approval.
+        if self.by_operator and source.by_operator:
+            request.by_operator = True
         return request
 
     async def signal(self, invocation_id: UUID, id: UUID, name: str, value: Json) -> None:
         if self._worker.intake.closed:
             raise draining()
+        signal = Signal(invocation_id, self.owner, id, name, value, self.by_operator)
         try:
-            verdict = await self._worker.intake.signal(Signal(invocation_id, self.owner, id, name, value))
+            verdict = await self._worker.intake.signal(signal)
         except Overloaded:
             raise AgentError(*_OVERLOADED) from None
         if verdict not in ("created", "existing"):
             raise AgentError(*_SIGNAL_REFUSALS.get(verdict, _UNKNOWN_REFUSAL))
 
     async def look_up(self, id: UUID, include: Sequence[Part] = ()) -> Invocation | None:
-        found = await self._read(lambda reads: reads.find_invocation(id, self.owner, include))
+        found = await self._read(lambda reads: reads.find_invocation(id, self.owner, self._parts(include)))
         return None if found and found.agent == ON_FINISH else found  # the application's own business
 
     async def find(self, id: UUID, include: Sequence[Part] = ()) -> Invocation:
@@ -140,13 +149,17 @@ class Invocations:
 
     async def read(self, key: int, include: Sequence[Part] = ()) -> Invocation:
         """`key` is one that another method has given, and so is this owner's."""
-        return _required(await self._read(lambda reads: reads.read_invocation(key, include)))
+        return _required(await self._read(lambda reads: reads.read_invocation(key, self._parts(include))))
 
-    async def list(self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int) -> Page:
+    async def list(
+        self, selection: Selection, include: Sequence[Part], from_key: int | None, limit: int, all_owners: bool = False
+    ) -> Page:
+        """The transport must have checked that a caller who asks for `all_owners` is an operator."""
+        owner = None if all_owners else self.owner
         if selection.agent == ON_FINISH:
             return Page([], None)
         return await self._read(
-            lambda reads: reads.list_invocations(self.owner, selection, include, from_key, limit, _PAGE_BYTES)
+            lambda reads: reads.list_invocations(owner, selection, include, from_key, limit, _PAGE_BYTES)
         )
 
     async def cancel(self, invocation: Invocation, include: Sequence[Part]) -> Invocation:
@@ -180,6 +193,9 @@ class Invocations:
     def why_cut_short(self) -> AgentError:
         """For events that stopped before the final one: the server is leaving, or the invocation was purged."""
         return draining() if self._worker.draining else not_found()
+
+    def _parts(self, include: Sequence[Part]) -> Sequence[Part]:
+        return [*include, "tracebacks"] if self.by_operator else include
 
     def _require_runnable(self, agent: str) -> None:
         worker = self._worker

@@ -70,9 +70,9 @@ class Schedules:
         self._worker = worker
         self._owner = owner
 
-    async def put(self, name: str, options: ScheduleOptions) -> Schedule:
+    async def put(self, name: str, options: ScheduleOptions, *, private_too: bool) -> Schedule:
         definition = options.definition(self._owner, name)
-        require_agent(self._worker.roster, definition.agent or "", private_too=False)
+        require_agent(self._worker.roster, definition.agent or "", private_too=private_too)
         require_verdict(await self._worker.store.spare.put_schedule(definition), "stored")
         self._worker.scheduler.loop.wake()
         return await self.find(name)

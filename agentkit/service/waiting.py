@@ -92,11 +92,17 @@ class Waiting:
         waits = await self._attempt.waits()
         await waits.until_ended(Wait("sleep", name, _begun(waits, asked), None))
 
-    async def wait_for(self, name: str, timeout: When | None) -> Any:
+    async def wait_for(self, name: str, timeout: When | None, sender: str | None = None) -> Any:
+        if sender not in (None, "operator"):
+            raise ValueError(f'a wait\'s sender is "operator", or None for anyone, not {sender!r:.80}')
         asked = Entry("", _is_nested()) if timeout is None else _timed(timeout, "a wait's timeout")
         asked.id = self._next_id("signal", checked_name(name, "a signal's name"))
         waits = await self._attempt.waits()
-        wait = Wait("signal", name, _begun(waits, asked), f"signal:{name}")
+        # A retry's copy of a signal is no operator's, so that one approval cannot serve many invocations. Older code
+        # may also have taken anybody's. Such a wait begins anew, under another id.
+        while sender and (old := waits.journal.entries.get(asked.id)) and old.letter and not old.by_operator:
+            asked.id += "+"
+        wait = Wait("signal", name, _begun(waits, asked), f"signal:{name}", needs_operator=bool(sender))
         if await waits.until_ended(wait) is None:
             raise TimeoutError(f"no signal {name!r} came in time")
         return json.loads(wait.value)

@@ -40,7 +40,7 @@ _PREAMBLE = """
 _SUMMARY = """
     key, id, owner, session_id, status, attempt, metadata, priority, created_at, started_at, finished_at, heartbeat_at,
     last_event_id, case when status = 'failed' then result::text end as error,
-    parent_id, retry_of, waiting_for, agent
+    parent_id, retry_of, waiting_for, agent, (select by_operator from _invocations where key = s.key) as by_operator
 """
 _MATCHING = """
     select p_keys as keys, p_key as next_key
@@ -89,6 +89,7 @@ class Summary:
     retry_of: UUID | None
     waiting_for: list[WaitingFor]
     agent: str | None
+    by_operator: bool
 
 
 @dataclass(slots=True)
@@ -185,7 +186,7 @@ class Admin:
         return int(self._fetch(scalar_row, "select max_payload_bytes from _agent")[0])
 
     def signal(self, signal: Signal) -> str:
-        """Returns the verdict: created, existing, conflict, finished, full or unknown."""
+        """Returns the verdict: created, existing, conflict, finished, forbidden, full or unknown."""
         signals = msgspec.json.encode([signal]).decode()
         return str(self._fetch(scalar_row, "select (accept_signals({signals}))[1]", signals=signals)[0])
 
@@ -223,7 +224,7 @@ class Admin:
         return int(self._fetch(scalar_row, query, before=before, limit=limit)[0])
 
     def _summaries(self, condition: str, **values: Any) -> list[Summary]:
-        rows = self._fetch(dict_row, f"select {_SUMMARY} from _standings where {condition}", **values)
+        rows = self._fetch(dict_row, f"select {_SUMMARY} from _standings s where {condition}", **values)
         return msgspec.convert(rows, list[Summary])
 
     def _fetch(self, rows: RowFactory[T], query: str, **values: Any) -> list[T]:

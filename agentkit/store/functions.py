@@ -10,7 +10,6 @@ from agentkit.store.calling import array
 from agentkit.store.journals import LetterProgress, Signal, SteeringOffer, StoredJournal, Update, UpdatesReply
 from agentkit.store.records import (
     AcceptReply,
-    ActiveAttempt,
     Append,
     Backlog,
     Claim,
@@ -25,18 +24,17 @@ from agentkit.store.records import (
     Offer,
     Page,
     Progress,
-    Renewal,
     Request,
     Selection,
     Step,
-    WorkerState,
     WriteReply,
 )
 from agentkit.store.schedules import MAX_PER_OWNER, Definition, Firings, Schedule, Survey, Tick
 from agentkit.store.sessions import SessionFunctions
+from agentkit.store.workers import ActiveAttempt, Renewal, WorkerState
 
 Chore = Literal["fail_overdue", "free_stopped", "fail_crashing", "admit_submitted", "apply_cancel_requests"]
-Part = Literal["input", "output", "attempts"]
+Part = Literal["input", "output", "attempts", "tracebacks"]
 
 _ACCEPT_REPLY = msgspec.json.Decoder(AcceptReply)
 _ACTIVE = msgspec.json.Decoder(list[ActiveAttempt])
@@ -172,7 +170,7 @@ class Functions(SessionFunctions):
 
     async def list_invocations(
         self,
-        owner: str,
+        owner: str | None,
         selection: Selection,
         include: Sequence[Part],
         from_key: int | None,

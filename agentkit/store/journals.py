@@ -22,6 +22,7 @@ class Entry:
     round: int | None = None  # waits ended in this order
     letter: int | None = None  # that ended it; none if time did
     attempt: int = 0  # in which it ended
+    by_operator: bool = False  # whether its letter is an operator's, as read at the start of this attempt
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class Letter:
     sent_at: float
     http_status: int | None  # of a child
     value: Json | None  # left out when large
+    by_operator: bool = False
 
 
 @dataclass(slots=True)
@@ -95,6 +97,7 @@ class Signal:
     id: UUID
     name: str
     value: Json
+    by_operator: bool = False
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import msgspec
 
-from agentkit.store.agents import AgentLoad, Duty, LiveAgent
+from agentkit.store.agents import AgentLoad
 
 Json: TypeAlias = str
 GraphRow: TypeAlias = tuple[int, bytes]
@@ -189,6 +189,7 @@ class WaitingFor:
     kind: str  # sleep, signal, child, retry or start
     name: str | None
     until: datetime | None
+    sender: str | msgspec.UnsetType = msgspec.UNSET  # operator, if nobody else's signal will do
 
 
 @dataclass(slots=True)
@@ -234,6 +235,7 @@ class AttemptSummary:
     finished_at: datetime | None
     outcome: str | None
     version: str | None
+    traceback: str | msgspec.UnsetType | None = msgspec.UNSET  # read only for operators
 
 
 @dataclass(slots=True)
@@ -256,6 +258,8 @@ class Invocation:
     result: Json | None = None  # the output or the error
     input: Json | None = None
     attempts: list[AttemptSummary] | None = None
+    owner: str = ""
+    by_operator: bool = False  # read only with the input
 
 
 @dataclass(slots=True)
@@ -281,36 +285,6 @@ class Progress:
     key: int
     event_id: int
     ended: bool = False
-
-
-@dataclass(slots=True)
-class WorkerState:
-    id: str
-    heartbeat_interval: float
-    stale_after: float
-    concurrency: int
-    active: int
-    draining: bool
-    format: int
-    application: str
-    max_crashes: int | None
-    version: str | None
-    duties: Sequence[Duty]
-    schedules: dict[str, str]  # the digest of each one in its code
-
-
-@dataclass(slots=True)
-class Renewal:
-    outgrown: bool
-    strangers: list[str]  # other applications that run this schema's invocations
-    agents: list[LiveAgent]
-
-
-@dataclass(slots=True)
-class ActiveAttempt:
-    key: int
-    attempt: int
-    token: int
 
 
 @dataclass(slots=True)

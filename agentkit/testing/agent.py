@@ -32,14 +32,17 @@ class Agent:
         self._rig = rig
         self._settings = settings
 
-    def invoke(self, input: Any, *, owner: str = "", **options: Any) -> Any:
+    def invoke(self, input: Any, *, owner: str = "", operator: bool = False, **options: Any) -> Any:
         """Runs the agent and returns its output, as `start(...).result()` does."""
         __tracebackhide__ = True
-        return self.start(input, owner=owner, **options).result()
+        return self.start(input, owner=owner, operator=operator, **options).result()
 
-    def start(self, input: Any, *, owner: str = "", **options: Any) -> Run:
-        """Returns once the invocation is stored. `options` are a request's, such as `session_id`."""
-        return start(self._rig, input, checked_text(owner, "owner", shortest=0), options)
+    def start(self, input: Any, *, owner: str = "", operator: bool = False, **options: Any) -> Run:
+        """Returns once the invocation is stored. `options` are a request's, such as `session_id`.
+
+        With `operator=True`, an operator sends it for the owner.
+        """
+        return start(self._rig, input, checked_text(owner, "owner", shortest=0), options, operator)
 
     def crash_after(self, step: str) -> None:
         """The next attempt to store a step of this name crashes as soon as it has. Call this before the run starts."""

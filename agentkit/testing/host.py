@@ -59,11 +59,11 @@ class Host:
                 self._stopping.set()
                 await life
 
-    async def as_owner(self, owner: str, act: Callable[[Invocations], Awaitable[T]]) -> T:
+    async def as_owner(self, owner: str, act: Callable[[Invocations], Awaitable[T]], operator: bool) -> T:
         """Comes in behind the checks of who may call."""
-        credential = UserCredential(USER_TOKEN) if self._app._acts_as_user else None
+        credential = UserCredential(USER_TOKEN) if self._app._acts_as_user and not operator else None
         with closing(self._process.invocations(owner, credential)) as invocations:
-            invocations.reaches_private = True
+            invocations.reaches_private, invocations.by_operator = True, operator
             return await act(invocations)
 
     async def resting(self) -> dict[int, int]:

@@ -51,8 +51,10 @@ class Rig:
         finally:
             self._is_open = False
 
-    def as_owner(self, owner: str, act: Callable[[Invocations], Awaitable[T]]) -> T:
-        return self.call(self.host.as_owner(owner, act))
+    def as_owner(self, owner: str, act: Callable[[Invocations], Awaitable[T]], operator: bool = False) -> T:
+        if not isinstance(operator, bool):
+            raise TypeError(f"operator is True or False, not {operator!r:.80}")
+        return self.call(self.host.as_owner(owner, act, operator))
 
     def wait_for_rest(self) -> None:
         next(look for look in self._looks("The agent was still at work") if look.is_at_rest)

@@ -1,9 +1,11 @@
 """One invocation, as a test sees it."""
 
 import json
-from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
+
+import msgspec
 
 from agentkit.api import parsing, schemas
 from agentkit.errors import AgentError
@@ -42,7 +44,7 @@ class Run:
 
     def waiting_for(self) -> list[dict[str, Any]]:
         """The `kind`, `name` and `until` of each wait that it is in."""
-        return [asdict(wait) for wait in self._at_rest().waiting_for]
+        return [msgspec.to_builtins(wait, builtin_types=[datetime]) for wait in self._at_rest().waiting_for]
 
     def events(self) -> list[dict[str, Any]]:
         """What its handler has emitted, in all attempts."""
@@ -52,14 +54,14 @@ class Run:
         """In the order they were spawned."""
         return [Run(self._rig, id, self._owner) for id in self._rig.schema.children_of(self._at_rest().id)]
 
-    def signal(self, name: str, value: Any = None) -> None:
+    def signal(self, name: str, value: Any = None, *, operator: bool = False) -> None:
         parsing.validate(schemas.SignalRequest, {"name": name})
 
         async def send(invocations: Invocations) -> None:
             text = values.encode(value, "The signal", invocations.settings.max_payload_bytes)
             await invocations.signal(UUID(self.id), uuid4(), name, text)
 
-        self._rig.as_owner(self._owner, send)
+        self._rig.as_owner(self._owner, send, operator)
 
     def steer(self, input: Any) -> "Run":
         """Offers it an input, which runs as the session's next turn unless the handler takes it."""
@@ -71,10 +73,10 @@ class Run:
         found = self._find()
         self._rig.as_owner(self._owner, lambda invocations: invocations.cancel(found, ()))
 
-    def retry(self) -> "Run":
+    def retry(self, *, operator: bool = False) -> "Run":
         """Starts a new run with `retry_of`, once this one has failed or was cancelled."""
         self._rig.wait_for_end(self.id)
-        return start(self._rig, None, self._owner, {"retry_of": self.id})
+        return start(self._rig, None, self._owner, {"retry_of": self.id}, operator)
 
     def _at_rest(self) -> Invocation:
         self._rig.wait_for_rest()
@@ -84,7 +86,7 @@ class Run:
         return self._rig.as_owner(self._owner, lambda invocations: invocations.find(UUID(self.id), ["output"]))
 
 
-def start(rig: Rig, input: Any, owner: str, options: dict[str, Any]) -> Run:
+def start(rig: Rig, input: Any, owner: str, options: dict[str, Any], operator: bool = False) -> Run:
     body = parsing.validate(schemas.InvocationRequest, {"id": uuid4(), **options})
 
     async def accept(invocations: Invocations) -> None:
@@ -96,5 +98,5 @@ def start(rig: Rig, input: Any, owner: str, options: dict[str, Any]) -> Run:
             request = body.request(body.id, owner, text, settings)
         await invocations.accept(request)
 
-    rig.as_owner(owner, accept)
+    rig.as_owner(owner, accept, operator)
     return Run(rig, str(body.id), owner)

@@ -44,14 +44,14 @@ def test_an_invocation_with_everything_included_is_described(server, paths):
     invocation = get(server, call(server).json()["id"], include="input,attempts")
     described = schema(paths[f"{API}/{{id}}"]["get"]["responses"]["200"])["properties"]
     assert described.keys() == {*invocation, "error"}
-    assert described["attempts"]["anyOf"][0]["items"]["properties"].keys() == invocation["attempts"][0].keys()
+    assert described["attempts"]["anyOf"][0]["items"]["properties"].keys() == {*invocation["attempts"][0], "traceback"}
 
 
 def test_a_wait_and_its_signal_are_described(server, paths):
     id = start(server, "await context.wait_for('go', timeout=3600)")
     [wait] = suspended(server, id)["waiting_for"]
     described = schema(paths[f"{API}/{{id}}"]["get"]["responses"]["200"])["properties"]["waiting_for"]
-    assert described["items"]["properties"].keys() == wait.keys()
+    assert described["items"]["properties"].keys() == {*wait, "sender"}
 
     route = f"{API}/{id}/signals"
     operation = paths[f"{API}/{{id}}/signals"]["post"]
@@ -68,7 +68,11 @@ def test_a_wait_and_its_signal_are_described(server, paths):
 
 def test_streams_and_their_cursor_are_described(paths):
     follow = paths[f"{API}/{{id}}/events"]["get"]
-    assert {(item["in"], item["name"]) for item in follow["parameters"]} == {("path", "id"), ("query", "after")}
+    assert {(item["in"], item["name"]) for item in follow["parameters"]} == {
+        ("path", "id"),
+        ("query", "after"),
+        ("header", "X-AgentKit-Owner"),
+    }
     assert "204" in follow["responses"]
     for operation in (follow, paths[API]["post"]):
         assert "text/event-stream" in operation["responses"]["200"]["content"]
@@ -87,6 +91,8 @@ def test_listing_is_described(server, paths):
         "limit",
         "cursor",
         "include",
+        "all_owners",
+        "X-AgentKit-Owner",
     }
     assert (parameters["metadata"]["type"], parameters["limit"]["maximum"]) == ("array", 1000)
     assert schema(listing["responses"]["200"])["properties"].keys() == server.http.get(API).json().keys()

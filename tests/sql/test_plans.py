@@ -120,6 +120,7 @@ LISTINGS = [
     ({"tags": ["tag:common"], "status": "active"}, True),
     ({"tags": ["tag:common"], "owner": "guest"}, False),
 ]
+LISTINGS += [({**filters, "owner": None}, finds) for filters, finds in LISTINGS if "owner" not in filters]
 
 
 class Metered(Engine):

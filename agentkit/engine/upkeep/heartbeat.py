@@ -17,8 +17,8 @@ from agentkit.store.connections.link import Link
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.functions import Functions
 from agentkit.store.migrations.schema import FORMAT
-from agentkit.store.records import WorkerState
 from agentkit.store.threads import in_own_thread
+from agentkit.store.workers import WorkerState
 
 log = logging.getLogger("agentkit")
 

@@ -28,6 +28,8 @@ class Journal:
         self.letters: list[Letter] = []
         """Letter n is at index n - 1."""
         self.by_topic: defaultdict[str, list[Letter]] = defaultdict(list)
+        self.by_operator: defaultdict[str, list[Letter]] = defaultdict(list)
+        """Those of each topic that operators sent."""
         self.has_all_letters = True
         """Whether it has every letter that was delivered by `now`."""
         self.now = 0.0
@@ -105,6 +107,8 @@ class Journal:
         self.letters += letters
         for letter in letters:
             self.by_topic[letter.topic].append(letter)
+            if letter.by_operator:
+                self.by_operator[letter.topic].append(letter)
         self.has_all_letters = len(self.letters) >= last
 
 

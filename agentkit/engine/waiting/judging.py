@@ -14,6 +14,9 @@ from agentkit.engine.waiting.journal import Journal
 from agentkit.store.journals import Entry, Letter
 from agentkit.store.records import Json, WaitingFor
 
+_Line = tuple[str | None, bool]
+"""Waits that would take the same letters stand in one line, and are served in order."""
+
 
 @dataclass(slots=True, eq=False)
 class Wait:
@@ -21,13 +24,21 @@ class Wait:
     name: str
     entry: Entry
     topic: str | None  # of the letter that would end it
+    needs_operator: bool = False  # as that letter's sender
     done: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
     task: object = field(default_factory=asyncio.current_task)
     value: Json = "null"  # of the letter that ended it
 
     def describe(self) -> WaitingFor:
-        until = self.entry.until
-        return WaitingFor(self.kind, self.name, None if until is None else datetime.fromtimestamp(until, timezone.utc))
+        until = None if self.entry.until is None else datetime.fromtimestamp(self.entry.until, timezone.utc)
+        shown = WaitingFor(self.kind, self.name, until)
+        if self.needs_operator:
+            shown.sender = "operator"
+        return shown
+
+    @property
+    def line(self) -> _Line:
+        return self.topic, self.needs_operator
 
 
 class Judge:
@@ -44,7 +55,7 @@ class Judge:
         self._taken = {each.letter for each in ended}
         self._expected = deque(each for each in ended if not each.is_nested)
         self._asked: set[str] = set()
-        self._first_untaken: dict[str, int] = {}
+        self._first_untaken: dict[_Line, int] = {}
 
     def add(self, wait: Wait) -> None:
         self._asked.add(wait.entry.id)
@@ -109,26 +120,27 @@ class Judge:
         # A letter proves that its time has come. But only an update shows that no other came before some time.
         heard_until = journal.now if journal.has_all_letters else 0
         past = max(heard_until, journal.letters[-1].sent_at if journal.letters else 0)
-        served: set[str | None] = set()
+        served: set[_Line] = set()
         for wait in self._open:
             if wait.done.done():
                 continue
             until = math.inf if wait.entry.until is None else wait.entry.until
-            letter = None if wait.topic in served else self._letter_for(wait)
+            letter = None if wait.line in served else self._letter_for(wait)
             if letter and letter.sent_at <= until:
                 if wait.kind == "signal":
-                    served.add(wait.topic)
+                    served.add(wait.line)
                 yield letter.sent_at, wait, letter
-            elif until <= (past if wait.kind == "sleep" else heard_until) and wait.topic not in served:
+            elif until <= (past if wait.kind == "sleep" else heard_until) and wait.line not in served:
                 yield until, wait, None
 
     def _letter_for(self, wait: Wait) -> Letter | None:
-        if wait.topic is None or not (letters := self._journal.by_topic.get(wait.topic)):
+        filed = self._journal.by_operator if wait.needs_operator else self._journal.by_topic
+        if wait.topic is None or not (letters := filed.get(wait.topic)):
             return None
         if wait.kind == "child":
             return letters[0]
-        index = self._first_untaken.get(wait.topic, 0)
+        index = self._first_untaken.get(wait.line, 0)
         while index < len(letters) and letters[index].number in self._taken:
             index += 1
-        self._first_untaken[wait.topic] = index
+        self._first_untaken[wait.line] = index
         return letters[index] if index < len(letters) else None

@@ -67,21 +67,36 @@ begin
 end $$;
 
 
--- Signals are counted one by one only when there are enough letters of all kinds to reach their limit.
-create or replace function has_room_for_signal(p_key bigint) returns boolean
+-- Operators have room of their own, so that nobody else can crowd their signals out. Signals are counted one by one
+-- only when there are enough letters of all kinds to reach the limit.
+create or replace function has_room_for_signal(p_key bigint, p_by_operator boolean default false) returns boolean
 language plpgsql stable as $$
 begin
     if (select last_letter from _queue where key = p_key)
        + (select count(*) from _letters where key = p_key and number is null) < 10000 then
         return true;
     end if;
-    return count(*) < 10000 from _letters where key = p_key and topic ^@ 'signal:';
+    return count(*) < 10000 from _letters where key = p_key and topic ^@ 'signal:' and by_operator = p_by_operator;
 end $$;
 
 
--- Leaves a signal for delivery. Its verdict is created, existing, conflict, finished or full.
--- Locks: none. It waits for a transaction that has stored the same id and not yet ended.
-create or replace function store_signal(p_key bigint, p_id uuid, p_name text, p_value json) returns text
+-- Whether the invocation is in a lasting wait for this name, and every such wait takes only an operator's signal.
+-- This only lets a sender be told. The handler's own attempt decides which signal ends a wait.
+create or replace function awaits_only_operator(p_key bigint, p_name text) returns boolean
+language plpgsql stable as $$
+begin
+    return coalesce(bool_and(sender is not null), false)
+    from jsonb_to_recordset((select waiting_for from _queue where key = p_key)) as (kind text, name text, sender text)
+    where kind = 'signal' and name = p_name;
+end $$;
+
+
+-- Leaves a signal for delivery. Its verdict is created, existing, conflict, finished, forbidden or full.
+-- Locks: none. It waits for a transaction that has stored the same id and not yet ended. If an operator has chosen the
+-- id, the caller holds the invocation's row.
+create or replace function store_signal(
+    p_key bigint, p_id uuid, p_name text, p_value json, p_by_operator boolean default false
+) returns text
 language plpgsql as $$
 declare
     v_stored _letters;
@@ -90,19 +105,26 @@ begin
         -- As in invocation_by_id(), only the unique index can serve this range.
         select * into v_stored from _letters
         where id = p_id and (id, key) >= (p_id, p_key) and (id, key) <= (p_id, p_key);
-        if found then
+        if found and p_by_operator and not v_stored.by_operator then
+            -- Whoever guessed the id must not be able to block an operator's signal, or make it look like a repeat.
+            update _letters set id = gen_random_uuid()
+            where id = p_id and (id, key) >= (p_id, p_key) and (id, key) <= (p_id, p_key);
+        elsif found then
             return case
-                when v_stored.topic = 'signal:' || p_name
+                when v_stored.topic = 'signal:' || p_name and v_stored.by_operator = p_by_operator
                      and (v_stored.value::text = p_value::text or comparable(v_stored.value) = comparable(p_value))
                 then 'existing' else 'conflict'
             end;
-        elsif not exists (select from _queue where key = p_key and state::text <> 'stopping') then
+        end if;
+        if not exists (select from _queue where key = p_key and state::text <> 'stopping') then
             return 'finished';
-        elsif not has_room_for_signal(p_key) then
+        elsif not p_by_operator and awaits_only_operator(p_key, p_name) then
+            return 'forbidden';
+        elsif not has_room_for_signal(p_key, p_by_operator) then
             return 'full';
         end if;
-        insert into _letters (key, id, topic, value, bytes)
-        values (p_key, p_id, 'signal:' || p_name, p_value, octet_length(p_value::text))
+        insert into _letters (key, id, topic, value, bytes, by_operator)
+        values (p_key, p_id, 'signal:' || p_name, p_value, octet_length(p_value::text), p_by_operator)
         on conflict do nothing;
         exit when found;
     end loop;
@@ -110,8 +132,8 @@ begin
 end $$;
 
 
--- Stores and delivers signals: [{invocation_id, owner, id, name, value}]. Returns a verdict for each, which is that of
--- store_signal(), or unknown.
+-- Stores and delivers signals: [{invocation_id, owner, id, name, value, by_operator}]. Returns a verdict for each,
+-- which is that of store_signal(), or unknown.
 -- Locks: rows.
 create or replace function accept_signals(p_signals jsonb) returns text[]
 language plpgsql as $$
@@ -129,11 +151,14 @@ declare
 begin
     for v_signal in
         select *, v_keys[ordinality] as key
-        from rows from (jsonb_to_recordset(p_signals) as (id uuid, name text, value text)) with ordinality
+        from rows from (jsonb_to_recordset(p_signals) as (id uuid, name text, value text, by_operator boolean))
+            with ordinality
     loop
         v_verdicts := v_verdicts || case
             when v_signal.key is null then 'unknown'
-            else store_signal(v_signal.key, v_signal.id, v_signal.name, v_signal.value::json)
+            else store_signal(
+                v_signal.key, v_signal.id, v_signal.name, v_signal.value::json, v_signal.by_operator is true
+            )
         end;
         if v_verdicts[v_signal.ordinality] = 'created' then
             perform deliver_letters(v_signal.key);
@@ -151,7 +176,7 @@ language plpgsql stable as $$
 begin
     return coalesce(json_agg(json_build_object(
         'number', number, 'topic', topic, 'sent_at', extract(epoch from sent_at)::float8, 'http_status', http_status,
-        'value', case when bytes <= 16384 then coalesce(value::text, 'null') end
+        'value', case when bytes <= 16384 then coalesce(value::text, 'null') end, 'by_operator', by_operator
     ) order by number), '[]')
     from (
         select *, sum(size) over (order by number) - size as bytes_before

@@ -10,8 +10,11 @@ begin
     return json_build_object(
         'entries', array(
             select to_json(entry) from (
-                select id, is_nested, extract(epoch from until)::float8 as until, child, round, attempt, letter
-                from _waits where key = p_key
+                select id, is_nested, extract(epoch from until)::float8 as until, child, round, attempt, letter,
+                       case when id ^@ 'signal:' then (
+                           select by_operator from _letters where key = p_key and number = w.letter
+                       ) end is true as by_operator
+                from _waits w where key = p_key
             ) entry
         ),
         'letters', letters_after(p_key, 0),

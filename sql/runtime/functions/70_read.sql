@@ -2,17 +2,20 @@
 
 
 -- One invocation, or null. p_include chooses among 'input', 'output' and 'attempts'; an error always comes along.
+-- With 'tracebacks', the attempts have theirs. The input comes with whether an operator sent it.
 create or replace function read_invocation(p_key bigint, p_include text[]) returns json
 language plpgsql stable as $$
 begin
     return to_json(invocation) from (
         select key, id, status, session_id, attempt, metadata, created_at, started_at, finished_at,
-               last_event_id, http_status, parent_id, retry_of, waiting_for, agent,
+               last_event_id, http_status, parent_id, retry_of, waiting_for, agent, owner,
                case when 'input' = any(p_include) then input::text end as input,
+               'input' = any(p_include) and (select by_operator from _invocations where key = p_key) as by_operator,
                case when 'output' = any(p_include) or status = 'failed' then result::text end as result,
                case when 'attempts' = any(p_include) then array(
-                   select to_json(a) from (
-                       select attempt, worker, started_at, finished_at, outcome, version from _history where key = p_key
+                   select to_jsonb(a) - case when 'tracebacks' = any(p_include) then '' else 'traceback' end from (
+                       select attempt, worker, started_at, finished_at, outcome, version, traceback
+                       from _history where key = p_key
                    ) a order by attempt
                ) end as attempts
         from _standings where key = p_key

@@ -23,6 +23,29 @@ begin
 end $$;
 
 
+-- The owners who have used a session id, or null if there are more than 8.
+create or replace function few_owners_of(p_session_id text) returns text[]
+language plpgsql stable as $$
+declare
+    v_owners text[] := '{}';
+    v_next record;
+begin
+    select session_id, owner into v_next from _invocations
+    where session_id is not null and (session_id, owner) >= (p_session_id, '') order by session_id, owner, key limit 1;
+    while v_next.session_id = p_session_id loop
+        if cardinality(v_owners) = 8 then
+            return null;
+        end if;
+        v_owners := v_owners || v_next.owner;
+        -- No text lies between an owner and that owner with this character after it.
+        select session_id, owner into v_next from _invocations
+        where session_id is not null and (session_id, owner) >= (p_session_id, v_next.owner || chr(1))
+        order by session_id, owner, key limit 1;
+    end loop;
+    return v_owners;
+end $$;
+
+
 -- The newest invocation at or below p_key that is queued, completed, failed or cancelled.
 create or replace function newest_with_status(p_status text, p_key bigint) returns bigint
 language plpgsql stable as $$
@@ -88,7 +111,9 @@ declare
     v_candidate bigint;
     v_agent text;
     v_has_tags boolean;
+    v_is_in_session boolean;
     v_misses int := 0;
+    v_owners text[];
     -- The indexes of these four have no order by key, so their keys are sorted once, for width_bucket() to search.
     v_active bigint[] := array(
         select key from _queue where p_status = 'active' and state = 'active'
@@ -100,11 +125,15 @@ declare
 begin
     p_keys := '{}';
     if p_owner is null and p_session_id is not null then
-        v_in_session := array(select key from _invocations where session_id = p_session_id order by key + 0);
+        v_owners := few_owners_of(p_session_id);
     end if;
     for v_turn in 1 .. 10000 loop
         exit when p_key is null or cardinality(p_keys) = p_limit;
-        v_candidate := newest_of_owner(p_owner, p_session_id, p_key);
+        if v_owners is null then
+            v_candidate := newest_of_owner(p_owner, p_session_id, p_key);
+        else
+            v_candidate := max(newest_of_owner(owner, p_session_id, p_key)) from unnest(v_owners) owner;
+        end if;
         p_key := v_candidate;
         if p_status = 'active' then
             p_key := v_active[width_bucket(p_key, v_active)];
@@ -130,15 +159,20 @@ begin
         end if;
         continue when p_key is null or p_key < v_candidate;
 
-        select coalesce(agent, ''), p_test is null or metadata @@ p_test into v_agent, v_has_tags
+        select coalesce(agent, ''), p_test is null or metadata @@ p_test,
+               p_session_id is null or session_id is not distinct from p_session_id
+        into v_agent, v_has_tags, v_is_in_session
         from _invocations where key = p_key;
-        if v_has_tags and coalesce(v_agent = p_agent, not v_agent ^@ 'agentkit.') then
+        if v_has_tags and v_is_in_session and coalesce(v_agent = p_agent, not v_agent ^@ 'agentkit.') then
             p_keys := p_keys || p_key;
-        elsif v_has_tags is not true then
-            -- The index gives all of a tag's rows or none, which pays only once the tag has proved rare.
+        elsif (v_has_tags and v_is_in_session) is not true then
+            -- The index gives all of a tag's rows or none, which pays only once the tag has proved rare. The same goes
+            -- for a session id that many owners use.
             v_misses := v_misses + 1;
-            if v_misses > 200 + 20 * cardinality(p_keys) then
+            if v_misses > 200 + 20 * cardinality(p_keys) and v_is_in_session then
                 v_tagged := keys_tagged(p_owner, p_test);
+            elsif v_misses > 200 + 20 * cardinality(p_keys) then
+                v_in_session := array(select key from _invocations where session_id = p_session_id order by key + 0);
             end if;
         end if;
         p_key := p_key - 1;

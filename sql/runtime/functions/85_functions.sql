@@ -83,18 +83,23 @@ comment on function cancel(uuid, text) is
 
 -- Leaves a signal for wake_waiting() to deliver. Returns the status that it found, as cancel() does.
 -- Locks: none.
-create or replace function signal(id uuid, name text, value anycompatible default 'null'::json, owner text default '')
-returns text
+create or replace function signal(
+    id uuid, name text, value anycompatible default 'null'::json, owner text default '',
+    by_operator boolean default false
+) returns text
 language plpgsql security definer set search_path from current as $$
 declare
     v_found record := standing_of(id, owner);
 begin
     perform require_json_type(pg_typeof(value), 'value');
     perform require(length(name) between 1 and 512, 'name must have 1 to 512 characters');
-    case store_signal(v_found.p_key, gen_random_uuid(), name, checked_input(value::text, 'value'))
+    case store_signal(v_found.p_key, gen_random_uuid(), name, checked_input(value::text, 'value'), by_operator is true)
         when 'finished' then
             raise object_not_in_prerequisite_state using
                 message = format('ALREADY_FINISHED: the invocation %s has ended, and takes no more signals', id);
+        when 'forbidden' then
+            raise insufficient_privilege using
+                message = format('FORBIDDEN: the invocation %s takes this signal only with by_operator => true', id);
         when 'full' then
             raise program_limit_exceeded using message = 'TOO_MANY_SIGNALS: an invocation takes at most 10,000 signals';
         else
@@ -103,7 +108,7 @@ begin
     return v_found.p_status;
 end $$;
 
-comment on function signal(uuid, text, anycompatible, text) is
+comment on function signal(uuid, text, anycompatible, text, boolean) is
     'Sends an invocation a signal when this transaction commits. Returns the status that it found.';
 
 

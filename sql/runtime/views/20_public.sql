@@ -17,7 +17,7 @@ select id, owner, session_id, status, attempt,
        case when status = 'completed' then shown.result end as output,
        case when status = 'failed' then shown.result end as error,
        metadata, priority, created_at, started_at, finished_at, heartbeat_at, waiting_for, parent_id, retry_of,
-       agent, run_at
+       agent, run_at, (select by_operator from _invocations where key = s.key) as by_operator
 from _standings s,
 lateral (
     select replace(regexp_replace(regexp_replace(
@@ -48,6 +48,7 @@ comment on column invocations.parent_id is 'The invocation that spawned it, if a
 comment on column invocations.retry_of is 'The invocation that it goes on from, if any.';
 comment on column invocations.agent is 'The agent that runs it; null for the application''s own handlers.';
 comment on column invocations.run_at is 'The time before which it does not start, or its schedule''s tick.';
+comment on column invocations.by_operator is 'Whether an operator sent it.';
 
 
 create or replace view events as
@@ -117,7 +118,7 @@ select i.id as invocation_id, i.owner, l.id, substr(l.topic, length('signal:') +
            '\\u(?:0000|d[89a-f]..)', '\\ufffd', 'gi'),
            '\P', '\u'
        )::jsonb as value,
-       l.sent_at as created_at
+       l.sent_at as created_at, l.by_operator
 from _letters l join _invocations i using (key)
 where l.topic ^@ 'signal:';
 
@@ -128,6 +129,7 @@ comment on column signals.id is 'The sender''s, or a random one.';
 comment on column signals.name is 'What context.wait_for() asks for.';
 comment on column signals.value is 'What context.wait_for() returns.';
 comment on column signals.created_at is 'When it was sent.';
+comment on column signals.by_operator is 'Whether an operator sent it to this invocation.';
 
 
 create or replace view sessions as

@@ -29,6 +29,8 @@ _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\]):\d+(/|$)"
 @click.option("--run-at", metavar="TIME", help="Start no sooner than this, such as 2030-01-31T07:00+01:00.")
 @click.option("--webhook", metavar="URL", help="Have the invocation posted there once it has ended.")
 @click.option("--background", is_flag=True, help="Print the invocation's id, and do not wait.")
+@click.option("--operator", is_flag=True, help="Call as an operator, with the operator_token setting.")
+@click.option("--owner", type=parameters.owner, help="Act for this owner, which only an operator may.")
 @click.option("--profile", help="Sign in with this Databricks profile, to call a deployed app.")
 @parameters.json_option
 def invoke(
@@ -40,6 +42,8 @@ def invoke(
     run_at: str | None,
     webhook: str | None,
     background: bool,
+    operator: bool,
+    owner: str | None,
     profile: str | None,
     as_json: bool,
 ) -> None:
@@ -54,7 +58,7 @@ def invoke(
         "run_at": run_at,
         "webhook": webhook,
     }
-    with _client(url, profile) as client:
+    with _client(url, profile, operator or owner is not None, owner) as client:
         if background:
             accepted = client.submit(value, **options)
             terminal.write(json.dumps({"id": accepted.id, "status": accepted.status}) if as_json else accepted.id)
@@ -62,22 +66,30 @@ def invoke(
             _show(client.stream(value, **options), as_json)
 
 
-def _client(url: str, profile: str | None) -> "Client":
+def _client(url: str, profile: str | None, as_operator: bool, owner: str | None) -> "Client":
     from agentkit.client import Client
 
     # Any other bare address is refused: guessing http:// could send the token in the clear.
     url = re.sub(rf"^(?={_LOOPBACK})", "http://", url.strip())
     try:
         if profile is None:
-            token = Settings().api_token
-            return Client(url, token=token.get_secret_value() if token else None)
+            return Client(url, token=_token(as_operator), owner=owner)
         if not re.match(rf"https://|http://{_LOOPBACK}", url, re.IGNORECASE):
             raise ValueError("a profile's credentials are sent only to https:// addresses")
         from agentkit.databricks.http import WorkspaceAuth
 
-        return Client(url, auth=WorkspaceAuth(workspace_client(profile)))
+        return Client(url, auth=WorkspaceAuth(workspace_client(profile)), owner=owner)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--url") from None
+
+
+def _token(as_operator: bool) -> str | None:
+    """The operator's is sent only when asked for, so that an ordinary call shows what an ordinary caller gets."""
+    settings = Settings()
+    token = settings.operator_token if as_operator else settings.api_token
+    if as_operator and not token:
+        raise click.UsageError("--operator and --owner need the server's operator_token, in AGENTKIT_OPERATOR_TOKEN.")
+    return token.get_secret_value() if token else None
 
 
 def _show(stream: "Stream", as_json: bool) -> None:
@@ -91,7 +103,7 @@ def _show(stream: "Stream", as_json: bool) -> None:
                 terminal.write(f"Invocation {stream.invocation_id}", err=True)
             printer.show(event.type, event.data)
     finally:
-        printer.end_line()
+        printer.finish()
     if event.type == "run.cancelled":
         raise click.ClickException(f"The invocation {stream.invocation_id} was cancelled.")
     if event.type == "run.failed":

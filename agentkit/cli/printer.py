@@ -1,10 +1,16 @@
-"""Prints an event stream as it comes: a chat agent's replies as flowing text, any other event as a line."""
+"""Prints an event stream as it comes: a chat agent's replies as flowing text, any other event as a line.
+
+Reasoning, notices and usage go to stderr, so that a pipe gets the answer.
+"""
 
 import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from agentkit.cli import terminal
+
+_COUNTS = ("input_tokens", "output_tokens")
 
 
 @dataclass(eq=False)
@@ -24,6 +30,8 @@ class Printer:
         self._on_line: _Reply | None = None
         self._notice: str | None = None
         self._interrupts: list[object] = []
+        self._is_reasoning = False
+        self._usage: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by model
 
     def show(self, type: str, data: dict[str, Any]) -> None:
         if type == "run.started":
@@ -34,10 +42,26 @@ class Printer:
             self._show_delta(_id(data.get("message_id")), text)
         elif type == "message" and _is_message(data.get("message")):
             self._show_message(data["message"], data.get("message_id"))
+        elif type == "reasoning" and (text := _text(data.get("content"))) is not None:
+            self._show_reasoning(text)
+        elif type == "retract":
+            self._retract(_id(data.get("message_id")))
+        elif type == "usage" and all(isinstance(data.get(name), int) for name in _COUNTS):
+            self._usage[str(data.get("model"))].update({"calls": 1, **{name: data[name] for name in _COUNTS}})
         elif not type.startswith("run."):
             self._list(type, {key: value for key, value in data.items() if (key, value) != ("type", type)})
 
+    def finish(self) -> None:
+        self.end_line()
+        for model, used in self._usage.items():
+            calls = "1 call" if used["calls"] == 1 else f"{used['calls']:,} calls"
+            line = f"[{model}: {used['input_tokens']:,} tokens in and {used['output_tokens']:,} out, in {calls}.]"
+            terminal.write(terminal.one_line(line), err=True)
+
     def end_line(self) -> None:
+        if self._is_reasoning:
+            terminal.write("", err=True)
+            self._is_reasoning = False
         if self._on_line and not self._on_line.shown.endswith("\n"):
             terminal.write("")
         self._on_line = None
@@ -52,6 +76,22 @@ class Printer:
         cause = "failed" if reason == "retry" else "was interrupted"
         self._notice = f"[The run {cause}, and went on as attempt {attempt}.]"
         self._by_id, self._repeatable, self._unfinished = {}, list(self._replies), None
+
+    def _show_reasoning(self, text: str) -> None:
+        if text and not self._is_reasoning:
+            self.end_line()
+            text, self._is_reasoning = f"[reasoning] {text}", True
+        terminal.write(text, end="", err=True)
+
+    def _retract(self, id: str | None) -> None:
+        """The draft is forgotten, so an answer that begins as it did is printed whole."""
+        reply = self._by_id.pop(id, None)
+        if reply or self._is_reasoning:
+            self.end_line()
+        if reply in self._replies:
+            self._replies.remove(reply)
+            self._unfinished = None if self._unfinished is reply else self._unfinished
+            terminal.write("[That draft was withdrawn.]", err=True)
 
     def _show_delta(self, id: str | None, text: str) -> None:
         if text:

@@ -5,13 +5,23 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import httpx
 from httpx_sse import EventSource
 
-from agentkit.client import requests
-from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Scheduling, Signalling, T
+from agentkit.client import conversations, requests
+from agentkit.client.calls import Call, Listing, Paging, Plan, Retrying, Scheduling, Signalling, T
+from agentkit.client.conversations import (
+    Conversing,
+    FollowingSession,
+    Interrupt,
+    Memory,
+    Session,
+    SessionEvent,
+    SessionInfo,
+)
+from agentkit.client.following import Following, Reading
 from agentkit.client.replies import CUTS, AgentInfo, Event, Invocation, Reply, Schedule
 from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions, ScheduleOptions
 from agentkit.client.retries import Peer
@@ -31,8 +41,10 @@ class AsyncClient:
         auth: Auth | None = None,
         headers: Mapping[str, str] | None = None,
         retry_for: float = 60,
+        owner: str | None = None,
     ) -> None:
-        self._http = httpx.AsyncClient(**requests.connection(url, token, auth, headers))
+        """With `owner`, an operator acts for that owner in every call."""
+        self._http = httpx.AsyncClient(**requests.connection(url, token, auth, headers, owner))
         self._peer = Peer(self._http.base_url, retry_for)
 
     async def __aenter__(self) -> Self:
@@ -101,6 +113,7 @@ class AsyncClient:
         parent_id: Id | None = None,
         waiting: bool | None = None,
         agent: str | None = None,
+        all_owners: bool = False,
     ) -> AsyncIterator[Invocation]:
         """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
         listing = Listing(
@@ -113,6 +126,7 @@ class AsyncClient:
             status=status,
             waiting=waiting,
             agent=agent,
+            all_owners=all_owners or None,
         )
         while not listing.ended:
             for invocation in await self._run(listing, listing.next_page()):
@@ -134,12 +148,53 @@ class AsyncClient:
 
     async def delete_schedule(self, name: str) -> None:
         call = Scheduling(self._peer)
-        await self._run(call, call.delete(name))
+        await self._run(call, call.delete(requests.schedule("DELETE", name)))
 
     async def schedules(self) -> Sequence[Schedule]:
         """All of the caller's, by name."""
         call = Scheduling(self._peer)
         return await self._run(call, call.all())
+
+    async def delete(self, id: Id) -> None:
+        """Deletes a finished invocation, and all that was stored for it."""
+        call = Call(self._peer, requests.canonical(id), advice="Call again to make sure that it is deleted.")
+        await self._run(call, call.delete(Request("DELETE", f"/{call.id}")))
+
+    def sessions(self, *, limit: int | None = None, all_owners: bool = False) -> AsyncIterator[SessionInfo]:
+        """The most recently used first, and at most `limit`."""
+        return self._entries(conversations.sessions(self._peer, limit, all_owners))
+
+    async def get_session(self, session_id: str, *, limit: int | None = None, cursor: str | None = None) -> Session:
+        """With its last `limit` messages or, given an earlier page's `next_cursor`, those before that page."""
+        call = Conversing(self._peer)
+        return await self._run(call, call.get_session(session_id, limit, cursor))
+
+    def session_events(self, session_id: str, after: str | None = None) -> AsyncSessionStream:
+        """The events of all its turns, past and to come. `after` is an event's id, or a session's `event_cursor`."""
+        return AsyncSessionStream(self._http, FollowingSession(self._peer, session_id, after))
+
+    async def delete_session(self, session_id: str) -> None:
+        """Cancels its work, and deletes its invocations, its messages and its checkpoints."""
+        call = Conversing(self._peer)
+        await self._run(call, call.delete_session(session_id))
+
+    def interrupts(
+        self, *, session_id: str | None = None, limit: int | None = None, all_owners: bool = False
+    ) -> AsyncIterator[Interrupt]:
+        """The questions that wait for an answer."""
+        return self._entries(conversations.interrupts(self._peer, session_id, limit, all_owners))
+
+    def memories(self, *, actor: str | None = None, limit: int | None = None) -> AsyncIterator[Memory]:
+        return self._entries(conversations.memories(self._peer, actor, limit))
+
+    async def delete_memory(self, id: str, *, actor: str | None = None) -> None:
+        call = Conversing(self._peer)
+        await self._run(call, call.delete_memory(id, actor))
+
+    async def _entries(self, paging: Paging[T]) -> AsyncIterator[T]:
+        while not paging.ended:
+            for entry in await self._run(paging, paging.next_page()):
+                yield entry
 
     async def _run(self, call: Call, plan: Plan[T]) -> T:
         reply = None
@@ -162,15 +217,12 @@ class AsyncClient:
             return cut
 
 
-class AsyncStream:
-    """An invocation's events, each once and in order. A second loop goes on where the first one stopped."""
-
-    def __init__(self, http: httpx.AsyncClient, following: Following) -> None:
-        self.invocation_id: str = following.id
+class _Events(Generic[T]):
+    def __init__(self, http: httpx.AsyncClient, following: Reading[T]) -> None:
         self._http = http
         self._following = following
 
-    async def __aiter__(self) -> AsyncGenerator[Event, None]:
+    async def __aiter__(self) -> AsyncGenerator[T, None]:
         following = self._following
         following.restart()
         with following.naming_errors():
@@ -188,3 +240,15 @@ class AsyncStream:
                 except CUTS as cut:
                     reply = cut
                 await asyncio.sleep(following.pause_after(reply))
+
+
+class AsyncStream(_Events[Event]):
+    """An invocation's events, each once and in order. A second loop goes on where the first one stopped."""
+
+    def __init__(self, http: httpx.AsyncClient, following: Following) -> None:
+        super().__init__(http, following)
+        self.invocation_id: str = following.id
+
+
+class AsyncSessionStream(_Events[SessionEvent]):
+    """A session's events, each once and in order. It has no end, and a second loop goes on where the first stopped."""

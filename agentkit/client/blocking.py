@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import httpx
 from httpx_sse import EventSource
 
-from agentkit.client import requests
-from agentkit.client.calls import Call, Following, Listing, Plan, Retrying, Scheduling, Signalling, T
+from agentkit.client import conversations, requests
+from agentkit.client.calls import Call, Listing, Paging, Plan, Retrying, Scheduling, Signalling, T
+from agentkit.client.conversations import (
+    Conversing,
+    FollowingSession,
+    Interrupt,
+    Memory,
+    Session,
+    SessionEvent,
+    SessionInfo,
+)
+from agentkit.client.following import Following, Reading
 from agentkit.client.replies import CUTS, AgentInfo, Event, Invocation, Reply, Schedule
 from agentkit.client.requests import Auth, Id, Options, Request, RetryOptions, ScheduleOptions
 from agentkit.client.retries import Peer
@@ -30,8 +40,10 @@ class Client:
         auth: Auth | None = None,
         headers: Mapping[str, str] | None = None,
         retry_for: float = 60,
+        owner: str | None = None,
     ) -> None:
-        self._http = httpx.Client(**requests.connection(url, token, auth, headers))
+        """With `owner`, an operator acts for that owner in every call."""
+        self._http = httpx.Client(**requests.connection(url, token, auth, headers, owner))
         self._peer = Peer(self._http.base_url, retry_for)
 
     def __enter__(self) -> Self:
@@ -100,6 +112,7 @@ class Client:
         parent_id: Id | None = None,
         waiting: bool | None = None,
         agent: str | None = None,
+        all_owners: bool = False,
     ) -> Iterator[Invocation]:
         """The matching invocations, newest first and at most `limit`. `include` takes "input" and "output"."""
         listing = Listing(
@@ -112,6 +125,7 @@ class Client:
             status=status,
             waiting=waiting,
             agent=agent,
+            all_owners=all_owners or None,
         )
         while not listing.ended:
             yield from self._run(listing, listing.next_page())
@@ -132,12 +146,52 @@ class Client:
 
     def delete_schedule(self, name: str) -> None:
         call = Scheduling(self._peer)
-        self._run(call, call.delete(name))
+        self._run(call, call.delete(requests.schedule("DELETE", name)))
 
     def schedules(self) -> Sequence[Schedule]:
         """All of the caller's, by name."""
         call = Scheduling(self._peer)
         return self._run(call, call.all())
+
+    def delete(self, id: Id) -> None:
+        """Deletes a finished invocation, and all that was stored for it."""
+        call = Call(self._peer, requests.canonical(id), advice="Call again to make sure that it is deleted.")
+        self._run(call, call.delete(Request("DELETE", f"/{call.id}")))
+
+    def sessions(self, *, limit: int | None = None, all_owners: bool = False) -> Iterator[SessionInfo]:
+        """The most recently used first, and at most `limit`."""
+        return self._entries(conversations.sessions(self._peer, limit, all_owners))
+
+    def get_session(self, session_id: str, *, limit: int | None = None, cursor: str | None = None) -> Session:
+        """With its last `limit` messages or, given an earlier page's `next_cursor`, those before that page."""
+        call = Conversing(self._peer)
+        return self._run(call, call.get_session(session_id, limit, cursor))
+
+    def session_events(self, session_id: str, after: str | None = None) -> SessionStream:
+        """The events of all its turns, past and to come. `after` is an event's id, or a session's `event_cursor`."""
+        return SessionStream(self._http, FollowingSession(self._peer, session_id, after))
+
+    def delete_session(self, session_id: str) -> None:
+        """Cancels its work, and deletes its invocations, its messages and its checkpoints."""
+        call = Conversing(self._peer)
+        self._run(call, call.delete_session(session_id))
+
+    def interrupts(
+        self, *, session_id: str | None = None, limit: int | None = None, all_owners: bool = False
+    ) -> Iterator[Interrupt]:
+        """The questions that wait for an answer."""
+        return self._entries(conversations.interrupts(self._peer, session_id, limit, all_owners))
+
+    def memories(self, *, actor: str | None = None, limit: int | None = None) -> Iterator[Memory]:
+        return self._entries(conversations.memories(self._peer, actor, limit))
+
+    def delete_memory(self, id: str, *, actor: str | None = None) -> None:
+        call = Conversing(self._peer)
+        self._run(call, call.delete_memory(id, actor))
+
+    def _entries(self, paging: Paging[T]) -> Iterator[T]:
+        while not paging.ended:
+            yield from self._run(paging, paging.next_page())
 
     def _run(self, call: Call, plan: Plan[T]) -> T:
         reply = None
@@ -160,15 +214,12 @@ class Client:
             return cut
 
 
-class Stream:
-    """An invocation's events, each once and in order. A second loop goes on where the first one stopped."""
-
-    def __init__(self, http: httpx.Client, following: Following) -> None:
-        self.invocation_id: str = following.id
+class _Events(Generic[T]):
+    def __init__(self, http: httpx.Client, following: Reading[T]) -> None:
         self._http = http
         self._following = following
 
-    def __iter__(self) -> Generator[Event, None, None]:
+    def __iter__(self) -> Generator[T, None, None]:
         following = self._following
         following.restart()
         with following.naming_errors():
@@ -183,3 +234,15 @@ class Stream:
                 except CUTS as cut:
                     reply = cut
                 time.sleep(following.pause_after(reply))
+
+
+class Stream(_Events[Event]):
+    """An invocation's events, each once and in order. A second loop goes on where the first one stopped."""
+
+    def __init__(self, http: httpx.Client, following: Following) -> None:
+        super().__init__(http, following)
+        self.invocation_id: str = following.id
+
+
+class SessionStream(_Events[SessionEvent]):
+    """A session's events, each once and in order. It has no end, and a second loop goes on where the first stopped."""

@@ -8,17 +8,15 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import httpx
-from httpx_sse import ServerSentEvent
 
 from agentkit.client import replies, requests
-from agentkit.client.replies import AgentInfo, Event, Invocation, Reply, Schedule, Setback
+from agentkit.client.replies import AgentInfo, Invocation, Schedule, Setback
 from agentkit.client.requests import Id, Request, RetryOptions
 from agentkit.client.retries import Peer, Retries
 from agentkit.errors import CallError
-from agentkit.store.records import FINAL_EVENTS
 
 T = TypeVar("T")
 Plan = Generator[Request | float, Any, T]
@@ -66,6 +64,14 @@ class Call:
 
     def cancel(self) -> Plan[Invocation]:
         return replies.read((yield from self._send(Request("POST", f"/{self.id}/cancel"))), Invocation)
+
+    def delete(self, request: Request) -> Plan[None]:
+        may_be_gone = False
+        while setback := replies.setback_of(reply := (yield from self._try(request))):
+            may_be_gone |= setback.connected  # only the reply may have been lost
+            yield from self._pause(setback)
+        if not (reply.status_code == 204 or (reply.status_code == 404 and may_be_gone)):
+            raise replies.error_of(reply)
 
     def wait(self) -> Plan[Invocation]:
         invocation = yield from self._watch((yield from self.get()))
@@ -145,9 +151,30 @@ class Retrying(Call):
         return self.submit(post) if background else self.invoke(post)
 
 
-class Listing(Call):
-    """A search, page by page. It is about no single invocation, so its id is empty."""
+class Paging(Call, Generic[T]):
+    """A listing, page by page. It is about no single invocation, so its id is empty."""
 
+    def __init__(self, peer: Peer, root: str, page: type, limit: int | None, **filters: object) -> None:
+        """`page` has `next_cursor`, and the entries under the last word of `root`."""
+        super().__init__(peer, "")
+        self._root = root
+        self._page = page
+        self._params = requests.query(**filters)
+        self._wanted = math.inf if limit is None else limit
+        self.ended = limit == 0
+
+    def next_page(self) -> Plan[list[T]]:
+        self._retries.note_progress()
+        request = Request("GET", params={**self._params, "limit": min(self._wanted, _PAGE_SIZE)}, root=self._root)
+        page: Any = replies.read((yield from self._send(request)), self._page)
+        entries: list[T] = getattr(page, self._root.rpartition("/")[2])
+        self._params["cursor"] = page.next_cursor
+        self._wanted -= len(entries)
+        self.ended = page.next_cursor is None or self._wanted <= 0
+        return entries
+
+
+class Listing(Paging[Invocation]):
     def __init__(
         self,
         peer: Peer,
@@ -157,22 +184,10 @@ class Listing(Call):
         limit: int | None,
         **filters: object,
     ) -> None:
-        super().__init__(peer, "")
         tags = [f"{name}:{value}" for name, value in (metadata or {}).items()]
         parent = None if parent_id is None else requests.canonical(parent_id, "parent_id")
         filters |= {"metadata": tags, "parent_id": parent, **requests.including(include)}
-        self._params: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
-        self._wanted = math.inf if limit is None else limit
-        self.ended = limit == 0
-
-    def next_page(self) -> Plan[list[Invocation]]:
-        self._retries.note_progress()
-        request = Request("GET", params={**self._params, "limit": min(self._wanted, _PAGE_SIZE)})
-        page = replies.read((yield from self._send(request)), replies.Page)
-        self._params["cursor"] = page.next_cursor
-        self._wanted -= len(page.invocations)
-        self.ended = page.next_cursor is None or self._wanted <= 0
-        return page.invocations
+        super().__init__(peer, requests.PATH, replies.Page, limit, **filters)
 
 
 class Scheduling(Call):
@@ -195,55 +210,3 @@ class Scheduling(Call):
             page = replies.read((yield from self._send(request)), replies.SchedulePage)
             found, cursor = found + page.schedules, page.next_cursor
         return found
-
-    def delete(self, name: str) -> Plan[None]:
-        request, may_be_gone = requests.schedule("DELETE", name), False
-        while setback := replies.setback_of(reply := (yield from self._try(request))):
-            may_be_gone |= setback.connected  # only the reply may have been lost
-            yield from self._pause(setback)
-        if not (reply.status_code == 204 or (reply.status_code == 404 and may_be_gone)):
-            raise replies.error_of(reply)
-
-
-class Following(Call):
-    """A place in an invocation's events, kept from one connection to the next."""
-
-    def __init__(self, peer: Peer, id: str, after: int = 0, post: Request | None = None) -> None:
-        super().__init__(peer, id)
-        self._after = after
-        self._post = post
-        self.ended = False
-
-    def restart(self) -> None:
-        """Each loop over the stream has a budget of its own, so one that gave up can be run again."""
-        self._retries = Retries(self._peer, self._advice)
-
-    def request(self) -> Request:
-        self._retries.note_try()
-        return self._post or requests.events(self.id, self._after)
-
-    def opens(self, response: httpx.Response) -> bool:
-        self._peer.reached = True
-        self.ended = response.status_code == 204 and not self._post
-        if not replies.is_stream(response):
-            return False
-        self._post = None  # it is stored, and another POST would stream from the start
-        self._retries.note_progress()
-        return True
-
-    def take(self, frame: ServerSentEvent) -> Event | None:
-        if not frame.data:  # how httpx-sse reports a keep-alive
-            return None
-        event = replies.read_event(frame)
-        self._after, self.ended = event.id, event.type in FINAL_EVENTS
-        return event
-
-    def pause_after(self, reply: Reply) -> float:
-        """The seconds until the next connection, now that this one is over. Raises if it was refused."""
-        if self.ended:
-            return 0
-        if setback := replies.setback_of(reply):
-            return self._retries.pause_after(setback)
-        if isinstance(reply, httpx.Response) and not replies.is_stream(reply):
-            raise replies.error_of(reply)
-        return self._retries.pause_after(Setback(replies.unreachable("The stream closed before its final event")))

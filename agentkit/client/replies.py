@@ -1,6 +1,5 @@
 """Reads what came back: an invocation, an event, a refusal, or a setback that is worth another try."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +10,6 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import httpx
-from httpx_sse import ServerSentEvent
 
 from agentkit.errors import CallError
 from agentkit.store.records import Status
@@ -45,6 +43,7 @@ class Invocation:
     retry_of: str | None = None
     waiting_for: list[dict[str, Any]] = field(default_factory=list)
     agent: str | None = None
+    owner: str | None = None  # in a listing with all_owners
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,13 +124,6 @@ def read(response: httpx.Response, shape: type[T]) -> T:
         with suppress(ValueError):
             return cast(T, _validator(cast(type, shape))(response.json()))
     raise error_of(response)
-
-
-def read_event(frame: ServerSentEvent) -> Event:
-    try:
-        return Event(int(frame.id), frame.event, json.loads(frame.data))
-    except ValueError:
-        raise CallError("BAD_REPLY", "The stream has an event that is not an AgentKit server's.", 502) from None
 
 
 def is_stream(response: httpx.Response) -> bool:

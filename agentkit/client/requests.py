@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 
 import httpx
 
+from agentkit.config.owners import OWNER_HEADER, owner_to_header
 from agentkit.errors import CallError
 from agentkit.store.records import OnBusy
 from agentkit.telemetry import spans
@@ -74,7 +75,9 @@ class Request:
         }
 
 
-def connection(url: str, token: str | None, auth: Auth | None, headers: Mapping[str, str] | None) -> dict[str, Any]:
+def connection(
+    url: str, token: str | None, auth: Auth | None, headers: Mapping[str, str] | None, owner: str | None
+) -> dict[str, Any]:
     """The arguments of httpx's client."""
     sent = httpx.Headers(headers)
     if token := (token or "").strip():
@@ -83,6 +86,8 @@ def connection(url: str, token: str | None, auth: Auth | None, headers: Mapping[
         if not (token.isascii() and token.isprintable()):  # httpx would say so too, but quote the token
             raise ValueError("the token has a character that an HTTP header cannot hold")
         sent["Authorization"] = f"Bearer {token}"
+    if owner is not None:
+        sent[OWNER_HEADER] = owner_to_header(owner)
     # A waiting call holds a connection, so any cap would make later calls, a cancel too, wait for earlier ones.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
     return {"base_url": _base_url(url), "auth": auth, "headers": sent, "limits": limits}
@@ -102,7 +107,7 @@ def canonical(id: Id, what: str = "id") -> str:
     try:
         return str(UUID(str(id).strip()))
     except ValueError:
-        raise _invalid(f"{what} must be a UUID, not {id!r:.80}.") from None
+        raise invalid(f"{what} must be a UUID, not {id!r:.80}.") from None
 
 
 def given_or_new(id: Id | None, what: str = "id") -> str:
@@ -140,7 +145,7 @@ def schedule(method: str, name: str) -> Request:
     if (
         not name.strip(".") or "/" in name or not name.isprintable()
     ):  # the URL would lead elsewhere, or could not be encoded
-        raise _invalid(f"A schedule's name must be printable, without a slash, and not only dots: {name!r:.80}")
+        raise invalid(f"A schedule's name must be printable, without a slash, and not only dots: {name!r:.80}")
     return Request(method, f"/{quote(name, safe='')}", root=SCHEDULES)
 
 
@@ -152,6 +157,20 @@ def events(id: str, after: int) -> Request:
 def including(parts: str | Iterable[str]) -> dict[str, str]:
     joined = parts if isinstance(parts, str) else ",".join(parts)
     return {"include": joined} if joined else {}
+
+
+def query(**params: object) -> dict[str, Any]:
+    """The parameters that are not None."""
+    given = {name: value for name, value in params.items() if value is not None}
+    return {name: encodable(value, name) if isinstance(value, str) else value for name, value in given.items()}
+
+
+def encodable(text: str, what: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise invalid(f"{what} has a lone surrogate, which a URL cannot hold.") from None
+    return text
 
 
 def _given(options: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
@@ -169,10 +188,10 @@ def _posting(path: str, fields: dict[str, Any], **payloads: Any) -> Request:
         # A payload is encoded by itself, because the limit on nesting counts from the payload, not from the body.
         rest = "".join(f', "{name}": {values.encode(value, name)}' for name, value in payloads.items())
     except values.InvalidValue as error:
-        raise _invalid(str(error)) from error
+        raise invalid(str(error)) from error
     headers = {"Content-Type": "application/json", **(spans.current_context() or {})}
     return Request("POST", path, headers=headers, body=f"{opening}{rest}}}".encode())
 
 
-def _invalid(message: str) -> CallError:
+def invalid(message: str) -> CallError:
     return CallError("INVALID_REQUEST", message, 422)

@@ -288,3 +288,15 @@ def test_what_cannot_work_is_refused_at_startup(database_url, declare, settings,
 
     with pytest.raises(SetupError, match=cause), serve_in_kit(app, database_url=database_url, **settings):
         pass
+
+
+def test_an_operator_reaches_a_private_agent_but_no_built_in_one(serve):
+    server = serve(APP, operator_token="0perator", schedules=True)
+    schedule = {"cron": "0 7 1 1 *", "agent": "hidden"}
+    assert server.http.put("/api/schedules/yearly", json=schedule).status_code == 422
+
+    server.http.headers["Authorization"] = "Bearer 0perator"
+    assert list(agents(server)) == [None, "fragile", "hidden", "reader", "single", "stubborn"]
+    assert call(server, agent="hidden").json()["output"]["agent"] == "hidden"
+    assert server.http.put("/api/schedules/yearly", json=schedule).status_code == 200
+    assert call(server, agent="agentkit.on_finish").status_code == 422

@@ -101,3 +101,12 @@ def test_listing_is_described(server, paths):
 
 def test_no_reference_points_at_pydantics_own_definitions(paths):
     assert "$defs" not in str(paths)
+
+
+def test_what_operators_send_and_get_is_described(paths):
+    for path in (API, "/api/agents", "/metrics"):
+        operation = paths[path]["get"]
+        assert ("header", "X-AgentKit-Owner") in {(item["in"], item["name"]) for item in operation["parameters"]}
+        assert {"401", "403", "422"} <= operation["responses"].keys()
+    assert paths["/metrics"]["get"]["responses"]["200"]["content"].keys() == {"text/plain"}
+    assert "owner" in schema(paths[API]["get"]["responses"]["200"])["properties"]["invocations"]["items"]["properties"]

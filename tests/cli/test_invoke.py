@@ -131,3 +131,13 @@ def test_it_sends_the_api_token(serve, agentkit, tmp_path):
 
 def test_broken_json_is_not_sent_as_text(server, agentkit):
     assert "looks like JSON" in agentkit.refusal("invoke", "{'a': 1}", "--url", server.url)
+
+
+def test_it_calls_as_an_operator_only_when_asked(serve, agentkit, tmp_path):
+    who = calling(serve(operator_token="0perator"), ("python", "return [context.owner, context.by_operator]"))
+
+    assert "AGENTKIT_OPERATOR_TOKEN" in agentkit.refusal(*who, "--owner", "zoë")
+    (tmp_path / ".env").write_text("AGENTKIT_OPERATOR_TOKEN=0perator\n")
+    assert json.loads(agentkit(*who)) == ["", False]
+    assert json.loads(agentkit(*who, "--operator")) == ["", True]
+    assert json.loads(agentkit(*who, "--owner", "zoë")) == ["zoë", True]

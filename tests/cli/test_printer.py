@@ -88,3 +88,49 @@ def test_a_later_attempt_is_called_what_it_is(capsys, event, notice):
     printer.end_line()
 
     assert capsys.readouterr().err == notice
+
+
+def reasoning(content, id=None):
+    return {"type": "reasoning", "content": content, "message_id": id}
+
+
+def usage(model, given, made):
+    return {"type": "usage", "model": model, "input_tokens": given, "output_tokens": made}
+
+
+WITHDRAWN = "[That draft was withdrawn.]\n"
+ASIDES = {
+    "reasoning flows apart": (
+        [reasoning("Hm"), reasoning(", a."), delta("a"), message("a")],
+        "a\n",
+        "[reasoning] Hm, a.\n",
+    ),
+    "a draft is withdrawn": (
+        [delta("a b", "1"), {"type": "retract", "message_id": "1"}, delta("a", "2"), message("a b c", "2")],
+        "a b\na b c\n",
+        WITHDRAWN,
+    ),
+    "the result repeats a withdrawn draft": ([delta("a"), {"type": "retract"}, chat_result("a")], "a\na\n", WITHDRAWN),
+    "nothing of it was shown": ([delta("a", "1"), {"type": "retract", "message_id": "2"}, delta("b", "1")], "ab\n", ""),
+    "usage is added up by model": (
+        [delta("a"), usage("big", 1000, 2), usage("small\n", 3, 4), delta("b"), usage("big", 500, 5)],
+        "ab\n",
+        "[big: 1,500 tokens in and 7 out, in 2 calls.]\n[small\\n: 3 tokens in and 4 out, in 1 call.]\n",
+    ),
+    "the types mean something else": (
+        [{"type": "usage", "disk": 1}, reasoning(1)],
+        '[usage] {"disk": 1}\n[reasoning] {"content": 1, "message_id": null}\n',
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize(("events", "answer", "asides"), ASIDES.values(), ids=ASIDES)
+def test_what_is_no_part_of_the_answer_goes_to_stderr(capsys, events, answer, asides):
+    printer = Printer()
+
+    for event in events:
+        printer.show(event["type"], event)
+    printer.finish()
+
+    assert tuple(capsys.readouterr()) == (answer, asides)

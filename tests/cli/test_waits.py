@@ -152,3 +152,14 @@ def test_list_and_show_tell_what_a_run_waits_for_and_its_family(server, agentkit
     for part in ("\nWaiting for\n", " nap ", f"{spawned[-1]}  completed", "21 in all", VERSION):
         assert part in shown
     assert ["Parent", id] in map(str.split, agentkit("invocations", "show", spawned[0]).splitlines())
+
+
+def test_a_signal_is_an_operators_only_when_it_says_so(server, agentkit):
+    id = start(server, "return await context.wait_for('approval', sender='operator')")
+    suspended(server, id)
+
+    assert "operator's signal" in agentkit("invocations", "show", id)
+    assert agentkit.json("invocations", "show", id)["waiting_for"][0]["sender"] == "operator"
+    assert "--operator" in agentkit.refusal("invocations", "signal", id, "approval", "forged")
+    agentkit("invocations", "signal", id, "approval", "yes", "--operator")
+    assert output(server, id) == "yes"

@@ -48,7 +48,8 @@ def replicas(shared_serve, workspace, proxy, tmp_path_factory):
     # The host is known only from this file. The app's credentials are in both places, for no user's client to take.
     (project / ".env").write_text("".join(f"{name}={value}\n" for name, value in env.items()))
     del env["DATABRICKS_HOST"]
-    return shared_serve.several(2, app=APP, url=proxy.url, cwd=project, env=env, trust_proxy=True, concurrency=SLOTS)
+    settings = {"trust_proxy": True, "concurrency": SLOTS, "operator_token": "0perator"}
+    return shared_serve.several(2, app=APP, url=proxy.url, cwd=project, env=env, **settings)
 
 
 @pytest.fixture
@@ -259,3 +260,15 @@ def test_the_token_is_in_no_dump_log_error_or_repr(here, replicas, shared_url):
     assert [name for name, text in places.items() if here.token in text] == []
     assert all("careless Bearer [access token]" in text for text in places.values())
     assert "sent Bearer [access token]" in places["log"]
+
+
+def test_an_operator_s_own_token_is_never_lent_to_another_owner(here, replicas, workspace):
+    here.http.headers["Authorization"] = "Bearer 0perator"
+    for_bob = here.http.post(API, json={"id": new_id(), "input": WHO_AM_I}, headers={"X-AgentKit-Owner": "bob"})
+    url = f"{API}/{for_bob.json()['id']}?include=attempts"
+    [attempt] = here.http.get(url, headers={"X-AgentKit-Owner": "bob"}).json()["attempts"]
+    assert "this invocation has none" in attempt["traceback"]
+    assert not used(workspace, here)
+
+    assert output(here, WHO_AM_I) == "ann"
+    assert replicas[0].http.get("/metrics", headers={"Authorization": "Bearer 0perator"}).status_code == 200

@@ -327,3 +327,17 @@ def test_bad_calls_are_refused(agent):
     ]:
         with pytest.raises(kind, match=words):
             call()
+
+
+def test_a_test_calls_and_signals_as_an_operator(agent):
+    @handler
+    async def refund(context):
+        return context.by_operator or await context.wait_for("approval", sender="operator")
+
+    assert agent.invoke(refund, owner="ann", operator=True) is True
+    run = agent.start(refund, owner="ann")
+    assert run.waiting_for() == [{"kind": "signal", "name": "approval", "until": None, "sender": "operator"}]
+    with pytest.raises(AgentError, match="FORBIDDEN"):
+        run.signal("approval", "forged")
+    run.signal("approval", "yes", operator=True)
+    assert run.result() == "yes"

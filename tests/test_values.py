@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import subprocess
+import sys
+from array import array
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
 from decimal import Decimal
@@ -9,10 +12,11 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, computed_field, field_serializer
+from pydantic import BaseModel, ConfigDict, computed_field, field_serializer
 
 from agentkit.store.values import InvalidValue, encode
 
@@ -28,6 +32,12 @@ JSON = st.recursive(
 class Model(BaseModel):
     number: float = 0.5
     anything: Any = None
+
+
+class Scores(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    values: np.ndarray
 
 
 class Broken(BaseModel):
@@ -90,6 +100,50 @@ def test_common_python_types_take_their_json_form(value, expected):
 
 
 @pytest.mark.parametrize(
+    "wrap", [lambda value: value, Box, lambda value: Model(anything=[value]), lambda value: {UUID(ID): value}]
+)
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        (np.int64(-3), -3),
+        (np.uint64(2**64 - 1), 2**64 - 1),
+        (np.bool_(True), True),
+        (np.float16(0.5), 0.5),
+        (np.longdouble(0.25), 0.25),
+        (np.str_("é"), "é"),
+        (np.array(7), 7),
+        (np.arange(4).reshape(2, 2).T, [[0, 2], [1, 3]]),
+        (np.array([0.5], dtype=np.longdouble), [0.5]),
+        (np.array([{"a": np.int8(1)}, UUID(ID)]), [{"a": 1}, ID]),
+        (np.array([(1, "a")], dtype="i4,U1"), [[1, "a"]]),
+        (np.ma.masked_invalid([1.0, NAN]), [1.0, None]),
+        (np.datetime64("2026-01-02"), "2026-01-02"),
+        (np.array(["2026-01-02T03:04:05", "NaT"], dtype="datetime64[ns]"), ["2026-01-02T03:04:05", None]),
+        (np.timedelta64(90 * 10**9, "ns"), "PT1M30S"),
+        ({np.int64(1): np.int32(2), np.bool_(False): 0}, {"1": 2, "false": 0}),
+        ({np.int64(1)}, [1]),
+        (Scores(values=np.array([1, 2])), {"values": [1, 2]}),
+        (array("i", [1, 2]), [1, 2]),
+    ],
+    ids=repr,
+)
+def test_numpys_values_are_stored_as_pythons_own_would_be(value, plain, wrap):
+    assert encode(wrap(value), "It") == encode(wrap(plain), "It")
+
+
+def test_a_series_is_a_list_unless_that_would_lose_its_labels():
+    series = pytest.importorskip("pandas").Series(["a", "b", "a"])
+    assert encode([series, series.value_counts().to_dict()], "It") == '[["a", "b", "a"], {"a": 2, "b": 1}]'
+    with pytest.raises(InvalidValue, match="would lose its labels"):
+        encode(series.value_counts(), "It")
+
+
+def test_numpy_is_not_imported():
+    program = "import sys; from agentkit.store.values import encode; encode({1}, ''); print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
     "value",
     [
         NAN,
@@ -101,6 +155,10 @@ def test_common_python_types_take_their_json_form(value, expected):
         Model(anything=NAN),
         Box(Model(anything={"a": [NAN]})),
         {UUID(ID): NAN},
+        np.float32(NAN),
+        np.array([[1, np.inf]]),
+        Model(anything=np.array([NAN])),
+        Box({np.float32(NAN)}),
     ],
     ids=repr,
 )

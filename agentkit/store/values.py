@@ -18,6 +18,8 @@ _NOT_FINITE = "NaN and Infinity are not JSON"
 _STRING = re.compile(rb'"[^"]*"')
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_TIMES = ("datetime64", "timedelta64")
+_FINER_THAN_PYTHONS = ("[ns]", "[ps]", "[fs]", "[as]")
 _ANY = SchemaSerializer(core_schema.any_schema())
 
 
@@ -63,7 +65,24 @@ def _convert(value: Any) -> Any:
     # In a model's untyped fields, pydantic would turn NaN into null without a word.
     if (isinstance(value, BaseModel | dict | list | tuple) or is_dataclass(value)) and _has_nan(_ANY.to_python(value)):
         raise ValueError(_NOT_FINITE)
-    return to_jsonable_python(value)
+    return to_jsonable_python(value, fallback=_unpacked)
+
+
+def _unpacked(value: Any) -> Any:
+    """An array or a scalar of numpy's, or of a library that follows it, as Python's own values. It imports neither."""
+    if not hasattr(type(value), "tolist"):
+        raise ValueError(f"Unable to serialize unknown type: {type(value)}")
+    if hasattr(type(value), "keys"):  # a series of pandas
+        if list(value.keys()) != list(range(len(value))):
+            raise ValueError(f"a {type(value).__name__} would lose its labels; call its to_dict() or tolist()")
+    elif (dtype := str(getattr(value, "dtype", ""))).startswith(_TIMES) and dtype.endswith(_FINER_THAN_PYTHONS):
+        value = value.astype(f"{dtype.partition('[')[0]}[us]")  # or they would come out as bare numbers
+    plain = value.tolist()
+    if type(plain) is type(value):  # Python has no type for a long double
+        plain = float(plain)
+    if _has_nan(plain):
+        raise ValueError(_NOT_FINITE)
+    return plain
 
 
 _READABLE, _COMPACT = (

@@ -7,6 +7,7 @@ from functools import wraps
 from agentkit.context import InvocationContext
 from agentkit.memory.client import AgentKitClient
 from agentkit.memory.memories import Memory
+from agentkit.memory.search.vectors import Embed
 
 Function = Callable[..., Awaitable[str]]
 
@@ -14,9 +15,9 @@ _MOST_LISTED = 50
 _UNKNOWN_ID = "There is no memory with that id."
 
 
-def memory_functions(context: InvocationContext, actor: str) -> list[Function]:
+def memory_functions(context: InvocationContext, actor: str, embed: Embed | None = None) -> list[Function]:
     """The owner and the actor are fixed here, so nothing that the model says can reach another's memories."""
-    memories = AgentKitClient(context).memories
+    memories = AgentKitClient(context, embed=embed).memories
 
     async def save_memory(content: str) -> str:
         """Remember one lasting fact about the user, for later conversations."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID, uuid4
 
@@ -70,6 +71,43 @@ class OpenedTurn:
     format_1: list[Format1Checkpoint] | None = None
 
 
+@dataclass(slots=True)
+class StoredMemory:
+    id: UUID
+    content: str
+    created_at: datetime
+    updated_at: datetime
+
+
+@dataclass(slots=True)
+class WordedMemory(StoredMemory):
+    rank: float | None  # if full-text search has matched it
+    terms: list[int]  # the places of the query's terms that full-text search has matched
+
+
+@dataclass(slots=True)
+class NearMemory(StoredMemory):
+    vector: bytes
+
+
+@dataclass(slots=True)
+class Clues:
+    """What Postgres picks a search's candidates by, beside the query's words."""
+
+    terms: list[str]
+    pieces: list[str]  # of the terms. ASCII text that has none of these has no term
+    sketch: str | None
+    model: str | None
+
+
+@dataclass(slots=True)
+class Candidates:
+    worded: list[WordedMemory]
+    near: list[NearMemory]
+    unembedded: list[StoredMemory]
+
+
+_CANDIDATES = msgspec.json.Decoder(Candidates)
 _FORMAT_1: msgspec.json.Decoder[list[Format1Checkpoint] | None] = msgspec.json.Decoder(list[Format1Checkpoint] | None)
 _ITEMS = msgspec.json.Decoder(Items)
 _OPENED: msgspec.json.Decoder[OpenedTurn | None] = msgspec.json.Decoder(OpenedTurn | None)
@@ -87,8 +125,11 @@ class MemoryFunctions(SchemaCalls):
     async def read_items(self, owner: str, session_id: str, limit: int | None = None, turn: str | None = None) -> Items:
         return await self._call("read_items", _ITEMS, owner, session_id, limit, turn)
 
-    async def read_memories(self, owner: str, actor: str, words: str | None, limit: int | None) -> list[Any]:
-        return await self._call("read_memories", _VALUES, owner, actor, words, limit)
+    async def read_memories(self, owner: str, actor: str, limit: int | None) -> list[Any]:
+        return await self._call("read_memories", _VALUES, owner, actor, None, limit)
+
+    async def read_candidates(self, owner: str, actor: str, words: str, limit: int | None, clues: Clues) -> Candidates:
+        return await self._call("read_memories", _CANDIDATES, owner, actor, words, limit, msgspec.json.encode(clues))
 
     async def read_format_1_thread(self, thread: str) -> list[Format1Checkpoint] | None:
         return await self._call("read_format_1_thread", _FORMAT_1, thread)

@@ -69,7 +69,12 @@ create table _memories (
     owner text collate "C" not null,
     actor text collate "C" not null,
     content text not null,
-    words tsvector not null
+    words tsvector not null,
+    -- All null until it is embedded. See functions/40_memories.sql.
+    embedded_as_of timestamptz,  -- the updated_at of the content that was embedded
+    model bit varying,           -- the sketch of a sample text, by which a model is known
+    sketch bit varying,          -- a bit for each of the vector's numbers
+    vector bytea                 -- 16-bit floats
 );
 -- A search ranks one actor's rows, however many other actors have the same words.
 create index _memories_by_actor on _memories (actor, owner, created_at);

@@ -70,6 +70,7 @@ begin
         when 'reopen' then perform reopen_by_hand(lock_session(v_owner, v_session_id), p_change);
         when 'add_memory' then return add_memory(v_owner, p_change);
         when 'update_memory' then return update_memory(v_owner, p_change);
+        when 'embed_memories' then perform embed_memories(v_owner, p_change);
         when 'delete_memory' then return delete_memory(v_owner, p_change);
     end case;
     return null;

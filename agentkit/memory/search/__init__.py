@@ -1,0 +1,1 @@
+"""Finds an actor's memories by their words and, with an embedding function, by their meaning."""

@@ -10,15 +10,16 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from agentkit.context import InvocationContext
 from agentkit.databricks.mcp import CALL_SECONDS, McpServer, mcp_tools
+from agentkit.memory.search.vectors import Embed
 from agentkit.memory.tools import memory_functions
 
 if TYPE_CHECKING:
     from langchain.mcp import MCPAdapter
 
 
-def memory_tools(context: InvocationContext, actor: str = "") -> list[BaseTool]:
+def memory_tools(context: InvocationContext, actor: str = "", *, embed: Embed | None = None) -> list[BaseTool]:
     """Tools with which the model saves, searches, lists, updates and deletes the memories of one actor."""
-    return [StructuredTool.from_function(coroutine=function) for function in memory_functions(context, actor)]
+    return [StructuredTool.from_function(coroutine=function) for function in memory_functions(context, actor, embed)]
 
 
 @asynccontextmanager

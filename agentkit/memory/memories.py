@@ -61,14 +61,12 @@ class Memories:
         """Those that share a word with `query` or, if there is an `embed` function, are near it. Best first."""
         query = checked_text(query, "query", shortest=0, longest=_LONGEST_QUERY)
         found = await self._search.run(checked_text(actor, "actor", shortest=0), query, checked_limit(limit))
-        return [Memory(str(each.id), actor, each.content, each.created_at, each.updated_at) for each in found]
+        return [Memory(each.id, actor, each.content, each.created_at, each.updated_at) for each in found]
 
     async def _embedded(self, memory: Memory) -> Memory:
         """The memory is stored first, so that it outlasts a failure of the embedding function."""
         try:
-            await self._search.embed(
-                [StoredMemory(UUID(memory.id), memory.content, memory.created_at, memory.updated_at)]
-            )
+            await self._search.embed([StoredMemory(memory.id, memory.content, memory.created_at, memory.updated_at)])
         except EmbeddingFailed as error:
             raise EmbeddingFailed(f"the memory is stored, but {error}") from error.__cause__
         return memory

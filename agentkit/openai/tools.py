@@ -9,14 +9,15 @@ from mcp.types import Tool as McpTool
 
 from agentkit.context import InvocationContext
 from agentkit.databricks.mcp import CALL_SECONDS, McpServer, mcp_tools
+from agentkit.memory.search.vectors import Embed
 from agentkit.memory.tools import memory_functions
 
 _CONNECT_SECONDS = 60
 
 
-def memory_tools(context: InvocationContext, actor: str = "") -> list[Tool]:
+def memory_tools(context: InvocationContext, actor: str = "", *, embed: Embed | None = None) -> list[Tool]:
     """Tools to save, search, list, update and delete the memories of one of the caller's actors."""
-    return [function_tool(function) for function in memory_functions(context, actor)]
+    return [function_tool(function) for function in memory_functions(context, actor, embed)]
 
 
 @asynccontextmanager

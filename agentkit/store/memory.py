@@ -71,21 +71,20 @@ class OpenedTurn:
     format_1: list[Format1Checkpoint] | None = None
 
 
-@dataclass(slots=True)
-class StoredMemory:
-    id: UUID
+class StoredMemory(msgspec.Struct, gc=False):
+    """A search may read thousands, which must not set off the garbage collector: it would stop the event loop."""
+
+    id: str
     content: str
     created_at: datetime
     updated_at: datetime
 
 
-@dataclass(slots=True)
 class WordedMemory(StoredMemory):
     rank: float | None  # if full-text search has matched it
-    terms: list[int]  # the places of the query's terms that full-text search has matched
+    terms: tuple[int, ...]  # the places of the query's terms that full-text search has matched
 
 
-@dataclass(slots=True)
 class NearMemory(StoredMemory):
     vector: bytes
 

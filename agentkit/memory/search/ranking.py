@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from uuid import UUID
+from operator import mul
 
 from agentkit.memory.search.terms import Term, Text
 from agentkit.store.memory import StoredMemory, WordedMemory
@@ -10,24 +10,24 @@ from agentkit.store.memory import StoredMemory, WordedMemory
 _BARELY = 1e-6
 
 
-def by_words(terms: Sequence[Term], memories: Sequence[WordedMemory]) -> dict[UUID, float]:
-    """The share of the query that each memory has, from 0 to 1. A word counts for more if few memories have it."""
+def by_words(terms: Sequence[Term], memories: Sequence[WordedMemory]) -> dict[str, float]:
+    """From 0 to 1, by the share of the query that each memory has. A word counts for more if few memories have it.
+
+    The share is squared, so that a question's incidental words do not outweigh its meaning.
+    """
     strengths = {}
     for memory in memories:
         text = Text(memory.content)
-        found = [1 if index in memory.terms else term.strength_in(text) for index, term in enumerate(terms)]
+        found = tuple(1 if index in memory.terms else term.strength_in(text) for index, term in enumerate(terms))
         if any(found) or memory.rank is not None:
             strengths[memory.id] = found
     counts = [sum(map(bool, column)) for column in zip(*strengths.values(), strict=True)]
     weights = [math.log(1 + (len(strengths) + 1) / (count + 0.5)) for count in counts]
     total = sum(weights) or 1
-    return {
-        id: max(_BARELY, sum(strength * weight for strength, weight in zip(found, weights, strict=True)) / total)
-        for id, found in strengths.items()
-    }
+    return {id: max(_BARELY, (sum(map(mul, found, weights)) / total) ** 2) for id, found in strengths.items()}
 
 
-def by_meaning(similarities: dict[UUID, float]) -> dict[UUID, float]:
+def by_meaning(similarities: dict[str, float]) -> dict[str, float]:
     """From nearly 0 for the farthest to nearly 1 for the nearest, since each model has a range of its own.
 
     A memory that has all the query's words thus comes before one that is only near it.
@@ -39,7 +39,7 @@ def by_meaning(similarities: dict[UUID, float]) -> dict[UUID, float]:
     }
 
 
-def best_first(memories: Sequence[StoredMemory], *scores: dict[UUID, float]) -> list[StoredMemory]:
+def best_first(memories: Sequence[StoredMemory], *scores: dict[str, float]) -> list[StoredMemory]:
     """Those that have a score, each once. Postgres's own rank settles ties, and then the latest change."""
     ranks = {each.id: each.rank or 0 for each in memories if isinstance(each, WordedMemory)}
     totals = {each.id: sum(score.get(each.id, 0) for score in scores) for each in memories}

@@ -1,7 +1,6 @@
 """One search, from the query to the ranked memories, and the upkeep of their vectors."""
 
 from collections.abc import Sequence
-from uuid import UUID
 
 from agentkit.memory.access import Access
 from agentkit.memory.search import ranking
@@ -38,11 +37,11 @@ class Search:
         fresh = await self.embed(found.unembedded)
         return (await in_own_thread(_ranked, terms, vector, found, fresh))[:limit]
 
-    async def embed(self, memories: Sequence[StoredMemory]) -> dict[UUID, Vector]:
+    async def embed(self, memories: Sequence[StoredMemory]) -> dict[str, Vector]:
         """Makes and stores their vectors, a batch at a time, so that a failure does not undo the batches before it."""
         if self._embed is None:
             return {}
-        made: dict[UUID, Vector] = {}
+        made: dict[str, Vector] = {}
         for start in range(0, len(memories), MOST_TEXTS):
             batch = memories[start : start + MOST_TEXTS]
             vectors = await embedded(self._embed, [memory.content for memory in batch])
@@ -61,9 +60,7 @@ def _row(memory: StoredMemory, vector: Vector) -> dict[str, object]:
     return {"id": memory.id, "as_of": memory.updated_at, **fields}
 
 
-def _ranked(
-    terms: list[Term], query: Vector | None, found: Candidates, fresh: dict[UUID, Vector]
-) -> list[StoredMemory]:
+def _ranked(terms: list[Term], query: Vector | None, found: Candidates, fresh: dict[str, Vector]) -> list[StoredMemory]:
     packed = {each.id: each.vector for each in found.near} | {id: each.packed for id, each in fresh.items()}
     similarities = {id: query.similarity(each) for id, each in packed.items()} if query else {}
     scores = ranking.by_words(terms, found.worded), ranking.by_meaning(similarities)

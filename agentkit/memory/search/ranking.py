@@ -7,13 +7,13 @@ from operator import mul
 from agentkit.memory.search.terms import Term, Text
 from agentkit.store.memory import StoredMemory, WordedMemory
 
-_BARELY = 1e-6
+_BARELY = 1e-9
 
 
 def by_words(terms: Sequence[Term], memories: Sequence[WordedMemory]) -> dict[str, float]:
     """From 0 to 1, by the share of the query that each memory has. A word counts for more if few memories have it.
 
-    The share is squared, so that a question's incidental words do not outweigh its meaning.
+    The share is cubed, so that a question's incidental words do not outweigh its meaning.
     """
     strengths = {}
     for memory in memories:
@@ -24,7 +24,7 @@ def by_words(terms: Sequence[Term], memories: Sequence[WordedMemory]) -> dict[st
     counts = [sum(map(bool, column)) for column in zip(*strengths.values(), strict=True)]
     weights = [math.log(1 + (len(strengths) + 1) / (count + 0.5)) for count in counts]
     total = sum(weights) or 1
-    return {id: max(_BARELY, (sum(map(mul, found, weights)) / total) ** 2) for id, found in strengths.items()}
+    return {id: max(_BARELY, (sum(map(mul, found, weights)) / total) ** 3) for id, found in strengths.items()}
 
 
 def by_meaning(similarities: dict[str, float]) -> dict[str, float]:

@@ -12,6 +12,7 @@ from agentkit.memory.search import spelling
 from agentkit.memory.search.english import FILLER, Language, language_of
 
 _MOST_TERMS = 64
+_MOST_CHARACTERS = 500
 
 # How much a term counts when it is found whole, inside a word, and only by its stem.
 _WHOLE, _INSIDE, _STEM = 1.0, 0.7, 0.5
@@ -144,7 +145,8 @@ class _LatinWord(_Word):
 def terms_of(query: str) -> list[Term]:
     """Its first words, without English filler unless that is all there is."""
     typed = set(re.findall(r"\w+", unicodedata.normalize("NFC", query.lower())))
-    words = list(dict.fromkeys(spelling.words_in(_ELISION.sub("", _CONTRACTION.sub("", spelling.folded(query))))))
+    text = _ELISION.sub("", _CONTRACTION.sub("", spelling.folded(query).strip()))
+    words = list(dict.fromkeys(spelling.words_in(text[:_MOST_CHARACTERS])))
     telling = [word for word in words if not (word in FILLER and word in typed)]
     return [_term(word) for word in (telling or words)[:_MOST_TERMS]]
 

@@ -223,6 +223,10 @@ class DurableAgentServer(Litestar):
             yielding.register_where_free(self, [invocations.signal, agents.list_agents])
             if self.settings.has_schedule_routes:
                 yielding.register_if_all_free(self, schedules.PATH, schedules.ROUTES)
+            if self.settings.has_conversation_routes:
+                from agentkit.conversations.routes import register
+
+                register(self)
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         return self._team.run(input, attempt)

@@ -4,6 +4,7 @@ import asyncio
 
 from litestar.types import Receive
 
+from agentkit.service.conversations import SessionSubscription
 from agentkit.service.invocations import Subscription
 
 # Most calls are over sooner, and never pay for the task.
@@ -15,7 +16,7 @@ class DisconnectWatch:
 
     __slots__ = ("_pending", "_receive", "_subscription")
 
-    def __init__(self, receive: Receive, subscription: Subscription) -> None:
+    def __init__(self, receive: Receive, subscription: Subscription | SessionSubscription) -> None:
         self._receive = receive
         self._subscription = subscription
 

@@ -14,8 +14,9 @@ log = logging.getLogger("agentkit")
 _PARAMETER = "{}"
 
 
-def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> None:
-    """Litestar cannot take a route back, so call this once the program has added its own."""
+def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> list[HTTPRouteHandler]:
+    """Returns those that it has registered. Litestar cannot take a route back, so the program's own must come first."""
+    registered = []
     for handler in handlers:
         (own_path,) = handler.paths
         path = join_paths([app.path, own_path])
@@ -23,6 +24,8 @@ def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> 
             log.info("The built-in route %s gives way to the program's %s.", path, rival.path)
         else:
             app.register(deepcopy(handler))  # registering ties a handler to one application
+            registered.append(handler)
+    return registered
 
 
 def register_if_all_free(app: Litestar, prefix: str, handlers: Iterable[HTTPRouteHandler]) -> None:

@@ -9,6 +9,7 @@ from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.runner import Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.engine.streams.feed import Feed
+from agentkit.engine.streams.sessions import SessionFeed
 from agentkit.engine.streams.subscription import Subscription
 from agentkit.settings import Settings
 from agentkit.store.batching import Awaited, Batcher
@@ -67,7 +68,16 @@ class PendingSignal(Awaited):
 
 
 class Intake:
-    def __init__(self, store: Store, feed: Feed, slots: Slots, runner: Runner, pins: Pins, settings: Settings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        feed: Feed,
+        session_feed: SessionFeed,
+        slots: Slots,
+        runner: Runner,
+        pins: Pins,
+        settings: Settings,
+    ) -> None:
         commits = store.metrics.commits
         self.requests = Batcher(self._accept, store.accepts, store.spare, commits["accept"], patient=False)
         self.cancellations = Batcher(self._cancel, store.control, store.spare, commits["cancel"], patient=False)
@@ -76,6 +86,7 @@ class Intake:
         self._metrics = store.metrics
         self._places = Budget(2 * _WAITING_BYTES_PER_OWNER, share=_WAITING_BYTES_PER_OWNER)
         self._feed = feed
+        self._session_feed = session_feed
         self._slots = slots
         self._runner = runner
         self._pins = pins
@@ -183,6 +194,8 @@ class Intake:
         elif item.verdict == "created":
             self._queued += 1
             self._counted = False
+        if item.request.session_id:
+            self._session_feed.announce(item.owner, item.request.session_id)
         if item.subscription:
             self._feed.attach(item.subscription, item.key)
             if item.verdict == "existing":

@@ -15,11 +15,13 @@ from agentkit.engine.running.pins import Pins
 from agentkit.engine.running.runner import Handler, Runner
 from agentkit.engine.running.slots import Slots
 from agentkit.engine.streams.feed import Feed
+from agentkit.engine.streams.sessions import SessionFeed
 from agentkit.engine.upkeep.chores import Chores
 from agentkit.engine.upkeep.health import Health, Part
 from agentkit.engine.upkeep.heartbeat import Heartbeat
 from agentkit.engine.upkeep.roll_call import RollCall
 from agentkit.engine.upkeep.scheduler import Scheduler
+from agentkit.engine.upkeep.tidying import Tidying
 from agentkit.engine.upkeep.vitals import Vitals
 from agentkit.settings import Settings
 from agentkit.store.batching import MAX_ROWS
@@ -49,6 +51,7 @@ class Worker:
         self.store = store = Store(settings, metrics)
         self.vitals = Vitals(store, settings.concurrency)
         self.feed = Feed(store.reads, lambda: 2 * self._poll_seconds())
+        self.session_feed = SessionFeed(self.feed, store.reads, self._poll_seconds)
         self.slots = Slots(self.id, settings.concurrency, lambda: self._claimer.slots_changed())
         self.pins = Pins(self.id, store.reads, lambda: _POLL_SECONDS)
         self.runner = Runner(
@@ -63,7 +66,7 @@ class Worker:
             lambda: self._chores.loop.wake(),
             self._poll_seconds,
         )
-        self.intake = Intake(store, self.feed, self.slots, self.runner, self.pins, settings)
+        self.intake = Intake(store, self.feed, self.session_feed, self.slots, self.runner, self.pins, settings)
         self.listener = Listener(
             store.database,
             settings.schema_name,
@@ -76,7 +79,8 @@ class Worker:
         self._claimer: Claimer = Claimer(
             store.control, self.slots, self.runner, bool(roster.capped), self._poll_seconds
         )
-        self._chores: Chores = Chores(self.id, settings, store, self.intake, roster, lambda: _POLL_SECONDS)
+        self._tidying = Tidying(settings, store)
+        self._chores: Chores = Chores(self.id, store, self.intake, roster, self._tidying, lambda: _POLL_SECONDS)
         self.scheduler = Scheduler(self.id, store, roster)
         self._heartbeat = Heartbeat(self.id, application, settings, store.database, self.slots, self.runner, roster)
         self._roll_call: RollCall = RollCall(
@@ -99,6 +103,7 @@ class Worker:
         await in_own_thread(register_agent, self.settings)
         await self._heartbeat.start()
         await self.health.check()
+        await self._tidying.begin()
         services = (
             self.listener,
             self.vitals,
@@ -113,6 +118,7 @@ class Worker:
             self.runner.endings,
             self.feed.poll,
             self.feed.checks,
+            self.session_feed.poll,
             self._claimer.loop,
             self._chores.loop,
             self.scheduler.loop,
@@ -175,6 +181,7 @@ class Worker:
         for attempt in list(attempts.values()):
             attempt.abandon()
         self.pins.clear()
+        self.session_feed.close()
         self.feed.close()
         await _wait_until(lambda: not attempts, _LAST_WORDS_SECONDS / 2)  # lets handlers run their `finally`
 
@@ -214,12 +221,15 @@ class Worker:
         if hint.topic in ("letters", "listening"):
             self.runner.post.announce(hint.keys)
             self.runner.post.loop.wake()
+        if hint.topic == "turns":
+            self.session_feed.hear(hint.keys)
         if hint.topic in ("chores", "listening"):
             self._chores.loop.wake()
         if hint.topic in ("released", "listening") or (hint.topic, hint.sender) == ("ended", "-"):
             self._roll_call.bring_forward()
         if hint.topic == "listening":
             self.feed.poll.wake()
+            self.session_feed.poll.wake()
 
 
 async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

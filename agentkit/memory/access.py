@@ -18,6 +18,7 @@ from agentkit.store.connections.pool import Pool
 from agentkit.store.errors import Contended, Strained, Unavailable
 from agentkit.store.memory import Change, MemoryFunctions
 from agentkit.store.migrations.schema import Schema, require_usable
+from agentkit.store.sessions import SessionFunctions
 from agentkit.store.threads import in_own_thread
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class Access(Protocol):
     async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T: ...
 
     async def change_memory(self, change: Change) -> Any: ...
+
+    async def erase_batch(self, owner: str, after: int) -> int | None: ...
 
 
 @dataclass(slots=True)
@@ -60,6 +63,7 @@ class OwnConnections:
         self._pool, self._link = Pool(database, size=2), Link(database, "memory")
         self._reads = MemoryFunctions(self._pool, settings.memory_schema)
         self._writes = MemoryFunctions(self._link, settings.memory_schema)
+        self._erasing = SessionFunctions(self._link, settings.schema_name)
         self._changes: Batcher[MemoryFunctions, _PendingChange]
 
     async def read_memory(self, read: Callable[[MemoryFunctions], Awaitable[T]]) -> T:
@@ -83,6 +87,9 @@ class OwnConnections:
             return pending.result
 
         return await self._patiently(try_once)
+
+    async def erase_batch(self, owner: str, after: int) -> int | None:
+        return await self._patiently(lambda: self._erasing.erase_batch(owner, after))
 
     async def close(self) -> None:
         self._is_closed = True

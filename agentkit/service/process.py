@@ -4,6 +4,7 @@ from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.agents import public_agents
+from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations
 from agentkit.service.schedules import Schedules
 from agentkit.store.agents import LiveAgent
@@ -21,6 +22,9 @@ class Process:
 
     def invocations(self, owner: str, credential: UserCredential | None) -> Invocations:
         return Invocations(self._worker, owner, credential)
+
+    def conversations(self, invocations: Invocations) -> Conversations:
+        return Conversations(self._worker, invocations.owner, invocations.reply_hold)
 
     def schedules(self, owner: str) -> Schedules:
         return Schedules(self._worker, owner)

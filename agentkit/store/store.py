@@ -7,6 +7,7 @@ from agentkit.store.connections.link import Link
 from agentkit.store.connections.pool import Pool
 from agentkit.store.functions import Functions
 from agentkit.store.memory import MemoryFunctions
+from agentkit.store.sessions import MemoryListings
 from agentkit.telemetry.metrics import Metrics
 
 
@@ -28,6 +29,8 @@ class Store:
         """For items that are large or have met a lock, and would hold up a batch."""
         self.reads = Functions(self._pool, self._schema)
         self.memory = MemoryFunctions(self._pool, settings.memory_schema)
+        self.listings = MemoryListings(self._pool, settings.memory_schema)
+        self.spare_in_memory = MemoryListings(self.links[self.spare], settings.memory_schema)
 
     def sever(self) -> None:
         """Fails the reads in flight, so that the tasks which made them can be cancelled without waiting."""

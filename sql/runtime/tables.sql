@@ -40,6 +40,7 @@ create table _invocations (
     trace jsonb,   -- the headers traceparent and tracestate
     by_operator boolean not null default false,
     position bigint,  -- in its session, if that is not its key; see 33_sessions.sql
+    subject bigint,   -- of a notice: the invocation whose end it reports
     constraint _invocations_one_per_id unique (id, owner)
 );
 create index _invocations_by_owner on _invocations (owner, key);
@@ -48,6 +49,7 @@ create index _invocations_by_metadata on _invocations using gin (metadata jsonb_
 create index _invocations_by_parent on _invocations (parent_id, key) where parent_id is not null;
 create index _invocations_by_agent on _invocations (agent, key) where agent is not null;
 create index _invocations_placed_later on _invocations (session_id, owner, position) where position > 0;
+create index _invocations_by_subject on _invocations (subject) where subject is not null;
 
 -- The sessions that have invocations. See 33_sessions.sql.
 create table _sessions (
@@ -59,6 +61,13 @@ create table _sessions (
 ) with (autovacuum_vacuum_scale_factor = 0.05);
 create index _sessions_by_owner on _sessions (owner, used_at, session_id);
 create index _sessions_by_use on _sessions (used_at);
+
+-- Sessions that purge has deleted from, and that may have no invocation left.
+create table _purged_sessions (
+    owner text collate "C" not null,
+    session_id text collate "C" not null
+);
+create index _purged_sessions_by_owner on _purged_sessions (owner, session_id);
 
 create type _state as enum (
     'submitted',  -- inserted by submit(); has no place in the queue until a worker admits it

@@ -72,7 +72,7 @@ class Engine:
 
     def call(self, function, *arguments):
         placeholders = SQL(", ").join(Placeholder() * len(arguments))
-        query = SQL("select to_json({}({}))").format(Identifier(function), placeholders)
+        query = SQL("select to_json({}({}))").format(Identifier(*function.split(".")), placeholders)
         return self.value(query, *(None if argument is None else str(argument) for argument in arguments))
 
     def value(self, query, *arguments):

@@ -41,7 +41,8 @@ def test_a_worker_that_is_alone_is_not_told_of_its_own_writes(engine, heard):
 
 def test_whatever_leaves_work_for_others_says_so(engine, heard):
     head, follower = engine.enqueue("s"), engine.enqueue("s")
-    assert heard() == ["ready -"]
+    turn = f"turns w1 s{engine.value('select session_lock(%s, %s)', '', 's')}"
+    assert heard() == ["ready -", turn, turn]
     (claim,) = engine.claim()
     assert heard() == [f"events w1 {head}:1"]
     engine.crash(claim)

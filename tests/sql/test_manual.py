@@ -13,6 +13,7 @@ from agentkit.store.migrations import migrate
 from tests.docs.pages import PAGES, example, quoted
 from tests.sql.engine import WORKER, Engine, appending, ending
 from tests.sql.test_signal import suspend
+from tests.sql.test_views import record_usage
 from tests.store.releases import NextRelease
 from tests.support.postgres import connect
 
@@ -35,7 +36,7 @@ CONVERSATION = example("sql.md", "select status, input, output")
 EVENTS = example("sql.md", "select id, type, data")
 
 ID = "00000000-0000-4000-8000-000000000001"
-VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "workers"]
+VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "usage", "workers"]
 
 PRIVILEGES = """
     select relname || ' ' || privilege
@@ -112,10 +113,13 @@ def test_an_analyst_reads_the_views_and_no_more_even_after_an_upgrade(engine, as
     engine.db.execute(SIGNAL.code)
     schedule = {"owner": "", "name": "morning", "cron": "0 7 * * *", "timezone": "UTC", "input": "[]"}
     engine.call("put_schedule", json.dumps(schedule), 1)
+    record_usage(engine, claim)
     analyst = assume(ANALYST)
     assert upgrade()
 
-    assert [len(analyst.column(f"select * from {view}")) for view in VIEWS] == [1] * 9
+    assert {view: len(analyst.column(f"select * from {view}")) for view in VIEWS} == dict.fromkeys(VIEWS, 1) | {
+        "events": 2
+    }
     assert run(analyst, RUNNING, "invocation_id") == [(ID,)]
     assert analyst.column(PRIVILEGES) == [f"{view} select" for view in VIEWS]
     assert_refused(analyst, SUBMIT.code, SIGNAL.code, CANCEL.code, PURGE.code)

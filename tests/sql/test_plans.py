@@ -33,7 +33,7 @@ CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stop
 
 TOUCHED = """
     select sum(pg_stat_get_xact_tuples_returned(oid)) as rows, sum(pg_stat_get_xact_blocks_fetched(oid)) as blocks
-    from pg_class where relnamespace = 'agentkit'::regnamespace
+    from pg_class where relnamespace in ('agentkit'::regnamespace, 'agentkit_memory'::regnamespace)
 """
 
 # Keys from 1000 on are free. Values ascend, which keeps the load quick.

@@ -9,7 +9,7 @@ from tests.sql.test_schedules import put
 from tests.sql.test_signal import WAITS, suspend
 from tests.support.postgres import connect
 
-VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "workers"]
+VIEWS = ["agents", "attempts", "events", "invocations", "schedules", "sessions", "signals", "steps", "usage", "workers"]
 
 SHOWN_AS = {
     r'"a\u0000b"': "a\ufffdb",
@@ -42,6 +42,12 @@ def run_with(engine, text):
         union all select result from steps where invocation_id = '{good["id"]}'
         union all select value from signals where invocation_id = '{good["id"]}'
     """
+
+
+def record_usage(engine, claim):
+    counts = dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"), 1)
+    event = {"id": 2, "type": "usage", "data": json.dumps({"type": "usage", "model": "m", **counts})}
+    engine.append({"key": claim["key"], "attempt": claim["attempt"], "events": [event]})
 
 
 def test_every_public_view_and_column_has_a_comment(engine):
@@ -112,7 +118,7 @@ def test_the_views_describe_a_wait(engine):
 
 def test_a_role_with_only_usage_and_select_reads_every_view_and_nothing_else(engine, postgres):
     run_with(engine, r'"\u0000"')
-    engine.start("s")
+    record_usage(engine, engine.start("s"))
     engine.beat()
     put(engine)
     role = f"reader_{uuid.uuid4().hex}"

@@ -53,6 +53,7 @@ class Services:
     writer: Writer
     post: Post
     reads: Functions
+    spare: Functions
     memory: MemoryFunctions
     pins: Pins
     inputs: Budget
@@ -181,6 +182,10 @@ class Attempt:
         if self.before_memory:
             self.before_memory()
         return await self.outbox.try_change(change)
+
+    async def erase_batch(self, owner: str, after: int) -> int | None:
+        self.outbox.require_open()
+        return await self._patiently(lambda: self._services.spare.erase_batch(owner, after))
 
     async def _run(self) -> None:
         current_claim.set(self.claim)

@@ -68,6 +68,7 @@ class Runner:
             writer=self.writer,
             post=self.post,
             reads=store.reads,
+            spare=store.spare,
             memory=store.memory,
             pins=pins,
             inputs=store.budgets.inputs,

@@ -1,6 +1,7 @@
 """Commits what running attempts write: events, changes to memory and step results, in batches shared by all of them."""
 
 import asyncio
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from agentkit.engine.streams.feed import Feed
 from agentkit.errors import AttemptEnded
 from agentkit.store.batching import Awaited, Batcher
 from agentkit.store.functions import Functions
-from agentkit.store.records import Append, Fence, NumberedChange, Step
+from agentkit.store.records import Append, Event, Fence, NumberedChange, Step
 from agentkit.store.store import Store
 
 
@@ -23,6 +24,7 @@ class Writer:
         commits = store.metrics.commits
         self.writes = Batcher(self._append, store.appends, store.spare, commits["append"], patient=True)
         self.steps = Batcher(self._save, store.appends, store.spare, commits["step"], patient=True)
+        self._tokens = store.metrics.tokens
         self._feed = feed
         self._worker = worker
         self._on_refused = on_refused
@@ -53,6 +55,16 @@ class Writer:
             outbox.settle(run)
             if events[outbox]:
                 self._feed.publish(outbox.fence.key, events[outbox])
+                self._count_tokens(events[outbox])
+
+    def _count_tokens(self, events: list[Event]) -> None:
+        for event in events:
+            if event.type == "usage":
+                call = json.loads(event.data)
+                for kind, counter in self._tokens.items():
+                    # A handler may emit events of this type for purposes of its own.
+                    if type(tokens := call.get(f"{kind}_tokens")) is int and 0 < tokens < 2**53:
+                        counter.add(tokens)
 
     async def _append_with_changes(
         self, functions: Functions, appends: list[Append], changes: list[PendingChange]

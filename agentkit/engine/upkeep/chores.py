@@ -1,17 +1,15 @@
 """The upkeep that every worker does on behalf of all, so that none has to be the leader."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from agentkit.engine.intake import Intake
 from agentkit.engine.loops import Loop
 from agentkit.engine.roster import Roster
-from agentkit.settings import Settings
+from agentkit.engine.upkeep.tidying import Tidying
 from agentkit.store.batching import MAX_ROWS
 from agentkit.store.errors import Contended, Failed
-from agentkit.store.functions import Chore, Functions
+from agentkit.store.functions import Chore
 from agentkit.store.store import Store
 
 log = logging.getLogger("agentkit")
@@ -21,24 +19,22 @@ _ENDS_AS = {
     "fail_overdue": "failed",
     "fail_crashing": "failed",
 }
-_SWEEP_PAUSE_SECONDS = 1.0
-_MAX_RETENTION_DAYS = 365_000  # much more would reach back past the first date that Postgres knows
 
 
 class Chores:
     def __init__(
         self,
         worker: str,
-        settings: Settings,
         store: Store,
         intake: Intake,
         roster: Roster,
+        tidying: Tidying,
         interval: Callable[[], float],
     ) -> None:
         self.loop = Loop(self._do_all, interval)
         self.failure: Failed | None = None
         self._worker = worker
-        self._functions = functions = store.control
+        self._functions = store.control
         self._metrics = store.metrics
         self._intake = intake
         self._chores: list[Chore] = [
@@ -49,7 +45,7 @@ class Chores:
             "fail_crashing",
         ]
         self._recovers_all = roster.recovers_all
-        self._retention = _Retention(functions, settings.retention_days) if settings.retention_days else None
+        self._tidying = tidying
 
     async def _do_all(self) -> None:
         failures: list[Failed] = []
@@ -80,25 +76,5 @@ class Chores:
         else:
             await self._intake.recount_if_due(self._functions)
         # One batch a round, so that a long sweep keeps no takeover waiting.
-        with suppress(Contended):
-            if self._retention and await self._retention.purge_batch():
-                self.loop.wake()
-
-
-class _Retention:
-    """Purges in sweeps. Each takes only what had expired when it fell due, so it ends even under steady load."""
-
-    def __init__(self, functions: Functions, days: float) -> None:
-        self._functions = functions
-        self._seconds = min(days, _MAX_RETENTION_DAYS) * 86_400
-        self._due = time.monotonic()
-
-    async def purge_batch(self) -> bool:
-        """Returns whether the sweep goes on."""
-        since_due = time.monotonic() - self._due
-        if since_due < 0:
-            return False
-        if await self._functions.purge_finished(self._seconds + since_due, MAX_ROWS):
-            return True
-        self._due = time.monotonic() + _SWEEP_PAUSE_SECONDS
-        return False
+        if await self._tidying.do_batch():
+            self.loop.wake()

@@ -26,7 +26,7 @@ _LONGEST_STALL_MS = 30_000
 _PROBE_SECONDS = 2.0
 _DEAF_CONNECTIONS_OF_A_POOLER = 2
 _POSITION = re.compile(r"(\d{1,19}):(\d{1,19})")
-_KEY = re.compile(r"k(\d{1,19})")
+_KEYS = {"letters": re.compile(r"k(\d{1,19})"), "turns": re.compile(r"s(-?\d{1,19})")}
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class Hint:
     topic: str
     sender: str
     progress: list[Progress]
-    keys: Sequence[int] = ()  # of the invocations that have letters
+    keys: Sequence[int] = ()  # of the invocations that have letters, or the sessions that have another turn
 
 
 class Listener:
@@ -123,7 +123,7 @@ class Listener:
             # A newer schema may send other topics, whose numbers mean something else.
             found = _POSITION.findall(positions) if topic in ("events", "ended") else []
             progress = [Progress(int(key), int(id), topic == "ended") for key, id in found]
-            keys = [int(key) for key in _KEY.findall(positions)] if topic == "letters" else ()
+            keys = [int(key) for key in _KEYS[topic].findall(positions)] if topic in _KEYS else ()
             self._on_hint(Hint(topic, sender, progress, keys))
         elif topic == "probe":
             if not self.hears:

@@ -40,6 +40,15 @@ class Metrics(Instruments):
         self.signals = self.counter("signals", "Signals that this server stored.")
         self.children = self.counter("children", "Invocations that handlers spawned.")
         self.steered = self.counter("steered", "Invocations that a running one took as steering.")
+        self.tokens = {
+            kind: self.counter("model_tokens", "Tokens of the calls to models that handlers recorded.", kind=kind)
+            for kind in ("input", "output")
+        }
+        self.deleted = {
+            kind: self.counter("deletions", "What this server deleted on request, or as unused.", kind=kind)
+            for kind in ("invocation", "session", "unused_session", "memory")
+        }
+        self.session_streams = self.gauge("session_streams", "Clients that follow a session.")
         self.ticks = {
             outcome: self.counter("schedule_ticks", "Ticks of schedules that this server dealt with.", outcome=outcome)
             for outcome in ("fired", "skipped")

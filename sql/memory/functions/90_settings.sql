@@ -8,7 +8,9 @@ begin
         select oid, provolatile = 's' from pg_proc
         where pronamespace = (select oid from pg_namespace where nspname = current_schema()) and proname in (
             'apply_changes', 'open_turn', 'read_items', 'read_memories', 'read_format_1_thread',
-            'delete_format_1_threads', 'require_unconverted'
+            'delete_format_1_threads', 'require_unconverted', 'summarize_transcript', 'last_use_of', 'read_transcript',
+            'list_interrupts', 'count_open_interrupts', 'list_memories', 'forget_session', 'forget_owner',
+            'forget_memory', 'date_sessions', 'adopt_interrupts'
         )
     loop
         execute format(

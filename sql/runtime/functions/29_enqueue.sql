@@ -23,13 +23,14 @@ declare
 begin
     insert into _invocations (
         key, id, owner, session_id, input, metadata, priority, timeout, parent_id, retry_of, origin,
-        agent, run_at, webhook, trace, by_operator
+        agent, run_at, webhook, trace, by_operator, subject, position
     )
     values (
         nextval('_serial'), (p_request ->> 'id')::uuid, v_owner, v_session_id, (p_request ->> 'input')::json,
         p_request -> 'metadata', v_priority, v_timeout,
         (p_request ->> 'parent_id')::uuid, (p_request ->> 'retry_of')::uuid, p_request -> 'origin',
-        p_request ->> 'agent', v_run_at, p_request ->> 'webhook', p_request -> 'trace', p_request ? 'by_operator'
+        p_request ->> 'agent', v_run_at, p_request ->> 'webhook', p_request -> 'trace', p_request ? 'by_operator',
+        (p_request -> 'subject')::bigint, case when v_waits is not null and v_session_id is not null then 0 end
     )
     on conflict do nothing
     returning key, (select version from _workers where id = p_worker and v_starts) into v_key, v_version;

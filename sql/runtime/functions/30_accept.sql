@@ -65,7 +65,7 @@ end $$;
 -- a notice that is under way.
 -- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
 -- of a repeat are ignored.
--- Locks: sessions and the token; then, only to interrupt, rows.
+-- Locks: sessions and the token; then, only to interrupt, rows; then rows of _sessions.
 create or replace function accept_invocations(
     p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean,
     p_idle int default 0, p_thorough boolean default true, p_owner_limit int default null
@@ -76,6 +76,7 @@ declare
     v_keys bigint[];
     v_active _queue[];
     v_any_ready boolean;
+    v_any_in_session boolean;
     v_all_created json;
     v_room jsonb;
     v_crowded text[];
@@ -107,11 +108,16 @@ begin
     end if;
 
     select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready'),
+           bool_or(session_id is not null),
            json_agg(json_build_object('key', key, 'verdict', 'created') order by key)  -- keys follow the batch's order
-    into v_keys, v_active, v_any_ready, v_all_created
+    into v_keys, v_active, v_any_ready, v_any_in_session, v_all_created
     from unnest(v_rows) q;
     if v_any_ready then
         perform send_hint('ready');
+    end if;
+    if v_any_in_session then
+        -- A worker tells its own streams of the requests that it has taken in, but not of children.
+        perform note_turns(v_rows, case when (v_rows[1]).parent is null then p_worker else '-' end);
     end if;
 
     return json_build_object('claims', open_attempts(v_active, false), 'cancelled', v_cancelled, 'receipts', case

@@ -21,10 +21,12 @@ declare
     v_waits jsonb := waits_until(p_run_at);
     v_key bigint;
 begin
-    insert into _invocations (key, id, owner, session_id, input, metadata, priority, timeout, agent, run_at, webhook)
+    insert into _invocations (
+        key, id, owner, session_id, input, metadata, priority, timeout, agent, run_at, webhook, position
+    )
     values (
         nextval('_serial'), p_id, p_owner, p_session_id, p_input, p_metadata, p_priority, p_timeout, p_agent, p_run_at,
-        p_webhook
+        p_webhook, case when p_session_id is not null then 0 end
     )
     on conflict do nothing
     returning key into v_key;

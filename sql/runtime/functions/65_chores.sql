@@ -58,7 +58,7 @@ language plpgsql as $$
 declare
     v_keys bigint[] := array(select key from _queue where state = 'submitted' order by position limit p_limit);
     v_row _queue;
-    v_admitted int := 0;
+    v_admitted _queue[] := '{}';
 begin
     if cardinality(v_keys) = 0 then
         return 0;
@@ -71,11 +71,16 @@ begin
         update _queue
         set position = nextval('_serial'), timeout = coalesce(timeout, (select timeout from _agent)),
             state = (case when session_has_head(v_row.owner, v_row.session_id) then 'blocked' else 'ready' end)::_state
-        where key = v_row.key;
-        v_admitted := v_admitted + 1;
+        where key = v_row.key
+        returning * into v_row;
+        if v_row.session_id is not null then
+            update _invocations set position = v_row.position where key = v_row.key;
+        end if;
+        v_admitted := v_admitted || v_row;
     end loop;
+    perform note_turns(v_admitted, '-');
     perform send_hint('ready');
-    return v_admitted;
+    return cardinality(v_admitted);
 end $$;
 
 

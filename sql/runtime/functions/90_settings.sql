@@ -9,7 +9,7 @@ declare
     v_function regprocedure;
     v_name text;
     v_only_reads boolean;
-    v_public text[] := array['cancel', 'purge', 'signal', 'submit'];
+    v_public text[] := array['cancel', 'erase', 'purge', 'signal', 'submit'];
     v_entry_points text[] := array[
         'accept_invocations', 'admit_submitted', 'append_events', 'apply_cancel_requests', 'attempts_claimed',
         'cancel_invocations', 'claim_invocations', 'count_queued', 'fail_interrupted', 'fail_overdue',
@@ -19,7 +19,9 @@ declare
         'require_attempt', 'fail_unrecoverable', 'keys_matching', 'renew_worker', 'read_attempts_of',
         'release_strays', 'fail_crashing', 'store_writes', 'read_scratch', 'wake_waiting', 'accept_signals',
         'read_letter', 'read_letter_progress', 'read_journal', 'update_journals', 'read_offers', 'read_step_names',
-        'read_steps', 'survey_schedules', 'fire_schedules', 'put_schedule', 'delete_schedule', 'read_schedules'
+        'read_steps', 'survey_schedules', 'fire_schedules', 'put_schedule', 'delete_schedule', 'read_schedules',
+        'read_next_turns', 'read_session_progress', 'list_sessions', 'read_session', 'read_turns', 'delete_invocation',
+        'delete_conversation', 'expire_sessions', 'drop_purged_sessions', 'erase_batch', 'catalogue_sessions'
     ];
 begin
     for v_function, v_name, v_only_reads in

@@ -1,0 +1,116 @@
+"""One owner's conversations: listing, loading, following and deleting sessions, and their questions and memories."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+from uuid import UUID
+
+from agentkit.engine.streams import sessions
+from agentkit.engine.worker import Worker
+from agentkit.errors import AgentError
+from agentkit.service.invocations import not_found
+from agentkit.store.budgets import Hold
+from agentkit.store.errors import Contended
+from agentkit.store.sessions import InterruptPage, MemoryPage, Place, SessionPage, StoredSession, TurnPage
+
+Cursor: TypeAlias = sessions.Cursor
+SessionSubscription: TypeAlias = sessions.SessionSubscription
+
+PAGE_BYTES = 4 * 1024 * 1024
+_SECONDS_TO_WIND_DOWN = 5
+_SECONDS_OF_CONTENTION = 15
+
+
+class Conversations:
+    """Made for each request. A listing is given its owner apart, which is `None` for an operator's of everybody's."""
+
+    def __init__(self, worker: Worker, owner: str, hold: Hold) -> None:
+        self._store = worker.store
+        self._feed = worker.session_feed
+        self._metrics = worker.metrics
+        self._owner = owner
+        self._hold = hold
+
+    async def list_sessions(self, owner: str | None, start: Place | None, limit: int) -> SessionPage:
+        return await self._store.reads.read_within(self._hold, lambda reads: reads.list_sessions(owner, start, limit))
+
+    async def read_session(self, session_id: str, before: int, limit: int) -> StoredSession | None:
+        return await self._store.reads.read_within(
+            self._hold, lambda reads: reads.read_session(self._owner, session_id, before, limit, PAGE_BYTES)
+        )
+
+    async def read_turns(self, session_id: str, until: int, limit: int) -> TurnPage:
+        return await self._store.reads.read_within(
+            self._hold, lambda reads: reads.read_turns(self._owner, session_id, until, limit, PAGE_BYTES)
+        )
+
+    async def list_interrupts(
+        self, owner: str | None, session_id: str | None, start: Place | None, limit: int
+    ) -> InterruptPage:
+        return await self._store.listings.read_within(
+            self._hold, lambda reads: reads.list_interrupts(owner, session_id, start, limit, PAGE_BYTES)
+        )
+
+    async def list_memories(self, actor: str, start: Place | None, limit: int) -> MemoryPage:
+        return await self._store.listings.read_within(
+            self._hold, lambda reads: reads.list_memories(self._owner, actor, start, limit)
+        )
+
+    def follow(self, session_id: str, after: Cursor) -> SessionSubscription:
+        """Whoever gets it must `unsubscribe`."""
+        self._metrics.session_streams.add(1)
+        return self._feed.subscribe(self._owner, session_id, after, self._hold)
+
+    def unsubscribe(self, subscription: SessionSubscription) -> None:
+        self._metrics.session_streams.add(-1)
+        self._feed.detach(subscription)
+
+    async def delete_session(self, session_id: str) -> None:
+        verdict = await delete_gently(lambda now: self._store.spare.delete_session(self._owner, session_id, now))
+        if verdict != "deleted":
+            raise no_such_session()
+        self._metrics.deleted["session"].add()
+
+    async def delete_invocation(self, id: UUID) -> None:
+        verdict = await delete_gently(lambda now: self._store.spare.delete_invocation(id, self._owner, now))
+        if verdict == "unfinished":
+            raise AgentError("NOT_FINISHED", "Only a finished invocation can be deleted. Cancel it first.", 409)
+        if verdict != "deleted":
+            raise not_found()
+        self._metrics.deleted["invocation"].add()
+
+    async def delete_memory(self, actor: str, id: UUID) -> None:
+        if not await self._store.spare_in_memory.forget_memory(self._owner, actor, id):
+            raise no_such_memory()
+        self._metrics.deleted["memory"].add()
+
+
+async def delete_gently(delete: Callable[[bool], Awaitable[str]]) -> str:
+    """Calls `delete_session` or `delete_invocation` until it is done, and returns the verdict.
+
+    For a few seconds it lets cancelled handlers wind down and notices be sent, which need what is to be deleted.
+    """
+    began = progressed = time.monotonic()
+    has_deleted_some = False
+    while True:
+        try:
+            verdict = await delete(time.monotonic() - began > _SECONDS_TO_WIND_DOWN)
+        except Contended:
+            if time.monotonic() - progressed > _SECONDS_OF_CONTENTION:
+                raise
+            verdict = "winding_down"
+        if verdict == "more":
+            has_deleted_some, progressed = True, time.monotonic()
+        elif verdict == "winding_down":
+            await asyncio.sleep(0.05)
+        else:
+            return "deleted" if has_deleted_some else verdict
+
+
+def no_such_session() -> AgentError:
+    return AgentError("NOT_FOUND", "There is no session with that id.", 404)
+
+
+def no_such_memory() -> AgentError:
+    return AgentError("NOT_FOUND", "That actor has no memory with that id.", 404)

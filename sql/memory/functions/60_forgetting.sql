@@ -1,0 +1,38 @@
+-- This schema's part in deleting a session and in erasing an owner. The runtime schema calls it, in the transaction in
+-- which it has stopped the handlers that could write here.
+
+
+-- Returns whether there was such a session.
+-- Locks: its row.
+create or replace function forget_session(p_owner text, p_session_id text) returns boolean
+language plpgsql as $$
+begin
+    return delete_session(lock_session(p_owner, p_session_id))::boolean;
+end $$;
+
+
+-- Deletes up to p_limit of an owner's sessions and ten times as many memories; with null, all. Returns whether it found
+-- any.
+-- Locks: their rows.
+create or replace function forget_owner(p_owner text, p_limit int) returns boolean
+language plpgsql as $$
+declare
+    v_sessions bigint[] := array(
+        select key from _sessions
+        where key = any(array(select key from _sessions where owner = p_owner limit p_limit)) order by key for update
+    );
+begin
+    perform delete_format_1_threads(v_sessions::text[]);
+    delete from _sessions where key = any(v_sessions);
+    delete from _memories where id = any(array(select id from _memories where owner = p_owner limit 10 * p_limit));
+    return found or cardinality(v_sessions) > 0;
+end $$;
+
+
+-- Returns whether the actor had it.
+-- Locks: its row.
+create or replace function forget_memory(p_owner text, p_actor text, p_id uuid) returns boolean
+language plpgsql as $$
+begin
+    return delete_memory(p_owner, jsonb_build_object('actor', p_actor, 'id', p_id))::boolean;
+end $$;

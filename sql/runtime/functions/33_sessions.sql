@@ -1,0 +1,114 @@
+-- Which sessions there are, and in which order their turns run.
+--
+-- A turn gets its position under its session's lock, so a session's positions are committed in order. That is its key,
+-- unless it was admitted later. Then _invocations.position has it, and is 0 until then.
+-- _sessions has a row for each session that has had a turn placed, until its last invocation is purged.
+
+
+-- Marks the sessions of these rows, which have just got their places, as used, and tells whoever follows them.
+-- The caller holds the sessions' locks.
+-- Locks: rows of _sessions.
+create or replace function note_turns(p_rows _queue[], p_sender text) returns void
+language plpgsql as $$
+declare
+    v_hints text[];
+    v_any_headless boolean;
+begin
+    with used as (
+        insert into _sessions (owner, session_id, created_at, used_at)
+        select owner, session_id, at, at
+        from (
+            select owner, session_id, clock_timestamp() as at from unnest(p_rows)
+            where session_id is not null and state <> 'delayed' group by owner, session_id
+        ) placed
+        on conflict (session_id, owner) do update set used_at = excluded.used_at
+        returning owner, session_id, created_at = used_at as is_new
+    )
+    select array_agg('s' || session_lock(owner, session_id)), bool_or(is_new and not session_has_head(owner, session_id))
+    into v_hints, v_any_headless
+    from used;
+    if v_any_headless then
+        -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
+        raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
+    elsif v_hints is not null then
+        perform send_hint('turns', p_sender, v_hints);
+    end if;
+end $$;
+
+
+-- A session's first p_limit turns from a position on. The bound keeps the search by key from passing over a long run
+-- of turns that were admitted later.
+create or replace function turns_from(p_owner text, p_session_id text, p_from bigint, p_limit int)
+returns table (key bigint, "position" bigint)
+language sql stable as $$
+    with admitted as materialized (
+        select key, position from _invocations
+        where session_id = p_session_id and owner = p_owner and position > 0 and position >= p_from
+        order by position limit p_limit
+    )
+    select * from admitted
+    union all (
+        select key, key from _invocations
+        where session_id = p_session_id and owner = p_owner and position is null
+          and (session_id, owner, key) >= (p_session_id, p_owner, p_from)
+          and key <= (select case when count(*) = p_limit then max(position) else 9e18::bigint end from admitted)
+        order by 1 limit p_limit
+    )
+    order by 2 limit p_limit
+$$;
+
+
+-- The same backwards: the last p_limit up to a position.
+create or replace function turns_until(p_owner text, p_session_id text, p_until bigint, p_limit int)
+returns table (key bigint, "position" bigint)
+language sql stable as $$
+    with admitted as materialized (
+        select key, position from _invocations
+        where session_id = p_session_id and owner = p_owner and position > 0 and position <= p_until
+        order by position desc limit p_limit
+    )
+    select * from admitted
+    union all (
+        select key, key from _invocations
+        where session_id = p_session_id and owner = p_owner and position is null
+          and (session_id, owner, key) <= (p_session_id, p_owner, p_until)
+          and key >= (select case when count(*) = p_limit then min(position) else 0 end from admitted)
+        order by 1 desc limit p_limit
+    )
+    order by 2 desc limit p_limit
+$$;
+
+
+-- What a session's stream follows next: the turns from a position on. `hint` is how hints name the session, and
+-- `used_at` changes with each further turn.
+-- Locks: none.
+create or replace function read_next_turns(p_owner text, p_session_id text, p_from bigint, p_limit int) returns json
+language plpgsql stable as $$
+begin
+    return json_build_object(
+        'hint', session_lock(p_owner, p_session_id),
+        'used_at', (select used_at from _sessions where session_id = p_session_id and owner = p_owner),
+        'turns', array(
+            select json_build_object(
+                'key', t.key, 'position', t.position, 'id', s.id, 'last_event_id', s.last_event_id,
+                'ended', s.finished_at is not null
+            )
+            from turns_from(p_owner, p_session_id, p_from, p_limit) t,
+            lateral (select id, last_event_id, finished_at from _standings where key = t.key limit 1) s
+            order by t.position
+        )
+    );
+end $$;
+
+
+-- Which of these sessions, [[owner, session_id, used_at]], have been used since, by their places in the list.
+-- Locks: none.
+create or replace function read_session_progress(p_known jsonb) returns bigint[]
+language plpgsql stable as $$
+begin
+    return array(
+        select ordinality - 1 from jsonb_array_elements(p_known) with ordinality known
+        where (value ->> 2)::timestamptz is distinct from
+              (select used_at from _sessions where session_id = value ->> 1 and owner = value ->> 0)
+    );
+end $$;

@@ -1,0 +1,116 @@
+-- Erasing all that is stored for an owner, in both schemas.
+
+
+-- Locks an owner's unfinished invocations, and returns them. They can be in more sessions than a transaction can hold
+-- advisory locks for, so it locks the rows of _sessions instead. A turn that is being placed in one of those sessions
+-- is either seen here, or waits in note_turns() and finds its head gone.
+-- Locks: rows of _sessions, then rows.
+create or replace function lock_unfinished_of(p_owner text) returns bigint[]
+language plpgsql as $$
+declare
+    v_keys bigint[];
+    v_locked bigint[] := '{}';
+begin
+    -- Until its row is locked, an invocation can spawn a child or end with a notice. A further round finds those.
+    for v_round in 1 .. 20 loop
+        v_keys := array(select key from _queue where key = any(array(select key from _invocations where owner = p_owner)));
+        exit when cardinality(v_keys) = cardinality(v_locked);
+        with held as (
+            insert into _sessions (owner, session_id, created_at, used_at)
+            select distinct owner, session_id, now(), now() from _queue where key = any(v_keys) and session_id is not null
+            on conflict (session_id, owner) do update set created_at = excluded.created_at
+            returning session_id
+        )
+        select v_keys || coalesce(array_agg(key), '{}') into v_keys
+        from held, unnest(unfinished_in_session(p_owner, held.session_id)) key;
+        v_locked := array(select key from _queue where key = any(v_keys) order by key for update);
+    end loop;
+    return v_locked;
+end $$;
+
+
+-- Deletes a batch of an owner's finished invocations, after the key p_after. Returns how many, and the key to go on
+-- after, or null at the end. It takes no lock that a running invocation needs.
+create or replace function erase_finished(p_owner text, p_after bigint, out p_deleted int, out p_next bigint)
+language plpgsql as $$
+declare
+    v_keys bigint[] := within_rows(
+        array(
+            select key from _invocations where (owner, key) > (p_owner, p_after) and owner = p_owner
+            order by owner, key limit 1000
+        ),
+        10000
+    );
+begin
+    p_next := v_keys[cardinality(v_keys)];
+    v_keys := array(select key from unnest(v_keys) k (key) where (select true from _queue where key = k.key) is null);
+    p_deleted := cardinality(v_keys);
+    perform delete_in_any_state(v_keys);
+end $$;
+
+
+-- Deletes whatever is left, and returns how many invocations that was.
+-- Locks: the owner's schedules, then as lock_unfinished_of(), then the memory schema's rows.
+create or replace function erase_rest(p_owner text) returns int
+language plpgsql as $$
+declare
+    v_keys bigint[];
+begin
+    delete from _schedules where owner = p_owner and digest || '' is null;
+    v_keys := lock_unfinished_of(p_owner);
+    -- A request that has come since then is stored after the erasure, and stays.
+    v_keys := v_keys || array(
+        select key from _invocations i where owner = p_owner and (select true from _queue where key = i.key) is null
+    );
+    perform delete_in_any_state(v_keys);
+    execute format('select %s($1, null)', in_memory('forget_owner')) using p_owner;
+    delete from _purged_sessions where owner = p_owner;
+    delete from _sessions s
+    where owner = p_owner
+      and (select true from _invocations where session_id = s.session_id and owner = s.owner limit 1) is null;
+    delete from _turns where owner = p_owner;  -- last, because other owners' claims need the row
+    return cardinality(v_keys);
+end $$;
+
+
+-- One short transaction of an erasure, for a server. Returns the key to go on after, or null once all is gone.
+create or replace function erase_batch(p_owner text, p_after bigint) returns bigint
+language plpgsql as $$
+declare
+    v_next bigint := p_next from erase_finished(p_owner, p_after);
+    v_has_more boolean;
+begin
+    if v_next is not null then
+        return v_next;
+    end if;
+    execute format('select %s($1, 100)', in_memory('forget_owner')) into v_has_more using p_owner;
+    if v_has_more then
+        return p_after;
+    end if;
+    perform erase_rest(p_owner);
+    return null;
+end $$;
+
+
+-- Public, like those in 85_functions.sql. Unlike them it locks the owner's unfinished invocations, because nothing may
+-- be left when its transaction commits. It does that last.
+create or replace function erase(owner text) returns int
+language plpgsql security definer set search_path from current as $$
+declare
+    v_batch record;
+    v_after bigint := 0;
+    v_deleted int := 0;
+begin
+    perform require(erase.owner is not null, 'owner must not be NULL'),
+            require(current_setting('transaction_isolation') in ('read committed', 'read uncommitted'),
+                    'erase() must see what has just been stored. Call it with the isolation level read committed');
+    while v_after is not null loop
+        v_batch := erase_finished(erase.owner, v_after);
+        v_after := v_batch.p_next;
+        v_deleted := v_deleted + v_batch.p_deleted;
+    end loop;
+    return v_deleted + erase_rest(erase.owner);
+end $$;
+
+comment on function erase(text) is
+    'Deletes all that is stored for an owner, in both schemas, and stops their work. Returns how many invocations.';

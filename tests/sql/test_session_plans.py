@@ -21,7 +21,8 @@ LOAD = """
     insert into _results (key, event_id, attempt, http_status, status, result)
     select key, 2, 1, 200, 'completed', '1' from generate_series(1000, 60999) key;
     insert into _sessions (owner, session_id, created_at, used_at)
-    select owner, session_id, now(), now() - max(key) * interval '1 s' from _invocations where key >= 1000 group by 1, 2;
+    select owner, session_id, now(), now() - max(key) * interval '1 s'
+    from _invocations where key >= 1000 group by 1, 2;
     select setval('_serial', 200000);
 
     insert into agentkit_memory._sessions (owner, session_id, used_at)

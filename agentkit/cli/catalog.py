@@ -18,15 +18,22 @@ _ENTRIES = {
     "deploy": _Entry("deploy", "Run this project on Databricks Apps, and print its URL."),
     "deployments": _Entry("deployments", "List and delete what `agentkit deploy` has put in a workspace."),
     "dev": _Entry("dev.command", "Serve APP with reload, on a private local Postgres unless a database is configured."),
+    "erase": _Entry("erase", "Stop an owner's work, and delete all that is stored for them."),
     "init": _Entry("init", "Write a new project into DIR."),
-    "invocations": _Entry("invocations", "Inspect, signal, cancel and retry invocations, through the database."),
+    "interrupts": _Entry("sessions", "List the questions that wait for an answer, oldest first."),
+    "invocations": _Entry(
+        "invocations", "Inspect, signal, cancel, retry and delete invocations, through the database."
+    ),
     "invoke": _Entry("invoke", "Call a server, and show its events as they come."),
+    "memories": _Entry("memories", "List and delete what agents remember, through the database."),
     "migrate": _Entry("migrate", "Create the agent's schema, or bring it up to date."),
     "psql": _Entry("psql", "Run psql on the agent's schema."),
     "purge": _Entry("purge", "Delete old finished invocations, with their events, steps and attempts."),
     "schedules": _Entry("schedules", "List, put and delete schedules, through the database."),
     "serve": _Entry("serve", "Serve APP, given as module:attribute or named in agent.toml."),
+    "sessions": _Entry("sessions", "List, show and delete sessions, through the database."),
     "tools": _Entry("tools", "Manage the Databricks tools in agent.toml."),
+    "usage": _Entry("usage", "Add up the calls to each model, and their tokens."),
 }
 
 

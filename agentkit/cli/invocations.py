@@ -1,8 +1,10 @@
 """`agentkit invocations`."""
 
+import asyncio
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, get_args
 from uuid import UUID, uuid4
 
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.1
 _RECONNECT_SECONDS = 0.5
-_OWNERS_NAMED = 10
 _PURGED = "The invocation has been purged."
 _SIGNAL_REFUSALS = {
     "unknown": _PURGED,
@@ -44,7 +45,7 @@ owner_option = click.option("--owner", type=parameters.text, help="Whose it is, 
 
 @click.group()
 def invocations() -> None:
-    """Inspect, signal, cancel and retry invocations, through the database."""
+    """Inspect, signal, cancel, retry and delete invocations, through the database."""
 
 
 @invocations.command("list")
@@ -185,19 +186,38 @@ def retry(id: UUID, new_id: UUID | None, on_busy: OnBusy, owner: str | None, as_
             terminal.write(str(new_id))
 
 
+@invocations.command()
+@id_argument
+@owner_option
+@profile_option
+def delete(id: UUID, owner: str | None) -> None:
+    """Delete a finished invocation, and all that was stored for it."""
+    from agentkit.service.conversations import delete_gently  # it loads the engine, which the other commands do without
+    from agentkit.store.admin_conversations import ConversationAdmin
+
+    with open_database() as admin:
+        deleting = partial(ConversationAdmin(admin).runtime.delete_invocation, id, _find(admin, id, owner).owner)
+        verdict = asyncio.run(delete_gently(deleting))
+    if verdict == "unfinished":
+        raise click.ClickException("Only a finished invocation can be deleted. Cancel it first.")
+    if verdict != "deleted":
+        raise click.ClickException(
+            "It is gone already, or is a notice, which goes with the invocation that it reports."
+        )
+    terminal.write(f"Deleted {id}.")
+
+
 def _require_stored(verdict: str, refusals: dict[str, str]) -> None:
     if verdict not in ("created", "existing"):
         raise click.ClickException(refusals.get(verdict, f"A newer release's schema has refused that: {verdict}."))
 
 
 def _find(admin: "Admin", id: UUID, owner: str | None) -> "Summary":
-    found = admin.find(id, owner, _OWNERS_NAMED + 1)
+    found = admin.find(id, owner, parameters.OWNERS_NAMED + 1)
     if not found:
         whose = "" if owner is None else f" of the owner {owner!r}"
         raise click.ClickException(f"There is no invocation {id}{whose}.")
-    if len(found) > 1:
-        owners = [repr(each.owner) for each in found[:_OWNERS_NAMED]] + ["..."] * (len(found) > _OWNERS_NAMED)
-        raise click.ClickException(f"Several owners have used that id: {', '.join(owners)}. Choose one with --owner.")
+    parameters.only_owner([each.owner for each in found])
     return found[0]
 
 

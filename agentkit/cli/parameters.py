@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import get_args
 from uuid import UUID
@@ -11,6 +12,8 @@ import click
 from agentkit.store.agents import AGENT_NAME, ON_FINISH, WEBHOOK, stored_name
 from agentkit.store.records import OnBusy
 from agentkit.store.values import is_storable_text
+
+OWNERS_NAMED = 10
 
 _DAY = 24 * 3600
 _UNITS = {
@@ -57,10 +60,18 @@ def duration(typed: str) -> timedelta:
 
 
 def invocation_id(typed: str) -> UUID:
+    return _uuid(typed, "invocations")
+
+
+def memory_id(typed: str) -> UUID:
+    return _uuid(typed, "memories")
+
+
+def _uuid(typed: str, group: str) -> UUID:
     try:
         return UUID(typed.strip().strip('"'))
     except ValueError:
-        raise click.BadParameter(f"{typed!r} is not a UUID. `agentkit invocations list` shows the ids.") from None
+        raise click.BadParameter(f"{typed!r} is not a UUID. `agentkit {group} list` shows the ids.") from None
 
 
 def text(typed: str) -> str:
@@ -73,6 +84,14 @@ def owner(typed: str) -> str:
     if len(text(typed).encode()) > _LONGEST_OWNER:
         raise click.BadParameter(f"it must have at most {_LONGEST_OWNER} bytes.")
     return typed
+
+
+def only_owner(owners: Sequence[str]) -> str:
+    """Of those who have used an id. More than `OWNERS_NAMED` are shown as dots."""
+    if len(owners) > 1:
+        named = [repr(each) for each in owners[:OWNERS_NAMED]] + ["..."] * (len(owners) > OWNERS_NAMED)
+        raise click.ClickException(f"Several owners have used that id: {', '.join(named)}. Choose one with --owner.")
+    return owners[0]
 
 
 def agent(typed: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from agentkit.cli import terminal
+from agentkit.cli.tables import INDENT, PAYLOAD_CHARACTERS, abridged, cell, rows_of, time, write_text
 from agentkit.store.agents import DEFAULT, AgentLoad
 
 if TYPE_CHECKING:
@@ -21,10 +21,7 @@ if TYPE_CHECKING:
 
 NO_WORKER = "No live worker runs its agent, so it cannot start until one does."
 
-_CELL_CHARACTERS = 40
-_PAYLOAD_CHARACTERS = 10_000
 _ROWS = 20
-_INDENT = "  "
 
 
 def write_json(found: Summary | list[Summary]) -> None:
@@ -36,16 +33,16 @@ def write_list(found: Sequence[Summary]) -> None:
     columns: dict[str, Sequence[str]] = {
         "ID": [str(each.id) for each in found],
         "STATUS": [each.status for each in found],
-        "CREATED": [_time(each.created_at) for each in found],
+        "CREATED": [time(each.created_at) for each in found],
         "DURATION": [_duration(each.started_at, each.finished_at) for each in found],
         "ATTEMPT": [str(each.attempt) for each in found],
         "AGENT": [each.agent or "" for each in found],
-        "SESSION": [_cell(each.session_id) for each in found],
-        "OWNER": [_cell(each.owner) for each in found],
-        "ERROR": [_cell(each.error and json.loads(each.error)["code"]) for each in found],
+        "SESSION": [cell(each.session_id) for each in found],
+        "OWNER": [cell(each.owner) for each in found],
+        "ERROR": [cell(each.error and json.loads(each.error)["code"]) for each in found],
         "WAITING FOR": [_waits_in_brief(each.waiting_for) for each in found],
     }
-    terminal.write_table(_rows_of(columns))
+    terminal.write_table(rows_of(columns))
 
 
 def write_agents(found: Sequence[AgentLoad]) -> None:
@@ -59,21 +56,21 @@ def write_agents(found: Sequence[AgentLoad]) -> None:
         "WAITING": [str(each.waiting) for each in found],
         "WARNING": [each.warning or "" for each in found],
     }
-    terminal.write_table(_rows_of(columns))
+    terminal.write_table(rows_of(columns))
 
 
 def write_schedules(found: Sequence[OwnedSchedule]) -> None:
     columns: dict[str, Sequence[str]] = {
         "NAME": [each.name for each in found],
-        "OWNER": [_cell(each.owner) for each in found],
-        "CRON": [_cell(each.cron) for each in found],
+        "OWNER": [cell(each.owner) for each in found],
+        "CRON": [cell(each.cron) for each in found],
         "ZONE": [each.timezone for each in found],
         "AGENT": [each.agent or "" for each in found],
         "IN CODE": ["yes" * each.in_code for each in found],
-        "NEXT": [_time(each.next_at) for each in found],
+        "NEXT": [time(each.next_at) for each in found],
         "LAST INVOCATION": [each.last_invocation_id or "" for each in found],
     }
-    terminal.write_table(_rows_of(columns))
+    terminal.write_table(rows_of(columns))
 
 
 def write_details(details: Details) -> None:
@@ -88,32 +85,32 @@ def write_details(details: Details) -> None:
         "Retry of": str(details.retry_of or ""),
         "Metadata": json.dumps(details.metadata, ensure_ascii=False) if details.metadata else None,
         "Priority": str(details.priority or ""),
-        "Created": _time(details.created_at),
-        "Started": _time(details.started_at),
-        "Heartbeat": _time(details.heartbeat_at),
-        "Finished": _time(details.finished_at),
+        "Created": time(details.created_at),
+        "Started": time(details.started_at),
+        "Heartbeat": time(details.heartbeat_at),
+        "Finished": time(details.finished_at),
         "Duration": _duration(details.started_at, details.finished_at),
         "Events": str(details.last_event_id),
     }
     terminal.write_table([(name, value) for name, value in facts.items() if value])
     for title, payload in (("Input", details.input), ("Output", details.output), ("Error", details.error)):
         if payload is not None:
-            _write_text(title, _readable(payload))
-    waits = [(_kind(each), each.name or "-", _time(each.until) or "-") for each in details.waiting_for]
+            write_text(title, _readable(payload))
+    waits = [(_kind(each), each.name or "-", time(each.until) or "-") for each in details.waiting_for]
     _write_first_rows("Waiting for", ("KIND", "NAME", "UNTIL"), waits)
     _write_first_rows("Children", ("ID", "STATUS"), [(str(child.id), child.status) for child in details.children])
-    steps = [(step.name, str(step.attempt), _time(step.created_at)) for step in details.steps]
+    steps = [(step.name, str(step.attempt), time(step.created_at)) for step in details.steps]
     _write_rows("Steps", ("NAME", "ATTEMPT", "STORED"), steps)
     if details.attempts:
         _write_attempts(details.attempts)
 
 
 def _write_attempts(attempts: Sequence[AttemptDetails]) -> None:
-    header, *rows = _rows_of(
+    header, *rows = rows_of(
         {
             "ATTEMPT": [str(each.attempt) for each in attempts],
             "OUTCOME": [each.outcome or "running" for each in attempts],
-            "STARTED": [_time(each.started_at) for each in attempts],
+            "STARTED": [time(each.started_at) for each in attempts],
             "DURATION": [_duration(each.started_at, each.finished_at) for each in attempts],
             "WORKER": [each.worker for each in attempts],
             "VERSION": [each.version or "" for each in attempts],
@@ -122,7 +119,7 @@ def _write_attempts(attempts: Sequence[AttemptDetails]) -> None:
     _write_rows("Attempts", header, rows)
     for attempt in attempts:
         if attempt.traceback:
-            _write_text(f"Traceback of attempt {attempt.attempt}", attempt.traceback)
+            write_text(f"Traceback of attempt {attempt.attempt}", attempt.traceback)
 
 
 def _document(invocation: Summary) -> dict[str, Any]:
@@ -134,26 +131,16 @@ def _document(invocation: Summary) -> dict[str, Any]:
     return document
 
 
-def _write_text(title: str, text: str) -> None:
-    terminal.write(f"\n{title}\n{textwrap.indent(terminal.printable(text).rstrip(), _INDENT)}")
-
-
 def _write_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if rows:
         terminal.write(f"\n{title}")
-        terminal.write_table([header, *rows], _INDENT)
+        terminal.write_table([header, *rows], INDENT)
 
 
 def _write_first_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     _write_rows(title, header, rows[:_ROWS])
     if len(rows) > _ROWS:
-        terminal.write(f"{_INDENT}... ({len(rows):,} in all; --json prints them)")
-
-
-def _rows_of(columns: dict[str, Sequence[str]]) -> list[Sequence[str]]:
-    """The header and the rows, without the columns that are empty throughout."""
-    used = [[title, *(cell or "-" for cell in cells)] for title, cells in columns.items() if any(cells)]
-    return list(zip(*used, strict=True))
+        terminal.write(f"{INDENT}... ({len(rows):,} in all; --json prints them)")
 
 
 def _kind(wait: WaitingFor) -> str:
@@ -163,25 +150,16 @@ def _kind(wait: WaitingFor) -> str:
 def _waits_in_brief(waits: Sequence[WaitingFor]) -> str:
     if not waits:
         return ""
-    first = _cell(" ".join(filter(None, (_kind(waits[0]), waits[0].name))))
+    first = cell(" ".join(filter(None, (_kind(waits[0]), waits[0].name))))
     return first if len(waits) == 1 else f"{first} and {len(waits) - 1:,} more"
 
 
 def _readable(payload: str) -> str:
-    if len(payload) > _PAYLOAD_CHARACTERS:
-        return f"{payload[:_PAYLOAD_CHARACTERS]}\n... ({len(payload):,} characters in all; --json prints them)"
+    if len(payload) > PAYLOAD_CHARACTERS:
+        return abridged(payload)
     with suppress(msgspec.DecodeError, RecursionError):  # it refuses a lone surrogate
         return msgspec.json.format(payload)
     return payload
-
-
-def _cell(text: str | None) -> str:
-    text = text or ""
-    return text if len(text) <= _CELL_CHARACTERS else text[: _CELL_CHARACTERS - 3] + "..."
-
-
-def _time(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
 
 
 def _duration(start: datetime | None, end: datetime | None) -> str:

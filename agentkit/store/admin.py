@@ -134,16 +134,16 @@ class Expired:
 
 
 class Admin:
-    def __init__(self, connection: psycopg.Connection, schema: str) -> None:
+    def __init__(self, connection: psycopg.Connection, settings: Settings) -> None:
+        self.settings = settings
         self._connection = connection
-        self._schema = schema
 
     def newest(self, limit: int, owner: str | None, selection: Selection) -> list[Summary]:
         filters = {**asdict(selection), "owner": owner, "tags": json.dumps(selection.tags)}
         keys: list[int] = []
         start: int | None = _LAST_KEY
         while start is not None and len(keys) < limit:  # one search may stop before it has found enough
-            [(found, start)] = self._fetch(tuple_row, _MATCHING, start=start, limit=limit - len(keys), **filters)
+            [(found, start)] = self.fetch(tuple_row, _MATCHING, start=start, limit=limit - len(keys), **filters)
             keys += found
         return self._summaries("key = any({keys}::bigint[]) order by key desc", keys=keys)
 
@@ -168,68 +168,68 @@ class Admin:
                 from _standings s where key = {{key}}
             ) invocation
         """
-        found = self._fetch(scalar_row, query, key=key)
+        found = self.fetch(scalar_row, query, key=key)
         return msgspec.json.decode(found[0], type=Details) if found else None
 
     def events(self, key: int, after: int) -> list[Event] | None:
         """The next page of events, or None once the invocation has been purged."""
         query = "select read_events(key, {after}, {bytes})::text from _invocations where key = {key}"
-        found = self._fetch(scalar_row, query, key=key, after=after, bytes=_PAGE_BYTES)
+        found = self.fetch(scalar_row, query, key=key, after=after, bytes=_PAGE_BYTES)
         return msgspec.json.decode(found[0], type=list[Event]) if found else None
 
     def cancel(self, key: int) -> bool:
         """Whether this call ended the invocation."""
-        return self._fetch(scalar_row, "select cancel_invocations(array[{key}]::bigint[])", key=key) == [1]
+        return self.fetch(scalar_row, "select cancel_invocations(array[{key}]::bigint[])", key=key) == [1]
 
     def max_payload_bytes(self) -> int:
         """That of the server which started last."""
-        return int(self._fetch(scalar_row, "select max_payload_bytes from _agent")[0])
+        return int(self.fetch(scalar_row, "select max_payload_bytes from _agent")[0])
 
     def signal(self, signal: Signal) -> str:
         """Returns the verdict: created, existing, conflict, finished, forbidden, full or unknown."""
         signals = msgspec.json.encode([signal]).decode()
-        return str(self._fetch(scalar_row, "select (accept_signals({signals}))[1]", signals=signals)[0])
+        return str(self.fetch(scalar_row, "select (accept_signals({signals}))[1]", signals=signals)[0])
 
     def retry(self, key: int, new_id: UUID, on_busy: OnBusy) -> str:
         """`key` has failed or was cancelled. Returns the verdict: created, existing, conflict, busy or purged."""
-        found = self._fetch(scalar_row, _RETRY, key=key, new_id=new_id, on_busy=on_busy, token=secrets.randbits(63))
+        found = self.fetch(scalar_row, _RETRY, key=key, new_id=new_id, on_busy=on_busy, token=secrets.randbits(63))
         return str(found[0]) if found else "purged"
 
     def agents(self) -> list[AgentLoad]:
-        return msgspec.convert(self._fetch(dict_row, "select * from agents order by name nulls first"), list[AgentLoad])
+        return msgspec.convert(self.fetch(dict_row, "select * from agents order by name nulls first"), list[AgentLoad])
 
     def has_worker(self, agent: str | None) -> bool:
         query = "select exists (select from _live_agents where agent = {agent} and workers > 0)"
-        return bool(self._fetch(scalar_row, query, agent=agent or "")[0])
+        return bool(self.fetch(scalar_row, query, agent=agent or "")[0])
 
     def schedules(self, owner: str | None, limit: int) -> list[OwnedSchedule]:
-        return self._fetch(class_row(OwnedSchedule), _SCHEDULES, owner=owner, limit=limit)
+        return self.fetch(class_row(OwnedSchedule), _SCHEDULES, owner=owner, limit=limit)
 
     def put_schedule(self, definition: Definition) -> str:
         """Returns the verdict: stored, full or in_code."""
         query, text = "select put_schedule({schedule}, {limit})", msgspec.json.encode(definition).decode()
-        return str(self._fetch(scalar_row, query, schedule=text, limit=MAX_PER_OWNER)[0])
+        return str(self.fetch(scalar_row, query, schedule=text, limit=MAX_PER_OWNER)[0])
 
     def delete_schedule(self, owner: str, name: str) -> str:
         """Returns the verdict: deleted, unknown or in_code."""
-        return str(self._fetch(scalar_row, "select delete_schedule({owner}, {name})", owner=owner, name=name)[0])
+        return str(self.fetch(scalar_row, "select delete_schedule({owner}, {name})", owner=owner, name=name)[0])
 
     def expired(self, age: timedelta) -> Expired:
         query = "select now() - {age} as before, count(*) from _results where finished_at < now() - {age}"
-        return self._fetch(class_row(Expired), query, age=age)[0]
+        return self.fetch(class_row(Expired), query, age=age)[0]
 
     def purge(self, before: datetime, limit: int) -> int:
         """Deletes one batch. `before` is fixed, so that a purge ends even while invocations keep ending."""
         query = "select purge_finished(now() - {before}, {limit})"
-        return int(self._fetch(scalar_row, query, before=before, limit=limit)[0])
+        return int(self.fetch(scalar_row, query, before=before, limit=limit)[0])
 
     def _summaries(self, condition: str, **values: Any) -> list[Summary]:
-        rows = self._fetch(dict_row, f"select {_SUMMARY} from _standings s where {condition}", **values)
+        rows = self.fetch(dict_row, f"select {_SUMMARY} from _standings s where {condition}", **values)
         return msgspec.convert(rows, list[Summary])
 
-    def _fetch(self, rows: RowFactory[T], query: str, **values: Any) -> list[T]:
+    def fetch(self, rows: RowFactory[T], query: str, **values: Any) -> list[T]:
         # Literals, not parameters: a message of several statements takes none.
-        statement = sql.SQL(_PREAMBLE + query).format(schema=sql.Identifier(self._schema), **values)
+        statement = sql.SQL(_PREAMBLE + query).format(schema=sql.Identifier(self.settings.schema_name), **values)
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
             try:
@@ -246,4 +246,4 @@ def administer(settings: Settings) -> Iterator[Admin]:
     with closing(connect(settings)) as connection, explain_permissions(settings):
         connection.autocommit = True
         require_usable(connection, Schema.of_runtime(settings))
-        yield Admin(connection, settings.schema_name)
+        yield Admin(connection, settings)

@@ -77,8 +77,9 @@ def without_libpq_variables() -> Iterator[None]:
 def redirecting_clients(settings: Settings, loop: LoopThread, patience: float) -> Iterator[None]:
     """Every `AgentKitClient(owner=...)` uses the test's schema, whenever it was made and whatever it was given."""
     connections = _TestConnections(settings)
+    stand_in = _FromAnyLoop(connections, loop)
     try:
-        with patch.object(OwnConnections, "stand_in", _FromAnyLoop(connections, loop)):
+        with patch.multiple(OwnConnections, stand_in=stand_in, erase_batch=stand_in.erase_batch):
             yield
     finally:
         loop.call(connections.close(), patience)
@@ -86,6 +87,7 @@ def redirecting_clients(settings: Settings, loop: LoopThread, patience: float) -
 
 class _TestConnections(OwnConnections):
     stand_in = None
+    erase_batch = OwnConnections.erase_batch  # as it is before it is redirected
 
 
 class _FromAnyLoop:
@@ -99,3 +101,6 @@ class _FromAnyLoop:
 
     async def change_memory(self, change: Change) -> Any:
         return await asyncio.wrap_future(self._loop.submit(self._connections.change_memory(change)))
+
+    async def erase_batch(self, owner: str, after: int) -> int | None:
+        return await asyncio.wrap_future(self._loop.submit(self._connections.erase_batch(owner, after)))

@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from agentkit import AgentError, AgentKitClient, DurableAgentServer
 from agentkit.errors import SetupError
+from agentkit.memory.erasure import erase
 from agentkit.testing import serve
 from tests.support.postgres import connect
 from tests.support.servers import environment
@@ -102,6 +103,8 @@ def test_the_kit_never_connects_to_the_configured_database(way, postgres, databa
         assert agent.invoke(None, owner="shop") == ["early", "late"]
         agent.restart()
         assert asyncio.run(made_at_import.sessions.list("notes")) == ["early", "late"]
+        asyncio.run(erase(made_at_import._access, "shop"))
+        assert asyncio.run(made_at_import.sessions.list("notes")) == []
 
     assert (app.settings, dict(os.environ)) == (settings, variables)
     assert parts["dbname"] not in postgres.log()[logged:]  # Postgres logs each connection that it refuses

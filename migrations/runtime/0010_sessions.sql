@@ -9,7 +9,7 @@ create table _sessions (
     session_id text collate "C" not null,
     primary key (session_id, owner)
 ) with (autovacuum_vacuum_scale_factor = 0.05);
-create index _sessions_by_owner on _sessions (owner, used_at, session_id);
+create index _sessions_by_owner on _sessions (owner, used_at, session_id) where used_at is not null;
 create index _sessions_by_use on _sessions (used_at);
 
 create table _purged_sessions (

@@ -24,7 +24,8 @@ create table _sessions (
     used_at timestamptz default clock_timestamp(),        -- null until a worker has dated one of format 1
     constraint _sessions_one_per_id unique (session_id, owner)
 );
-create index _sessions_by_owner on _sessions (owner, used_at, session_id);
+-- The condition keeps a search for one session, which does not name that column, away from this index.
+create index _sessions_by_owner on _sessions (owner, used_at, session_id) where used_at is not null;
 create index _sessions_by_use on _sessions (used_at);
 
 create table _items (
@@ -59,7 +60,8 @@ create table _interrupts (
     value json,
     primary key (session, id)
 );
-create index _interrupts_open on _interrupts (asked_at) where answered_by is null;
+-- The last condition always holds. It keeps queries that do not name that column away from the index.
+create index _interrupts_open on _interrupts (asked_at) where answered_by is null and agent is not null;
 create index _interrupts_by_owner on _interrupts (owner, asked_at) where answered_by is null;
 
 create table _memories (
@@ -78,7 +80,8 @@ create table _memories (
 );
 -- A search ranks one actor's rows, however many other actors have the same words.
 create index _memories_by_actor on _memories (actor, owner, created_at);
-create index _memories_by_owner on _memories (owner, created_at);
+-- For erasure. The condition keeps searches away from it.
+create index _memories_by_owner on _memories (owner) where updated_at is not null;
 
 -- The default compression, pglz, is slow.
 do $$

@@ -48,7 +48,8 @@ create index _invocations_by_session on _invocations (session_id, owner, key) wh
 create index _invocations_by_metadata on _invocations using gin (metadata jsonb_path_ops) where metadata <> '{}';
 create index _invocations_by_parent on _invocations (parent_id, key) where parent_id is not null;
 create index _invocations_by_agent on _invocations (agent, key) where agent is not null;
-create index _invocations_placed_later on _invocations (session_id, owner, position) where position > 0;
+create index _invocations_in_turn on _invocations ((session_id || ''), (owner || ''), coalesce(position, key))
+    where session_id || '' is not null;
 create index _invocations_by_subject on _invocations (subject) where subject is not null;
 
 -- The sessions that have invocations. See 33_sessions.sql.
@@ -59,7 +60,8 @@ create table _sessions (
     session_id text collate "C" not null,
     primary key (session_id, owner)
 ) with (autovacuum_vacuum_scale_factor = 0.05);
-create index _sessions_by_owner on _sessions (owner, used_at, session_id);
+-- The condition keeps a search for one session, which does not name that column, away from this index.
+create index _sessions_by_owner on _sessions (owner, used_at, session_id) where used_at is not null;
 create index _sessions_by_use on _sessions (used_at);
 
 -- Sessions that purge has deleted from, and that may have no invocation left.

@@ -78,5 +78,5 @@ def test_calls_touch_few_rows_among_40000_sessions_and_20000_turns_of_one(engine
         metered = Sessions(engine.db)
         exercise(metered)
         costly = {name: m for name, m in metered.most.items() if m["rows"] > MAX_ROWS or m["blocks"] > MAX_BLOCKS}
-        assert costly == {}
+        assert not costly, str(costly)
         engine.db.execute("analyze")

@@ -60,27 +60,35 @@ begin
 end $$;
 
 
--- The open questions of a session, of an owner or, with neither, of everybody, oldest first from p_from on. Each of the
--- branches has an index. The last is for those of format 1, which have no owner of their own.
+-- The open questions of a session, of an owner or, with neither, of everybody: at least the p_limit oldest from p_from
+-- on, in no order.
 create or replace function open_interrupts(p_owner text, p_session_id text, p_from _interrupts, p_limit int)
 returns setof _interrupts
-language sql stable as $$
-    with candidate as not materialized (
-        select * from _interrupts
-        where answered_by is null and asked_at >= coalesce(p_from.asked_at, '-infinity')
-          and (p_from.id is null or (asked_at, session, id) >= (p_from.asked_at, p_from.session, p_from.id))
-    )
-    (select * from candidate where p_session_id is not null and session = session_key(p_owner, p_session_id) offset 0)
-    union all
-    (select * from candidate where p_owner is null order by asked_at, session, id limit p_limit)
-    union all
-    (select * from candidate where p_session_id is null and owner = p_owner order by asked_at, session, id limit p_limit)
-    union all (
-        select * from candidate c
-        where p_session_id is null and owner is null and (select owner from _sessions where key = c.session) = p_owner
-    )
-    order by asked_at, session, id limit p_limit
-$$;
+language plpgsql stable as $$
+declare
+    v_at timestamptz := coalesce(p_from.asked_at, '-infinity');
+    v_session bigint := session_key(p_owner, p_session_id);
+begin
+    if p_session_id is not null then
+        return query select * from _interrupts
+        where session = v_session and answered_by || '' is null
+          and (asked_at, session, id) >= (v_at, p_from.session, p_from.id);
+    elsif p_owner is null then
+        return query select * from _interrupts
+        where answered_by is null and agent >= '' and (asked_at, session, id) >= (v_at, p_from.session, p_from.id)
+        order by asked_at fetch first (p_limit) rows with ties;
+    else
+        return query (
+            select * from _interrupts
+            where answered_by is null and owner = p_owner and (asked_at, session, id) >= (v_at, p_from.session, p_from.id)
+            order by asked_at fetch first (p_limit) rows with ties
+        ) union all (
+            select * from _interrupts i  -- format 1 wrote no owner
+            where answered_by is null and owner is null and (asked_at, session, id) >= (v_at, p_from.session, p_from.id)
+              and (select owner from _sessions where key = i.session) = p_owner
+        );
+    end if;
+end $$;
 
 
 -- One page of those, and where the next begins. It ends once their values have passed p_bytes.
@@ -93,6 +101,7 @@ declare
 begin
     for v_asked in
         select * from open_interrupts(p_owner, p_session_id, jsonb_populate_record(null::_interrupts, p_from), p_limit + 1)
+        order by asked_at, session, id
     loop
         if cardinality(v_page) = p_limit or p_bytes <= 0 then
             return json_build_object('interrupts', v_page, 'next', json_build_object(
@@ -125,10 +134,10 @@ declare
     v_found json[] := array(
         select to_json(memory) from (
             select id, actor, content, created_at, updated_at from _memories
-            where actor = p_actor and owner = p_owner and (actor, owner, created_at) <= (p_actor, p_owner, v_at)
-              and (created_at < v_at or id <= (p_from ->> 'id')::uuid)
-            order by created_at desc, id desc limit p_limit + 1
+            where actor = p_actor and owner = p_owner and (created_at, id) <= (v_at, (p_from ->> 'id')::uuid)
+            order by created_at desc fetch first (p_limit + 1) rows with ties
         ) memory
+        order by created_at desc, id desc
     );
 begin
     return json_build_object('memories', v_found[: p_limit], 'next', v_found[p_limit + 1]);

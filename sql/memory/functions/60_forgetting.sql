@@ -19,12 +19,20 @@ language plpgsql as $$
 declare
     v_sessions bigint[] := array(
         select key from _sessions
-        where key = any(array(select key from _sessions where owner = p_owner limit p_limit)) order by key for update
+        where key = any(array(
+            select key from _sessions where owner = p_owner and isfinite(used_at)
+            union all
+            select key from _sessions where owner || '' = p_owner and used_at is null
+            limit p_limit
+        ))
+        order by key for update
     );
 begin
     perform delete_format_1_threads(v_sessions::text[]);
     delete from _sessions where key = any(v_sessions);
-    delete from _memories where id = any(array(select id from _memories where owner = p_owner limit 10 * p_limit));
+    delete from _memories where id = any(array(
+        select id from _memories where owner = p_owner and isfinite(updated_at) limit 10 * p_limit
+    ));
     return found or cardinality(v_sessions) > 0;
 end $$;
 

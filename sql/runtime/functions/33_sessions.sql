@@ -36,46 +36,11 @@ begin
 end $$;
 
 
--- A session's first p_limit turns from a position on. The bound keeps the search by key from passing over a long run
--- of turns that were admitted later.
-create or replace function turns_from(p_owner text, p_session_id text, p_from bigint, p_limit int)
-returns table (key bigint, "position" bigint)
+-- A session's invocations, with the position 0 for those that have none yet. Only _invocations_in_turn has these
+-- expressions, so no plan can choose the index by owner and walk all of the owner's invocations.
+create or replace function turns_of(p_owner text, p_session_id text) returns table (key bigint, "position" bigint)
 language sql stable as $$
-    with admitted as materialized (
-        select key, position from _invocations
-        where session_id = p_session_id and owner = p_owner and position > 0 and position >= p_from
-        order by position limit p_limit
-    )
-    select * from admitted
-    union all (
-        select key, key from _invocations
-        where session_id = p_session_id and owner = p_owner and position is null
-          and (session_id, owner, key) >= (p_session_id, p_owner, p_from)
-          and key <= (select case when count(*) = p_limit then max(position) else 9e18::bigint end from admitted)
-        order by 1 limit p_limit
-    )
-    order by 2 limit p_limit
-$$;
-
-
--- The same backwards: the last p_limit up to a position.
-create or replace function turns_until(p_owner text, p_session_id text, p_until bigint, p_limit int)
-returns table (key bigint, "position" bigint)
-language sql stable as $$
-    with admitted as materialized (
-        select key, position from _invocations
-        where session_id = p_session_id and owner = p_owner and position > 0 and position <= p_until
-        order by position desc limit p_limit
-    )
-    select * from admitted
-    union all (
-        select key, key from _invocations
-        where session_id = p_session_id and owner = p_owner and position is null
-          and (session_id, owner, key) <= (p_session_id, p_owner, p_until)
-          and key >= (select case when count(*) = p_limit then min(position) else 0 end from admitted)
-        order by 1 desc limit p_limit
-    )
-    order by 2 desc limit p_limit
+    select key, coalesce(position, key) from _invocations where session_id || '' = p_session_id and owner || '' = p_owner
 $$;
 
 
@@ -93,7 +58,10 @@ begin
                 'key', t.key, 'position', t.position, 'id', s.id, 'last_event_id', s.last_event_id,
                 'ended', s.finished_at is not null
             )
-            from turns_from(p_owner, p_session_id, p_from, p_limit) t,
+            from (
+                select * from turns_of(p_owner, p_session_id) where position >= greatest(p_from, 1)
+                order by position limit p_limit
+            ) t,
             lateral (select id, last_event_id, finished_at from _standings where key = t.key limit 1) s
             order by t.position
         )

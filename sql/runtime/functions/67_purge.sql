@@ -81,7 +81,7 @@ create or replace function drop_if_empty(p_owner text, p_session_id text) return
 language plpgsql as $$
 begin
     perform from _sessions where session_id = p_session_id and owner = p_owner for update;
-    if exists (select from _invocations where session_id = p_session_id and owner = p_owner) then
+    if exists (select from turns_of(p_owner, p_session_id)) then
         return false;
     end if;
     delete from _sessions where session_id = p_session_id and owner = p_owner;

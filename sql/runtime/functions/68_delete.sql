@@ -99,9 +99,7 @@ declare
     v_had_transcript boolean;
 begin
     perform pg_advisory_xact_lock(session_lock(p_owner, p_session_id));
-    v_keys := array(
-        select key from _invocations where session_id = p_session_id and owner = p_owner order by key desc limit 256
-    );
+    v_keys := array(select key from turns_of(p_owner, p_session_id) order by position desc limit 256);
     perform cancel_invocations(v_keys || unfinished_in_session(p_owner, p_session_id));
     if p_now then
         perform vacate_queue(array(select key from _queue where key = any(v_keys)));
@@ -131,11 +129,9 @@ begin
         return false;
     end if;
     return not exists (
-        select from _invocations i
-        where session_id = p_session_id and owner = p_owner and (
-            (select finished_at <= p_since from _results where key = i.key) is not true
-            or (select true from _queue where subject = i.key limit 1)
-        )
+        select from turns_of(p_owner, p_session_id) t
+        where (select finished_at <= p_since from _results where key = t.key) is not true
+           or (select true from _queue where subject = t.key limit 1)
     );
 end $$;
 

@@ -34,7 +34,7 @@ create or replace function summarize_session(p_owner text, p_session_id text) re
 language plpgsql stable as $$
 declare
     v_own _sessions := s from _sessions s where session_id = p_session_id and owner = p_owner;
-    v_first bigint := key from turns_from(p_owner, p_session_id, 0, 1);
+    v_first bigint := key from turns_of(p_owner, p_session_id) where position > 0 order by position limit 1;
     v_kept jsonb;
 begin
     execute format('select %s($1, $2)', in_memory('summarize_transcript')) into v_kept using p_owner, p_session_id;
@@ -111,7 +111,10 @@ declare
     v_turn record;
     v_turns json[] := '{}';
 begin
-    for v_turn in select * from turns_until(p_owner, p_session_id, p_until, p_limit + 1) order by position desc loop
+    for v_turn in
+        select * from turns_of(p_owner, p_session_id) where position between 1 and p_until
+        order by position desc limit p_limit + 1
+    loop
         if cardinality(v_turns) = p_limit or p_bytes <= 0 then
             return json_build_object('turns', v_turns, 'earlier', v_turn.position);
         end if;
@@ -172,7 +175,7 @@ begin
             coalesce(
                 v_head.position,
                 (select min(position) from _queue where session_id = p_session_id and owner = p_owner and state = 'blocked'),
-                (select position + 1 from turns_until(p_owner, p_session_id, 9e18::bigint, 1)),
+                (select position + 1 from turns_of(p_owner, p_session_id) order by position desc limit 1),
                 0
             ),
             coalesce((

@@ -66,8 +66,7 @@ begin
     execute format('select %s($1, null)', in_memory('forget_owner')) using p_owner;
     delete from _purged_sessions where owner = p_owner;
     delete from _sessions s
-    where owner = p_owner
-      and (select true from _invocations where session_id = s.session_id and owner = s.owner limit 1) is null;
+    where owner = p_owner and isfinite(used_at) and (select true from turns_of(p_owner, s.session_id) limit 1) is null;
     delete from _turns where owner = p_owner;  -- last, because other owners' claims need the row
     return cardinality(v_keys);
 end $$;

@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentkit.context import InvocationContext
+from agentkit.memory import erasure
 from agentkit.memory.access import Access, OwnConnections, checked_text
 from agentkit.memory.memories import Memories
 from agentkit.memory.search.vectors import Embed
@@ -37,8 +38,13 @@ class AgentKitClient:
             raise TypeError("give either a handler's context, or owner= and settings such as database_url=")
         else:
             owner, self._access = context.owner, context._attempt
+        self._owner = owner
         self.sessions = Sessions(self._access, owner)
         self.memories = Memories(self._access, owner, embed)
+
+    async def erase(self) -> None:
+        """Stops this owner's work, and deletes all that both schemas hold of it. It cannot be undone."""
+        await erasure.erase(self._access, self._owner)
 
     async def __aenter__(self) -> "AgentKitClient":
         return self

@@ -40,6 +40,9 @@ def test_the_six_workloads_run_through_the_delaying_proxy(rig):
         "wake": 3,
         "caps": 6,
         "delayed": 4,
+        "sessions": 3,
+        "session-streams": 3,
+        "erasure": 4,
     }.items(),
 )
 def test_a_measure_gives_its_figures_with_targets(rig, name, count):

@@ -6,6 +6,10 @@ select key, gen_random_uuid(), now() - (%(count)s - key) * interval '2 s', 0, ''
        case when mod(key, 2) = 0 then md5((key / 20)::text) end, '{}', ('{"echo": "' || md5(key::text) || '"}')::json
 from generate_series(1, %(count)s::bigint) key;
 
+insert into _sessions (owner, session_id, created_at, used_at)
+select '', md5(n::text), at, at
+from generate_series(0, %(count)s::bigint / 20) n, lateral (select now() - (%(count)s - 20 * n) * interval '2 s') used (at);
+
 insert into _events (key, id, created_at, attempt, bytes, type, data)
 select key, id, now() - (%(count)s - key) * interval '2 s', 1, octet_length(data), type, data::json
 from generate_series(1, %(count)s::bigint) key, (values
@@ -22,5 +26,7 @@ from generate_series(1, %(count)s::bigint) key, lateral (select now() - (%(count
 insert into _results (key, event_id, started_at, finished_at, attempt, http_status, status, result)
 select key, 4, at, at + interval '1 s', 1, 200, 'completed', ('{"echo": "' || md5(key::text) || '"}')::json
 from generate_series(1, %(count)s::bigint) key, lateral (select now() - (%(count)s - key) * interval '2 s') start (at);
+
+update _agent set uncatalogued_below = null;
 
 select setval('_serial', %(count)s);

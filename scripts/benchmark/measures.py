@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from .chats import client, langgraph, mlflow, openai
+from .conversations import erasure, session_streams, sessions
 from .crowds import caps, delayed_runs
 from .culprits import culprits
 from .durable_calls import fan_out, steps
@@ -36,6 +37,9 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "waiting": waiting,
     "caps": caps,
     "delayed": delayed_runs,
+    "sessions": sessions,
+    "session-streams": session_streams,
+    "erasure": erasure,
     "langgraph": langgraph,
     "openai": openai,
     "mlflow": mlflow,

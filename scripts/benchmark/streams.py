@@ -18,7 +18,7 @@ from .wire import API, Connection, Event, invocation
 
 CALLS_PER_SECOND = 50
 
-_CONNECTIONS = """
+CONNECTIONS = """
     select count(*) from pg_stat_activity
     where datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()
 """
@@ -30,7 +30,7 @@ def idle(rig: Rig) -> Iterator[Figure]:
         warm_up(server.port, rig.seconds)
         with (
             sampling(lambda: resident_mb(server), 0.25) as memory,
-            sampling(lambda: scalar(db, _CONNECTIONS), 0.25) as connections,
+            sampling(lambda: scalar(db, CONNECTIONS), 0.25) as connections,
         ):
             # By default this outlasts the 15 s after which every stream is sent a keep-alive.
             times = asyncio.run(_call_beside_streams(server, count, 4 * rig.seconds))
@@ -46,11 +46,7 @@ async def _call_beside_streams(server: Server, count: int, seconds: float) -> li
         streams: list[AsyncIterator[Event]] = []
         while missing := count - len(streams):
             streams += await asyncio.gather(*(_open_stream(stack, server.port) for _ in range(min(missing, 100))))
-        gc.disable()  # a collection over this client's streams would count as the server's delay
-        try:
-            times = await _paced_calls_ms(server.port, seconds)
-        finally:
-            gc.enable()
+        times = await paced_calls_ms(server.port, seconds)
         await open_gate(server.port, "end")
         for events in streams:
             assert [(event.id, event.name) async for event in events] == [(2, "run.completed")]
@@ -64,15 +60,17 @@ async def _open_stream(stack: AsyncExitStack, port: int) -> AsyncIterator[Event]
     return events
 
 
-async def _paced_calls_ms(port: int, seconds: float) -> list[float]:
+async def paced_calls_ms(port: int, seconds: float, session: str | None = None) -> list[float]:
     """Times each call from when it was due, so that a pause counts against every call that it holds up."""
     times = []
-    async with Connection(port) as connection:
+    async with Connection(port) as connection, AsyncExitStack() as stack:
+        gc.disable()  # a collection over this client's streams would count as the server's delay
+        stack.callback(gc.enable)
         started = time.perf_counter()
         for number in range(max(1, round(seconds * CALLS_PER_SECOND))):
             due = started + number / CALLS_PER_SECOND
             await asyncio.sleep(due - time.perf_counter())
-            await call(connection)
+            await call(connection, session)
             times.append(1000 * (time.perf_counter() - due))
     return times
 

@@ -1,27 +1,16 @@
 """What is deleted or erased is gone from every table, and cannot come back."""
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from tests.conversations.dumps import tables_with
 from tests.conversations.users import SETTINGS, User
 from tests.support.calls import API, HANG, call, get, new_id, script, submit, wait_for
-from tests.support.postgres import connect, server_binaries
+from tests.support.postgres import connect
 from tests.support.receiver import SECRET, receiving
 from tests.support.shared import error_of, python
-
-
-def dump(url):
-    """Both schemas. Bytes are shown as text, so that a search finds what checkpoints hold."""
-    environment = {"PGOPTIONS": "-c bytea_output=escape"}
-    command = [server_binaries().directory / "pg_dump", "--data-only", url]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
-
-
-def tables_with(word, url):
-    return [part.split()[0] for part in dump(url).split("\nCOPY ")[1:] if word in part]
 
 
 def storing(word, *lines):

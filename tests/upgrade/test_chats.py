@@ -9,6 +9,7 @@ import pytest
 
 from agentkit import AgentKitClient
 from agentkit.chat import text_of
+from tests.conversations.dumps import tables_with
 from tests.support.calls import get, submit
 from tests.support.model import Model
 from tests.support.postgres import connect
@@ -56,9 +57,9 @@ class Chats:
         self.user = None
         self.asked = {}  # each open interrupt's id, by session
 
-    def serve(self, version):
+    def serve(self, version, **settings):
         """Starts a server, which takes the calls from now on."""
-        server = self.site.serve(version, self.model.environment)
+        server = self.site.serve(version, self.model.environment, **settings)
         self.user = Caller(server.url, {"X-Forwarded-User": "ann"})
         return server
 
@@ -121,12 +122,17 @@ def upgrade(chats, framework, old, new):
     generate(chats.site, framework, old)
     chats.site.command(old, "migrate")
     old_server = chats.serve(old)
+    for session in ("leaver", None):
+        leaver = Caller(old_server.url, {"X-Forwarded-User": "leaver"})
+        assert wait_for(leaver, submit(leaver, "from a leaver", session_id=session))["status"] == "completed"
     converse(chats)
     chats.old_transcripts = chats.transcripts()
 
     chats.site.command(new, "migrate")
     chats.say("between", use("look", "between"))
-    chats.serve(new)
+    chats.serve(new, conversations=True)
+    chats.listed = chats.user.http.get("/api/sessions").json()["sessions"]
+    chats.loaded = {id: chats.user.http.get(f"/api/sessions/{id}").json() for id in ("history", "approved")}
     chats.new_transcripts = chats.transcripts()
     chats.follower = chats.start("straddling", "after the straddling turn")
     chats.site.open("straddling")
@@ -158,6 +164,27 @@ def texts(messages):
 def test_the_transcripts_read_the_same(chats):
     assert {row["session_id"] for row in chats.old_transcripts} == {"history", "approved", "refused", "ignored"}
     assert_same(chats.new_transcripts, chats.old_transcripts)
+
+
+def test_old_sessions_are_listed_and_load_with_their_open_approvals(chats):
+    listed = {each["session_id"]: (each["title"], each["interrupts"]) for each in chats.listed}
+    assert list(listed)[-4:] == ["ignored", "refused", "approved", "history"]
+    assert {"between", "straddling", "killed"} < listed.keys()
+    assert (listed["approved"], listed["forked"]) == (("hello approved", 1), ("hello forked", 0))
+
+    messages = chats.loaded["history"]["messages"]
+    assert texts(messages) == [*texts(chats.old_history), "You said: the last old words"]
+    assert [each["role"] for each in messages[:4]] == ["user", "assistant", "tool", "assistant"]
+    assert messages[1]["tool_calls"][0]["id"] == messages[2]["tool_call_id"]
+    [asked] = chats.loaded["approved"]["interrupts"]
+    assert (asked["id"], asked["value"]["tool_calls"][0]["arguments"]) == (chats.asked["approved"], {"key": "approved"})
+
+
+def test_an_owner_is_erased_from_the_old_checkpoints_too(chats):
+    assert tables_with("leaver", chats.site.url)
+    with connect(chats.site.url) as db:
+        db.execute("select erase('leaver')")
+    assert tables_with("leaver", chats.site.url) == []
 
 
 def test_the_model_is_shown_the_old_history_and_the_transcript_grows_from_it(chats):

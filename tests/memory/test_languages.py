@@ -44,6 +44,9 @@ FOUND = {
     "Budapesten a kertben lakom": ["Budapest", "kert"],
     "Trinkt gern Kräutertee": ["Tee", "Kräuter"],
     "Hat eine Haselnussallergie": ["Allergie", "Nuss", "Haselnuß"],
+    "Zahnarzttermin am Montag": ["Arzt"],
+    "The user owns a Waschmaschine": ["Wasch"],
+    "Rotwein": ["Wein"],
     "Hundefutter bestellen": ["Hund", "Futter"],
     "The user pays for a Hausratversicherung": ["Versicherung"],
     "Aime le thé et va à l’école d'Orléans": ["école", "l'ecole", "orleans", "thé"],
@@ -68,11 +71,13 @@ ENGLISH = [
     "Software engineer",
     "Education budget is in the passport category",
     "Visited Paris",
+    "Support ticket 12",
+    "Chocolate cake",
     "Lives in Zürich with her partner",
     "Favorite sport: tennis",
     "Writes to ann@example.com about version 3.14",
 ]
-UNRELATED = "art par part tea car pet cat rain port ring engine ware ten the is 3.1 bob@example.com"
+UNRELATED = "art par part tea car pet cat rain port late ring engine ware ten the is 3.1 bob@example.com"
 
 
 @pytest.fixture(scope="module", params=["C", "C.UTF-8" if sys.platform == "linux" else "en_US.UTF-8"])

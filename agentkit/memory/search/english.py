@@ -31,7 +31,8 @@ FILLER = _ONLY_ENGLISH | _words("a all am an as at be by do don he her i if in m
 _ENGLISH = _ONLY_ENGLISH | _words("always customer favorite favourite never often user usually would")
 # Common short words of German, Dutch, the Nordic and Romance languages, Finnish, Turkish, Polish, Malay and Swahili.
 _OTHER = _words("""
-    auf aus bei das dem den der ein eine einem einen einer gegen gern gerne habe ich im isst ist kein keine liebt mag
+    auf aus bei das dem den der die hat
+    ein eine einem einen einer gegen gern gerne habe ich im isst ist kein keine liebt mag
     mein meine mit nach nicht sie sind trinkt und vom von wohnt zum zur
     een en graag heeft het ik niet van voor af ett har ikke inte jag jeg med och og
     aime au aux avec dans des du elle est et il je la le les ne pas pour sur un une
@@ -41,6 +42,9 @@ _OTHER = _words("""
 """)
 _TYPED_WORD = re.compile(r"[a-z\u00df-\u02af\u1e00-\u1eff]+")
 _SPELLED_AS_ENGLISH = re.compile(r"ea|ght|^wh|^th|(?:th|ow|ly|ty|ry|ay|ous|ness|ful|ing|eer|ware)$")
+_SPELLED_OTHERWISE = re.compile(
+    r"sch(?!o|e[dm])|pf(?!ul)|tz|z[tw]|[aeu]h[lmnr]|wei(?![gr])|kk|aa|uu|ii|ij|(?<![cnrsao])k[aou]"
+)
 _ENGLISH_VERB = re.compile(r".{2,}(?:[^aiosu]s|ed)")  # a memory often starts with one: "Prefers", "Visited"
 
 
@@ -56,3 +60,10 @@ def language_of(text: str) -> Language:
     if english == other:
         return Language.UNCLEAR
     return Language.ENGLISH if english > other else Language.OTHER
+
+
+def language_of_word(word: str, language_of_memory: Language) -> Language:
+    """A word that English would not spell so is less likely to be English than the rest of its memory."""
+    if not _SPELLED_OTHERWISE.search(word):
+        return language_of_memory
+    return Language.UNCLEAR if language_of_memory is Language.ENGLISH else Language.OTHER

@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 from agentkit.memory.search import spelling
-from agentkit.memory.search.english import FILLER, Language, language_of
+from agentkit.memory.search.english import FILLER, Language, language_of, language_of_word
 
 _MOST_TERMS = 64
 _MOST_CHARACTERS = 500
+_SHORTEST_UNCLEAR_COMPOUND = 11  # few English words are as long, and most German compounds are
 
 # How much a term counts when it is found whole, inside a word, and only by its stem.
 _WHOLE, _INSIDE, _STEM = 1.0, 0.7, 0.5
@@ -119,11 +120,12 @@ class _LatinWord(_Word):
         if not self.word.isalpha() or len(self.word) == 1:
             return 0
         before, _, after = word.partition(piece)
+        language = language_of_word(word, text.language)
         if piece == self.word:
-            return _INSIDE if self._is_joined(before, after, text.language) else 0
-        if before or text.language is Language.ENGLISH:
+            return _INSIDE if self._is_joined(before, after, language) else 0
+        if before or language is Language.ENGLISH:
             return 0
-        if text.language is Language.OTHER:
+        if language is Language.OTHER:
             return _STEM if _may_follow(piece, after) else 0
         return _STEM if len(piece) >= 5 or (len(piece) == 4 and not after) or _LATIN_ENDINGS.fullmatch(after) else 0
 
@@ -139,7 +141,8 @@ class _LatinWord(_Word):
         if length < self._shortest_inside:
             return False
         is_inflected = not before and after in ("a", "e", "i", "u", "m", "n", "t", "en", "er", "es", "an", "on")
-        return is_inflected or (len(before + after) >= 3 and (is_at_an_end or length >= 5))
+        is_compound = len(before + after) >= 3 and len(before + after) + length >= _SHORTEST_UNCLEAR_COMPOUND
+        return is_inflected or (is_compound and (is_at_an_end or length >= 5))
 
 
 def terms_of(query: str) -> list[Term]:

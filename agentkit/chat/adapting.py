@@ -1,17 +1,23 @@
 """Rules that every framework's adapter follows in the same way."""
 
+import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from agentkit.chat.convention import Message, Reply, invalid_input
 from agentkit.context import InvocationContext
-from agentkit.errors import AgentError
+from agentkit.errors import AgentError, AttemptEnded
 from agentkit.service.waiting import current_tool_call
 
 UNKNOWN_OUTCOME = "This tool call was cut short. Its outcome is unknown: it may or may not have taken effect."
 REJECTED = "The user did not approve this tool call, so it was not run."
+MALFORMED = "This tool call was not run, because its arguments were not a valid JSON object. Call it again."
+
+log = logging.getLogger("agentkit")
 
 
 class Relay(Reply):
@@ -21,6 +27,9 @@ class Relay(Reply):
         super().__init__(context)
         self.shown: dict[str, Message] = {}
         """By id, the messages that earlier attempts have emitted. They are not emitted again."""
+        self._drafts: dict[str | None, None] = {}
+        self._loop = asyncio.get_running_loop()
+        self._pending: list[Future[None]] = []
 
     async def recall(self) -> None:
         if self._context.is_replay:
@@ -31,7 +40,47 @@ class Relay(Reply):
                     case {"type": "usage"}:
                         self._count(event.data)
 
+    async def delta(self, content: str, message_id: str | None = None) -> None:
+        self._drafts[message_id] = None
+        await super().delta(content, message_id)
+
+    async def reasoning(self, content: str, message_id: str | None = None) -> None:
+        self._drafts[message_id] = None
+        await super().reasoning(content, message_id)
+
+    async def retract(self, message_id: str | None = None) -> None:
+        """Emits nothing unless there is such a draft."""
+        if message_id in self._drafts:
+            del self._drafts[message_id]
+            await super().retract(message_id)
+
+    async def retract_drafts(self) -> None:
+        for id in list(self._drafts):
+            await self.retract(id)
+
+    def soon(self, emitting: Coroutine[Any, Any, None]) -> None:
+        """For a framework's callbacks, which cannot wait, and may run in any thread."""
+        self._pending.append(asyncio.run_coroutine_threadsafe(_without_failing(emitting), self._loop))
+
+    @asynccontextmanager
+    async def leaving_no_drafts(self) -> AsyncIterator[None]:
+        """A block that is cancelled keeps its drafts, which are the last words of a turn that was interrupted."""
+        try:
+            yield
+        except Exception:
+            with suppress(AttemptEnded):
+                await self._settle()
+            raise
+        await self._settle()
+
+    async def _settle(self) -> None:
+        while self._pending:
+            if not (future := self._pending.pop()).done():
+                await asyncio.wrap_future(future)
+        await self.retract_drafts()
+
     async def message(self, message: Message) -> None:
+        self._drafts.pop(message["id"], None)
         if self.shown.pop(message["id"], None) == message:
             self._messages[message["id"]] = message
         else:
@@ -44,6 +93,14 @@ class Relay(Reply):
     async def _emit(self, event: dict[str, Any], wait: bool = True) -> None:
         """A woken adapter goes on where it was. So an event is no echo, even if an earlier one was just like it."""
         await self._context._attempt.outbox.add_event(*self._context._encode_event(event), False)
+
+
+async def _without_failing(emitting: Coroutine[Any, Any, None]) -> None:
+    try:
+        with suppress(AttemptEnded):
+            await emitting
+    except ValueError as error:
+        log.warning("An event of the framework's was left out: %s", error)
 
 
 class Unsuspendable:

@@ -1,10 +1,13 @@
 """Between the chat convention's messages and the items of OpenAI's Responses API."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 from typing import Any
 
 from agentkit.chat.adapting import calls_in, require_paired, well_encoded
-from agentkit.chat.convention import Message, invalid_input, text_of
+from agentkit.chat.content import answer_in, as_json, content_of
+from agentkit.chat.convention import Message, invalid_input
 from agentkit.errors import AgentError
 
 Item = Any
@@ -31,22 +34,21 @@ def items_of_transcript(transcript: Sequence[Any]) -> list[Item]:
 def items_of(message: Message) -> list[Item]:
     role, content = message["role"], message.get("content")
     if role == "tool":
-        return [output_item(message.get("tool_call_id", ""), text_of(content))]
+        return [output_item(message.get("tool_call_id", ""), _output_of(content))]
     if role == "user" and isinstance(content, list):
         return [{"role": role, "content": [_part(part) for part in content]}]
     calls = [_call(call) for call in calls_in(message)]
-    text = text_of(content)
+    text = _as_text(answer_in(content) if role == "assistant" else content)
     return calls if calls and not text else [{"role": role, "content": text}, *calls]
 
 
-def output_item(call_id: str, text: str) -> Item:
-    return {"type": OUTPUT, "call_id": call_id, "output": text}
+def output_item(call_id: str, output: str | list[dict[str, Any]]) -> Item:
+    return {"type": OUTPUT, "call_id": call_id, "output": output}
 
 
 def assistant_message(id: str, items: Sequence[Item]) -> Message:
     """One response of a model. Its reasoning, and the tools that the provider ran itself, are left out."""
-    parts = [part for item in items if item.get("role") == "assistant" for part in item["content"]]
-    text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+    text = answer_in([part for item in items for part in _said_in(item)])
     calls = [
         {"id": item["call_id"], "type": "function", "function": {"name": item["name"], "arguments": item["arguments"]}}
         for item in items
@@ -56,7 +58,7 @@ def assistant_message(id: str, items: Sequence[Item]) -> Message:
 
 
 def tool_message(id: str, output: Item, name: str) -> Message:
-    content = text_of(output["output"])
+    content = content_of(output.get("output"))
     return {"id": id, "role": "tool", "tool_call_id": output["call_id"], "name": name, "content": content}
 
 
@@ -79,13 +81,57 @@ def open_calls(items: Sequence[Item]) -> list[str]:
     return [call_id for call_id in by_call_id(exchange, CALL) if call_id not in outputs]
 
 
+def with_unique_ids(items: Sequence[Item], reserved: Iterable[str] = ()) -> list[Item]:
+    """Renames calls, and their outputs, whose ids are `reserved` or come again. The last may be open, so it stays."""
+    taken, renamed = set(reserved), list(items)
+    outputs: defaultdict[str, list[int]] = defaultdict(list)
+    for index, item in reversed(list(enumerate(items))):
+        if item.get("type") == OUTPUT:
+            outputs[item["call_id"]].append(index)
+        elif item.get("type") == CALL:
+            id = item["call_id"]
+            output = outputs[id].pop(0) if outputs[id] else None
+            if id in taken:
+                id = f"call_{blake2b(ascii((id, index)).encode(), digest_size=12).hexdigest()}"
+                for place in {index, index if output is None else output}:
+                    renamed[place] = {**items[place], "call_id": id}
+            taken.add(id)
+    return renamed
+
+
+def _said_in(item: Item) -> list[Any]:
+    if item.get("type") == "image_generation_call":
+        return [item]
+    content = item["content"] if item.get("role") == "assistant" else []
+    return content if isinstance(content, list) else [content]
+
+
+def _as_text(content: Any) -> str:
+    """For the roles whose messages a model takes only as text."""
+    return text if isinstance(text := content_of(content), str) else as_json(text)
+
+
+def _output_of(content: Any) -> str | list[dict[str, Any]]:
+    parts = content_of(content)
+    return parts if isinstance(parts, str) else [_part_or_json(part) for part in parts]
+
+
+def _part_or_json(part: Any) -> dict[str, Any]:
+    try:
+        return _part(part)
+    except AgentError:
+        return {"type": "input_text", "text": as_json(part)}
+
+
 def _items_of_entry(entry: dict[str, Any]) -> list[Item]:
     if "type" in entry or entry.keys() == {"role", "content"}:
         return [entry]
     try:
         return items_of(well_encoded([entry])[0]) if "role" in entry else []
     except AgentError:  # content that only the other framework knows
-        return [{"role": entry["role"], "content": text_of(entry.get("content"))}]
+        if entry["role"] == "user":
+            return [{"role": "user", "content": _output_of(entry.get("content"))}]
+        return [{"role": entry["role"], "content": _as_text(entry.get("content"))}]
 
 
 def _call(call: Any) -> Item:

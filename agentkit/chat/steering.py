@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 
 from agentkit.chat.convention import ChatInput, Message
+from agentkit.chat.untrusted import NotAllowed, users_own
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
 
@@ -12,7 +13,13 @@ class Steering:
     """What is taken is in the invocation's journal at once. An adapter need only store how much of it it has used."""
 
     def __init__(
-        self, context: InvocationContext, chat: ChatInput, check: Callable[[list[Message]], object], is_on: bool
+        self,
+        context: InvocationContext,
+        chat: ChatInput,
+        check: Callable[[list[Message]], object],
+        *,
+        is_on: bool,
+        trusted: bool,
     ) -> None:
         """`check` raises `AgentError` for messages that the framework cannot take."""
         self.taken: list[Message] = []
@@ -21,6 +28,7 @@ class Steering:
         self._attempt = context._attempt
         self._chat = chat
         self._check = check
+        self._trusted = trusted
         self.is_on = is_on and context.session_id is not None
         self._takings = 0
 
@@ -49,7 +57,7 @@ class Steering:
     async def _take(self, keys: list[int]) -> bool:
         inputs = await self._context._waiting.take_offers(self._next_id(), keys)
         self._takings += 1
-        self.taken += [message for input in inputs for message in ChatInput.read(input).messages]
+        self.taken += [message for input in inputs for message in _words_of(ChatInput.read(input))]
         return bool(inputs)
 
     def _next_id(self) -> str:
@@ -58,10 +66,15 @@ class Steering:
     def _is_usable(self, input: object) -> bool:
         """Only a user's words, for an agent that is set up as this turn's is."""
         try:
-            chat = ChatInput.read(input)
-            self._check(chat.messages)
-        except AgentError:
+            chat = ChatInput.read(input, trusted=self._trusted)
+            self._check(_words_of(chat))
+        except (AgentError, NotAllowed):
             return False
         settings = {"actor", *chat.model_fields_set} - {"messages"}
         is_alike = all(getattr(chat, name) == getattr(self._chat, name) for name in settings)
-        return is_alike and {message["role"] for message in chat.messages} == {"user"}
+        return is_alike and bool(chat.messages)
+
+
+def _words_of(chat: ChatInput) -> list[Message]:
+    """Even a trusted turn takes no more than this, since its handler may trust it only for who sent it."""
+    return [users_own(message, "messages") for message in chat.messages]

@@ -5,10 +5,13 @@ import uuid
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolMessage, convert_to_messages
 
 from agentkit.chat.adapting import well_encoded
+from agentkit.chat.content import answer_in, content_of, part_of
 from agentkit.chat.convention import Message, invalid_input
+
+_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
 def stable_id(*parts: object) -> str:
@@ -30,7 +33,13 @@ def ids_in(state: Mapping[str, Any]) -> list[str]:
 
 def replies_in(state: Mapping[str, Any], known: Container[object]) -> list[Message]:
     """The assistant's and the tools' messages, other than those whose ids are `known`."""
-    return [to_chat(each) for each in messages_in(state, known) if isinstance(each, AIMessage | ToolMessage)]
+    return [to_chat(each) for each in messages_in(state, known) if _is_reply(each)]
+
+
+def _is_reply(message: BaseMessage) -> bool:
+    return isinstance(message, AIMessage | ToolMessage) or (
+        isinstance(message, ChatMessage) and message.role == "assistant"
+    )
 
 
 def _identified(index: int, given: Any) -> BaseMessage:
@@ -39,19 +48,30 @@ def _identified(index: int, given: Any) -> BaseMessage:
     return message if message.id else message.model_copy(update={"id": stable_id(index, message.content)})
 
 
-def to_chat(message: AIMessage | ToolMessage) -> Message:
-    head, text = {"id": message.id}, str(message.text)
+def to_chat(message: BaseMessage) -> Message:
     if isinstance(message, ToolMessage):
-        return {**head, "role": "tool", "tool_call_id": message.tool_call_id, "name": message.name, "content": text}
-    calls = calls_of(message)
-    return {**head, "role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
+        result = {"tool_call_id": message.tool_call_id, "name": message.name, "content": content_of(message.content)}
+        return {"id": message.id, "role": "tool", **result}
+    content = answer_in(message.content) or message.additional_kwargs.get("refusal") or ""
+    calls = calls_of(message) if isinstance(message, AIMessage) else []
+    return {"id": message.id, "role": "assistant", "content": content, **({"tool_calls": calls} if calls else {})}
 
 
 def from_chat(messages: Sequence[Message]) -> list[BaseMessage]:
     try:
-        return convert_to_messages([{"content": None, **message} for message in well_encoded(messages)])
+        return convert_to_messages([_with_known_parts(message) for message in well_encoded(messages)])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise invalid_input("a message's content, tool_calls or tool_call_id is malformed") from None
+
+
+def _with_known_parts(message: Message) -> Message:
+    """LangChain would pass bare text and the Responses API's parts on as they are, to a model that refuses them."""
+
+    def known(part: Any) -> Any:
+        return (part_of(part) or part) if isinstance(part, str) or part.get("type") in _RESPONSES_PARTS else part
+
+    content = message.get("content")
+    return {**message, "content": list(map(known, content)) if isinstance(content, list) else content}
 
 
 def calls_of(message: AIMessage) -> list[dict[str, Any]]:
@@ -62,6 +82,12 @@ def calls_of(message: AIMessage) -> list[dict[str, Any]]:
         {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": arguments}}
         for call, arguments in [*valid, *invalid]
     ]
+
+
+def last_request(state: Mapping[str, Any]) -> AIMessage:
+    """The message that made the `unanswered_calls`."""
+    latest_first = (convert_to_messages([given])[0] for given in reversed(state["messages"]))
+    return next(message for message in latest_first if isinstance(message, AIMessage))
 
 
 def unanswered_calls(state: Mapping[str, Any]) -> dict[str, str]:

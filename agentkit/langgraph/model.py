@@ -2,23 +2,52 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
+from agentkit.chat.completions import sendable_arguments, split_content
 from agentkit.chat.models import find_endpoint
 
 
 def chat_model(name: str | None = None) -> ChatOpenAI:
     """The model `name`, by default `AGENTKIT_MODEL`. Raises `SetupError`, naming any setting that is missing."""
     endpoint = find_endpoint(name)
-    return ChatOpenAI(
+    return _ChatModel(
         model=endpoint.model,
         base_url=endpoint.base_url,
         api_key=SecretStr(endpoint.api_key) if isinstance(endpoint.api_key, str) else _blocking(endpoint.api_key),
         # LangChain chooses the API by the model's name, which says nothing of what another server offers.
         use_responses_api=None if endpoint.base_url.startswith("https://api.openai.com/") else False,
+        stream_usage=True,
     )
+
+
+class _ChatModel(ChatOpenAI):
+    """`ChatOpenAI` knows only OpenAI's own server. It drops others' reasoning, and sends their lists of parts back."""
+
+    def _convert_chunk_to_generation_chunk(
+        self, chunk: dict[str, Any], default_chunk_class: type, base_generation_info: dict[str, Any] | None
+    ) -> ChatGenerationChunk | None:
+        delta = next((choice.get("delta") for choice in chunk.get("choices") or ()), None) or {}
+        text, reasoning = split_content(delta)
+        if delta:
+            delta["content"] = text or delta.get("refusal")
+        converted = super()._convert_chunk_to_generation_chunk(chunk, default_chunk_class, base_generation_info)
+        if converted and reasoning:
+            converted.message.additional_kwargs["reasoning_content"] = reasoning
+        return converted
+
+    def _get_request_payload(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        payload = super()._get_request_payload(*arguments, **options)
+        for message in payload.get("messages", ()):
+            if message["role"] == "assistant" and isinstance(message["content"], list):
+                message["content"], _ = split_content(message)
+            for call in message.get("tool_calls", ()):
+                call["function"] = {**call["function"], "arguments": sendable_arguments(call["function"]["arguments"])}
+        return payload
 
 
 def _blocking(token: Callable[[], Awaitable[str]]) -> Callable[[], str]:

@@ -59,6 +59,8 @@ class Saver(BaseCheckpointSaver[str]):
         self.thread_id = thread_id
         self.before_step: Callable[[Checkpoint], Awaitable[None]] | None = None
         """Is given each checkpoint of the thread's own graph that has been committed. The next step waits for it."""
+        self.before_commit: Callable[[], None] | None = None
+        """Is called ahead of each commit that a step waits for, in subgraphs too."""
         self._keeper = keeper
         self._triggers = triggers
         self._loop = asyncio.get_running_loop()
@@ -87,6 +89,16 @@ class Saver(BaseCheckpointSaver[str]):
         saved = self._keeper.archive.latest(Place("", namespace))
         messages = saved.channels.get("messages") if saved else None
         return self._keeper.archive.values.peek(messages, self.serde) if isinstance(messages, Members) else []
+
+    def histories(self) -> Iterator[list[Any]]:
+        """The messages of the thread's graph and of each subgraph that has not returned."""
+        places = dict.fromkeys(saved.place for saved in self._keeper.archive.checkpoints())
+        return (self.messages_at(place.namespace) for place in places if not place.thread)
+
+    def versions_of(self, channels: Collection[str]) -> dict[str, str]:
+        """For those of the channels that have a value. A write changes it."""
+        saved = self._keeper.archive.latest(_OWN)
+        return {name: str(saved.versions.get(name)) for name in channels if name in saved.channels} if saved else {}
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """They are compared as text, also with those of format 1, which have this width and then a fraction."""
@@ -154,6 +166,8 @@ class Saver(BaseCheckpointSaver[str]):
         if saved.is_end or metadata.get("source") == "input" or (parent and START in parent.channels):
             self._keeper.save_soon()
         else:
+            if self.before_commit:
+                self.before_commit()
             await self._keeper.commit()
             if self.before_step and place == _OWN:
                 await self.before_step(checkpoint)

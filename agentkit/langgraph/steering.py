@@ -49,8 +49,11 @@ def loop_entry(graph: Pregel[Any, Any, Any, Any]) -> str | None:
     first = [end for start, end in builder.edges if start == START]
     if len(first) != 1:
         return None
-    is_agent = (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent"
-    return first[0] if (_reaches_model if is_agent else _calls_tools)(builder, first[0]) else None
+    return first[0] if (_reaches_model if is_agent(graph) else _calls_tools)(builder, first[0]) else None
+
+
+def is_agent(graph: Pregel[Any, Any, Any, Any]) -> bool:
+    return (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent"
 
 
 def _reaches_model(builder: StateGraph[Any, Any, Any, Any], first: str) -> bool:

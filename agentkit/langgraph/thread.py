@@ -1,13 +1,15 @@
 """A graph on its checkpoints, as one attempt sees them."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Iterator
 from copy import copy
 from functools import cached_property
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool
 from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.serde.types import TASKS
@@ -16,13 +18,13 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
 from langgraph.types import StateSnapshot
 
-from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import MALFORMED, REJECTED, UNKNOWN_OUTCOME
 from agentkit.chat.convention import Message
 from agentkit.errors import SetupError
 from agentkit.langgraph.approvals import call_id_of
-from agentkit.langgraph.messages import ids_in, messages_in, replies_in, stable_id, unanswered_calls
+from agentkit.langgraph.messages import ids_in, last_request, replies_in, stable_id, unanswered_calls
 from agentkit.langgraph.saver import TURN, Saver
-from agentkit.langgraph.steering import Leg, loop_entry, steering_id
+from agentkit.langgraph.steering import Leg, is_agent, loop_entry, steering_id
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -50,14 +52,16 @@ class Thread:
         """The latest checkpoint, with the results of those of its tasks that have finished."""
         return (self._is_plain and self._saver.ended_state()) or await self._graph.aget_state(self._place)
 
-    def run(self, input: Any) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
+    def run(
+        self, input: Any, callbacks: list[BaseCallbackHandler]
+    ) -> AsyncGenerator[tuple[tuple[str, ...], str, Any], None]:
         """Yields a namespace, a mode and its data. The root's "values" come only after their checkpoint."""
         self._control = RunControl()
         stream = self._graph.astream(
             input,
-            self._config,
+            merge_configs(self._config, {"callbacks": callbacks}),
             context=self._run_context,
-            stream_mode=["messages", "values"],
+            stream_mode=["messages", "values", "custom"],
             durability="sync",
             subgraphs=True,
             control=self._control,
@@ -98,9 +102,29 @@ class Thread:
         messages = self._saver.messages_at(namespace.rpartition("|")[0])
         return bool(messages) and isinstance(messages[-1], AIMessage) and len(messages[-1].tool_calls) == 1
 
-    async def open_calls(self) -> list[list[Any]]:
-        """The name and arguments of each call that has no result, in subgraphs too."""
-        return list(_open_calls(await self._graph.aget_state(self._place, subgraphs=True)))
+    async def open_calls(self) -> list[ToolCall]:
+        """The calls that have no result. Only the saver knows of the graphs that tools run."""
+        listed = _values_of(await self._graph.aget_state(self._place, subgraphs=True))
+        states = [*listed, *({"messages": messages} for messages in self._saver.histories())]
+        return list({call["id"]: call for state in states for call in _open_calls(state)}.values())
+
+    def find_tool(self, name: str) -> BaseTool | None:
+        graphs = [self._graph, *(graph for _, graph in self._graph.get_subgraphs(recurse=True))]
+        nodes = (node.bound for graph in graphs for node in getattr(graph, "nodes", {}).values())
+        found = [tool for node in nodes if (tool := getattr(node, "tools_by_name", {}).get(name))]
+        return found[0] if len(found) == 1 else None
+
+    def output_versions(self) -> dict[str, str]:
+        """Of the keys that hold the graph's output. The rest of its state is not for a caller to see."""
+        builder, declared = getattr(self._graph, "builder", None), self._graph.output_channels
+        if is_agent(self._graph) or not builder or builder.output_schema is builder.state_schema:
+            declared = ["structured_response"]
+        return self._saver.versions_of({*declared} - {"messages"})
+
+    async def outputs_since(self, versions: dict[str, str]) -> dict[str, Any]:
+        changed = [name for name, version in self.output_versions().items() if versions.get(name) != version]
+        values = (await self._graph.aget_state(self._place)).values if changed else {}
+        return {name: value for name, value in values.items() if name in changed and value is not None}
 
     def has_input(self, state: StateSnapshot) -> bool:
         """Whether an earlier attempt of this turn got as far as a checkpoint of its own."""
@@ -134,10 +158,14 @@ class Thread:
         """LangGraph stores an answer only when its task ends, so a task cut short would seem never to have started."""
         await self._saver.aput_writes(state.config, [(_ANSWERED, name)], stable_id(_ANSWERED, name))
 
-    async def missing_results(self, state: StateSnapshot) -> list[Message]:
+    async def missing_results(self, state: StateSnapshot, spent: Container[str] = ()) -> list[Message]:
         """One for each tool call that an earlier turn left without. It is `REJECTED` only if it cannot have run."""
         calls = unanswered_calls(state.values)
-        held = await self._held_calls(state, set(calls)) if calls and state.interrupts else set()
+        if not calls:
+            return []
+        held = await self._held_calls(state, set(calls)) if state.interrupts else set()
+        outcomes = {id: REJECTED for id in held if id and id not in spent}
+        outcomes |= {str(call["id"]): MALFORMED for call in last_request(state.values).invalid_tool_calls}
         place = state.config["configurable"].get("checkpoint_id")
         return [
             {
@@ -145,7 +173,7 @@ class Thread:
                 "role": "tool",
                 "tool_call_id": id,
                 "name": name,
-                "content": REJECTED if id in held else UNKNOWN_OUTCOME,
+                "content": outcomes.get(id, UNKNOWN_OUTCOME),
             }
             for id, name in calls.items()
         ]
@@ -174,13 +202,20 @@ def is_before_input(state: StateSnapshot) -> bool:
     return (state.metadata or {}).get("source") in ("update", "input")
 
 
-def _open_calls(state: StateSnapshot) -> Iterator[list[Any]]:
-    if isinstance(state.values, dict) and (ids := unanswered_calls(state.values)):
-        asked = next(each for each in reversed(messages_in(state.values)) if isinstance(each, AIMessage))
-        yield from ([call["name"], call["args"]] for call in asked.tool_calls if call["id"] in ids)
+def _values_of(state: StateSnapshot) -> Iterator[dict[str, Any]]:
+    if isinstance(state.values, dict):
+        yield state.values
     for task in state.tasks:
         if isinstance(task.state, StateSnapshot):
-            yield from _open_calls(task.state)
+            yield from _values_of(task.state)
+
+
+def _open_calls(values: dict[str, Any]) -> list[ToolCall]:
+    try:
+        ids = unanswered_calls(values)
+    except (ValueError, NotImplementedError):  # a subgraph may keep anything under that key
+        return []
+    return [call for call in last_request(values).tool_calls if call["id"] in ids] if ids else []
 
 
 def _has_replies(state: StateSnapshot, known: set[str]) -> bool:

@@ -29,10 +29,10 @@ class _Notes:
     invocation: str | None = None
     steered: list[tuple[int, Message]] = field(default_factory=list)
     """Each steering message, after the number of the turn's replies that came before it."""
-    approved: list[list[Any]] = field(default_factory=list)
-    """The name and arguments of each call that the turn's answer has let run."""
-    approved_in: str | None = None
-    """The try that gave that answer. A wake or a recovery belongs to the same try, and a retry does not."""
+    calls: dict[str, Any] = field(default_factory=dict)
+    """The guard's ledger, which lasts through the turns that answer questions."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Those of the graph's outputs before this turn."""
 
 
 class Transcript:
@@ -62,12 +62,19 @@ class Transcript:
         return self._notes.repairs
 
     @property
-    def spent_approvals(self) -> list[list[Any]]:
-        """The calls that an earlier try of this turn had let run."""
-        return self._notes.approved if self.has_begun and self._notes.approved_in != self._try else []
+    def calls(self) -> dict[str, Any]:
+        return self._notes.calls if self.has_begun else {**self._notes.calls, "waited": []}
 
-    def note_approved(self, calls: list[list[Any]]) -> None:
-        self._note(replace(self._notes, approved=calls, approved_in=self._try))
+    @property
+    def versions(self) -> dict[str, str]:
+        return self._notes.versions if self.has_begun else {}
+
+    @property
+    def replies(self) -> list[Message]:
+        return list(self._output.values())
+
+    def note_calls(self, calls: dict[str, Any]) -> None:
+        self._note(replace(self._notes, calls=calls))
 
     async def last_words(self, known: Container[str]) -> list[Message] | None:
         """Those of the turn before, if this one has interrupted it."""
@@ -75,15 +82,13 @@ class Transcript:
             return None
         return await last_words(self._context, self._notes.invocation, known)
 
-    async def begin(self, state: Mapping[str, Any], repairs: list[Message]) -> None:
+    async def begin(self, state: Mapping[str, Any], repairs: list[Message], versions: dict[str, str]) -> None:
         if conversation := self._conversation:
             missed = await self._missed(conversation, state)
             earlier = [*ids_in(state), *(each["id"] for each in repairs)]
-            self._note(
-                _Notes(
-                    self.thread_id, conversation.turn, earlier, missed, repairs, invocation=invocation_of(self._context)
-                )
-            )
+            notes = _Notes(self.thread_id, conversation.turn, earlier, missed, repairs, versions=versions)
+            calls = {} if self._given else self.calls
+            self._note(replace(notes, invocation=invocation_of(self._context), calls=calls))
             conversation.append([*missed, *repairs, *self._given])
 
     async def recall(self) -> None:
@@ -122,21 +127,22 @@ class Transcript:
         if self.is_finished:
             return
         known = {*self._notes.earlier, *(message["id"] for message in self._given)}
-        if new := [each for each in replies_in(state, known) if self._output.get(each["id"]) != each]:
+        await self.say(replies_in(state, known))
+
+    async def say(self, messages: list[Message]) -> None:
+        if new := [each for each in messages if self._output.get(each["id"]) != each]:
             self._record(new)
             self._keeper.save()
             for message in new:
                 await self.reply.message(message)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, is_paused: bool) -> dict[str, Any]:
         """Returns the turn's result."""
-        self._note(_Notes(self.thread_id, turn_of(self._context), is_finished=True))
-        return {**self.reply.result(), "output": list(self._output.values())}
-
-    @property
-    def _try(self) -> str:
-        claim = self._context._attempt.claim
-        return f"{claim.key}:{claim.failures}"
+        calls = self.calls if is_paused else {}
+        self._note(
+            _Notes(self.thread_id, turn_of(self._context), is_finished=True, calls=calls, versions=self.versions)
+        )
+        return {**self.reply.result(), "output": self.replies}
 
     async def _recorded_replies(self, conversation: Conversation) -> list[Message]:
         items = await conversation.read_items(conversation.turn)

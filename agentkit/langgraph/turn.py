@@ -1,33 +1,38 @@
 """One turn of a graph, the same in its first attempt and in any later one."""
 
-from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphDrained, is_invalid_resume
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import StateSnapshot
 from pydantic import ValidationError
 
-from agentkit.chat.adapting import bad_answer, naming_tool_calls, require_paired
+from agentkit.chat.adapting import bad_answer, require_paired
+from agentkit.chat.approvals import checked_approver, first_problem
 from agentkit.chat.convention import ChatInput, Message, Resume
 from agentkit.chat.steering import Steering
 from agentkit.context import InvocationContext
-from agentkit.errors import AgentError
-from agentkit.langgraph.approvals import answer_to, calls_approved, question_of
+from agentkit.langgraph.answering import Answering
+from agentkit.langgraph.ending import closing_words, ends_malformed, final_output_of, require_another_try
+from agentkit.langgraph.following import Follower
+from agentkit.langgraph.guard import Guard
 from agentkit.langgraph.keeping import TurnKeeper, keeping
-from agentkit.langgraph.messages import from_chat, ids_in, messages_in, stable_id
+from agentkit.langgraph.messages import from_chat, ids_in, stable_id
 from agentkit.langgraph.saver import Saver
 from agentkit.langgraph.steering import identified
 from agentkit.langgraph.thread import Graph, Thread, is_before_input, is_paused, leg_of
 from agentkit.langgraph.transcript import Transcript
-from agentkit.langgraph.waiting import Tasks
-from agentkit.memory.conversation import Conversation, session_required, stale_interrupt, stale_retry, turn_of
-
-# LangChain's marks on the calls to a model that a tool or a middleware makes for itself.
-_NOT_FOR_THE_USER = ("lc_tool_call_id", "lc_internal_call")
+from agentkit.memory.conversation import (
+    Approver,
+    Conversation,
+    session_required,
+    stale_interrupt,
+    stale_retry,
+    turn_of,
+)
 
 
 async def run_turn(
@@ -38,29 +43,38 @@ async def run_turn(
     config: RunnableConfig | None = None,
     run_context: Any = None,
     steering: bool = True,
+    trusted: bool = True,
+    approver: Approver = None,
 ) -> dict[str, Any]:
     """Runs a chat turn, or continues it after a crash, and returns its result. Call it from both handlers.
 
     `graph` is compiled, and its state has `messages`. `config` and `run_context` reach it as LangGraph's `config`
     and `context`, and are not stored. With `steering=False`, every message is left to run as a turn of its own.
+    `trusted` is as for `ChatInput.read`. With `approver="operator"`, nobody else can answer an approval.
     """
-    chat, name = ChatInput.read(input), turn_of(context)
+    approver, chat, name = checked_approver(approver), ChatInput.read(input, trusted=trusted), turn_of(context)
     # The messages get ids of ours, because a client's own could match earlier messages and replace them.
     given = [{**message, "id": stable_id(name, index)} for index, message in enumerate(chat.messages)]
     # Tracers file a run under the `thread_id` of its metadata, which would be one of our making.
     config = merge_configs(config, {"metadata": {"thread_id": context.session_id or ""}})
     async with keeping(context) as keeper:
         transcript = Transcript(context, keeper, given)
-        thread = Thread(graph, Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes), config, run_context)
-        offers, tasks = Steering(context, chat, from_chat, steering), Tasks(context, keeper, thread)
+        guard = Guard(transcript.calls, transcript.note_calls)
+        saver = Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes)
+        saver.before_commit = guard.arm
+        thread = Thread(graph, saver, config, run_context)
+        offers = Steering(context, chat, from_chat, is_on=steering, trusted=trusted)
         thread.stop_for(lambda: offers.may_have_offers, offers.take)
-        turn = _Turn(context, thread, transcript, keeper, keeper.conversation, offers, tasks)
+        follower = Follower(context, keeper, thread, transcript, guard)
+        turn = _Turn(context, thread, transcript, keeper, keeper.conversation, offers, guard, follower, approver)
         if context._attempt.claim.has_history or transcript.has_begun:  # a handler may call this again
             await transcript.recall()
             await offers.recall()
-        if not transcript.is_finished:
-            await (turn.resume(chat.resume) if chat.resume else turn.start(given))
-        return await turn.finish()
+        async with transcript.reply.leaving_no_drafts():
+            if not transcript.is_finished:
+                await (turn.resume(chat.resume) if chat.resume else turn.start(given))
+            state = await turn.correct_malformed_calls()
+        return await turn.finish(state)
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,9 @@ class _Turn:
     keeper: TurnKeeper
     conversation: Conversation | None
     steering: Steering
-    tasks: Tasks
+    guard: Guard
+    follower: Follower
+    approver: Approver
 
     async def start(self, given: list[Message]) -> None:
         state = await self.thread.read()
@@ -94,50 +110,51 @@ class _Turn:
     async def resume(self, resume: Resume) -> None:
         if self.conversation is None:
             raise stale_interrupt()
-        name = self.conversation.answer(resume.interrupt_id)
         state = await self.thread.read()
-        if self.thread.has_input(state):
-            state = await self._make_room_for_steering(state)
-        if spent := self.transcript.spent_approvals:
-            return await self._retry_without(spent, state)
-        interrupt = next((each for each in state.interrupts if each.id == name), None)
-        if interrupt is None:
-            if not self.transcript.has_begun:
-                raise stale_interrupt()
-            return await self._carry_on(state)
-        try:
-            answer = answer_to(interrupt.value, resume.value)
-        except AgentError:
-            self.conversation.reopen()
-            raise
-        if not self.transcript.has_begun:
-            await self.transcript.begin(state.values, [])
-        self.transcript.note_approved(calls_approved(interrupt.value, resume.value))
-        await self.thread.note_answer(state, name)
+        command = await self._answering(self.conversation).take(resume, state)
+        self.guard.arm()
         await self.keeper.commit()  # the answer is used up before it can have any effect
+        if command is None:
+            return await self._carry_on(
+                await self._make_room_for_steering(state) if self.thread.has_input(state) else state
+            )
         try:
-            return await self._run(Command(resume={name: answer}))
+            return await self._run(command)
         except ValidationError as error:
             if not is_invalid_resume(error):
                 raise
             self.conversation.reopen()
-            first = error.errors()[0]
-            raise bad_answer(": ".join([*map(str, first["loc"]), first["msg"]])[:300]) from None
+            raise bad_answer(first_problem(error)) from None
 
-    async def finish(self) -> dict[str, Any]:
-        state = await self.thread.read()
+    async def correct_malformed_calls(self) -> StateSnapshot:
+        """Returns the state that the turn ends in."""
+        while not (state := await self.thread.read()).tasks and not self.transcript.is_finished:
+            if not ends_malformed(state.values):
+                break
+            require_another_try(state.values, bool(self.thread.entry))
+            await self._run({"messages": from_chat(await self.thread.missing_results(state))})
+        return state
+
+    async def finish(self, state: StateSnapshot) -> dict[str, Any]:
         await self.transcript.show(state.values)
         if state.interrupts:
             if self.conversation is None:
                 raise session_required()
-            questions = {each.id: question_of(each.value, messages_in(state.values)) for each in state.interrupts}
-            ids = self.conversation.ask(questions)
+            questions = await self._answering(self.conversation).ask(state)
             self.keeper.save()
-            for id, question in zip(ids, questions.values(), strict=True):
+            for id, question in questions.items():
                 await self.transcript.reply.interrupt(id, question)
-        elif not state.tasks:
+            return self.transcript.finish(is_paused=True)
+        output = final_output_of(await self.thread.outputs_since(self.transcript.versions))
+        if words := closing_words(self.transcript.replies, output):
+            id = stable_id(turn_of(self.context), "closing")
+            await self.transcript.say([{"id": id, "role": "assistant", "content": words}])
+        if not state.tasks:
             self.keeper.forget_undo()
-        return self.transcript.finish()
+        return self.transcript.finish(is_paused=False) | ({} if output is None else {"final_output": output})
+
+    def _answering(self, conversation: Conversation) -> Answering:
+        return Answering(conversation, self.thread, self.transcript, self.guard, self.approver)
 
     async def _settle_earlier_turn(self, state: StateSnapshot) -> tuple[StateSnapshot, list[Message]]:
         """Undoes input that nothing has replied to, which may be something that the model always refuses.
@@ -157,12 +174,14 @@ class _Turn:
             raise stale_retry()
         # A graph may end with calls for its client to run, whose results come with the next turn.
         supplied = [message.get("tool_call_id") for message in given if message["role"] == "tool"]
-        missing = {each["tool_call_id"]: each for each in await self.thread.missing_results(state)}
+        spent = self.guard.ledger.spent
+        missing = {each["tool_call_id"]: each for each in await self.thread.missing_results(state, spent)}
         require_paired(given, due := [id for id in missing if id in supplied])
         repairs = [each for id, each in missing.items() if id not in supplied]
         if not due:  # or they would come between a call and its result
             repairs += [each for each in interrupted if each.get("tool_call_id") not in missing]
-        await self.transcript.begin(state.values, repairs)
+        self.guard.forget()
+        await self.transcript.begin(state.values, repairs, self.thread.output_versions())
 
     async def _is_in_history(self, state: StateSnapshot, given: list[Message]) -> bool:
         recorded = await self.conversation.read_items(self.conversation.turn) if self.conversation else []
@@ -175,14 +194,6 @@ class _Turn:
         if len(self.steering.taken) > leg_of(state).steered and (leg := await self.thread.unanswered_leg(state)):
             return await self.thread.undo(leg)
         return state
-
-    async def _retry_without(self, spent: list[list[Any]], state: StateSnapshot) -> None:
-        """A call that has its own interrupt is asked about again. One of a batch has an unknown outcome."""
-        if state.interrupts or not any(call in spent for call in await self.thread.open_calls()):
-            return await self._carry_on(state)
-        results = await self.thread.missing_results(state)
-        await self.thread.drop_unfinished(state)
-        return await self._run({"messages": from_chat(results)})
 
     async def _carry_on(self, state: StateSnapshot) -> None:
         if is_paused(state):  # a paused node would run again from its start, only to ask the same
@@ -206,26 +217,8 @@ class _Turn:
         while True:
             had = len(self.steering.taken)
             try:
-                return await self._follow(input)
+                return await self.follower.run(input)
             except GraphDrained:
                 if len(self.steering.taken) == had:
                     raise
             input = {"messages": self._steered(after=had)}
-
-    async def _follow(self, input: Any) -> None:
-        try:
-            with naming_tool_calls(self.tasks.name_current):
-                async with aclosing(self.thread.run(input)) as stream:
-                    async for namespace, mode, data in stream:
-                        if mode == "messages":
-                            await self._relay(*data)
-                        elif not namespace:
-                            self.tasks.end_step()
-                            await self.transcript.show(data)
-        finally:
-            self.tasks.end_step()
-
-    async def _relay(self, chunk: object, metadata: dict[str, Any]) -> None:
-        if isinstance(chunk, AIMessageChunk) and metadata.keys().isdisjoint(_NOT_FOR_THE_USER) and (text := chunk.text):
-            self.keeper.save_if_due()  # a turn that interrupts these words must find the question too
-            await self.transcript.reply.delta(str(text), chunk.id)

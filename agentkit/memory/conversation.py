@@ -120,6 +120,9 @@ class Conversation:
         self._set_interrupts([*(each for each in self._interrupts if each.answered_by == self.turn), *asked])
         return [each.id for each in asked]
 
+    def name_of(self, interrupt_id: str) -> str | None:
+        return next((each.name for each in self._own_interrupts if each.id == interrupt_id), None)
+
     def answer(self, interrupt_id: str, approver: Approver = None) -> str:
         """Uses an interrupt up, and returns its name. Only a recovery of this same turn may do so again.
 

@@ -3,11 +3,15 @@
 import json
 from typing import Any
 
-from agents import Agent, RunResult, RunResultStreaming, RunState, ToolApprovalItem
+from agents import Agent, FunctionTool, RunContextWrapper, RunResult, RunResultStreaming, RunState, ToolApprovalItem
+from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
+from jsonschema.exceptions import best_match  # type: ignore[import-untyped]
 
-from agentkit.chat.adapting import REJECTED, is_approval
+from agentkit.chat.adapting import bad_answer
+from agentkit.chat.approvals import Approval
 from agentkit.chat.convention import Resume
-from agentkit.memory.conversation import session_required, stale_interrupt
+from agentkit.chat.items import CALL
+from agentkit.memory.conversation import Approver, session_required, stale_interrupt
 from agentkit.openai.journal import Journal
 
 
@@ -24,32 +28,42 @@ def state_of(run: RunResult | RunResultStreaming) -> Any:
     return _without_contexts(run.to_state().to_json(context_serializer=lambda _: {}))
 
 
-async def ask(journal: Journal) -> None:
+async def ask(journal: Journal, approver: Approver) -> None:
     if journal.conversation and (questions := journal.progress.questions):
-        ids = journal.conversation.ask(questions)
+        ids = journal.conversation.ask(questions, approver)
         journal.conversation.save()
         for id, question in zip(ids, questions.values(), strict=True):
             await journal.narrator.reply.interrupt(id, question)
 
 
-async def resume(journal: Journal, agent: Agent[Any], answer: Resume, run_context: Any) -> RunState[Any]:
+async def resume(
+    journal: Journal, agent: Agent[Any], answer: Resume, run_context: Any, approver: Approver
+) -> RunState[Any]:
     """The stopped run, with this answer and any that an unfinished attempt gave before."""
     progress = journal.progress
-    approved = is_approval(answer.value)
     if journal.conversation is None or progress.run_state is None:
         raise stale_interrupt()
-    state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
-    answered = journal.conversation.answer(answer.interrupt_id)
+    # This is stored only by the commit below, so a refusal on the way there leaves the question open.
+    answered = journal.conversation.answer(answer.interrupt_id, approver)
     if answered not in progress.questions:
         raise stale_interrupt()
+    approval = Approval.read(answer.value)
+    state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
+    if approval.arguments is not None:
+        call = next(each for each in state.get_interruptions() if _name_of(each) == answered)
+        await _require_fitting(approval.arguments, call, run_context)
+        progress.run_state = _with_arguments(progress.run_state, answered, json.dumps(approval.arguments))
+        state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
+    if note := approval.note if approval.approve else approval.rejection:
+        progress.notes[answered] = note
     for call in state.get_interruptions():
         if _name_of(call) != answered or answered in progress.answers:
             _settle_if_begun(journal, state, call)
-        elif approved:
+        elif approval.approve:
             state.approve(call)
         else:
-            state.reject(call, rejection_message=REJECTED)
-    progress.answers[answered] = approved
+            state.reject(call, rejection_message=approval.rejection)
+    progress.answers[answered] = approval.approve
     await journal.commit()
     return state
 
@@ -71,6 +85,26 @@ def _settle_if_begun(journal: Journal, state: RunState[Any], call: ToolApprovalI
     elif name in progress.answers or name in progress.started:
         # It may have run already. A rejection is how the SDK takes a call's output without running it.
         state.reject(call, rejection_message=journal.outcome_of(name))
+
+
+async def _require_fitting(arguments: dict[str, Any], call: ToolApprovalItem, run_context: Any) -> None:
+    tools = await call.agent.get_all_tools(RunContextWrapper(run_context))
+    tool = next((each for each in tools if isinstance(each, FunctionTool) and each.name == call.name), None)
+    if tool is None:
+        raise bad_answer("arguments: only those of a function tool can be replaced")
+    if error := best_match(Draft202012Validator(tool.params_json_schema).iter_errors(arguments)):
+        raise bad_answer(": ".join(["arguments", *map(str, error.absolute_path), error.message])[:300])
+
+
+def _with_arguments(state: Any, call_id: str, arguments: str) -> Any:
+    """A run's state has a call in several places. Its digest is dropped, and the SDK makes that anew."""
+    if isinstance(state, list):
+        return [_with_arguments(each, call_id, arguments) for each in state]
+    if not isinstance(state, dict):
+        return state
+    if (state.get("type"), state.get("call_id")) == (CALL, call_id):
+        return {**state, "arguments": arguments}
+    return {key: _with_arguments(value, call_id, arguments) for key, value in state.items() if key != call_id}
 
 
 def _name_of(call: ToolApprovalItem) -> str:

@@ -19,6 +19,7 @@ from agents.tool_context import ToolContext
 
 from agentkit.context import InvocationContext
 from agentkit.openai.journal import Journal
+from agentkit.openai.models import watch
 from agentkit.openai.waiting import Calls, is_plain_function
 from agentkit.service.waiting import current_tool_call
 
@@ -42,6 +43,7 @@ class Hooks(RunHooks[Any]):
         self._theirs = theirs or RunHooks[Any]()
 
     async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
+        watch(agent)  # a handoff may have made it
         await self._theirs.on_agent_start(context, agent)
 
     async def on_llm_start(

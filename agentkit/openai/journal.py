@@ -8,6 +8,7 @@ from typing import Any
 from agents import SessionSettings
 
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME, Relay
+from agentkit.chat.content import as_json, content_of, jsonable
 from agentkit.chat.convention import Message, text_of
 from agentkit.chat.interruption import invocation_of
 from agentkit.chat.items import (
@@ -25,6 +26,7 @@ from agentkit.chat.scratch import Scratch
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Conversation, turn_of
 from agentkit.openai.narrator import Narrator
+from agentkit.openai.session import CLOSING
 
 
 @dataclass
@@ -50,6 +52,10 @@ class TurnState:
     """Those of them that have used a wait or a spawn, and so expect to be run again."""
     steered: int = 0
     """How many steering messages the history has from this turn."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """By call, what its approval has to say: ahead of its output, or in its place. They last until the next message."""
+    final_output: Any = None
+    """The run's, if it is not text."""
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "TurnState":
@@ -58,7 +64,8 @@ class TurnState:
     def written(self) -> dict[str, Any]:
         """Format 1 refuses the fields that it does not know, so they are kept apart."""
         fields = dict(vars(self))
-        return {"openai_2": {name: fields.pop(name) for name in ("started", "waited", "steered")}, "openai": fields}
+        later = ("started", "waited", "steered", "notes", "final_output")
+        return {"openai_2": {name: fields.pop(name) for name in later}, "openai": fields}
 
     def unpause(self) -> None:
         self.run_state, self.questions, self.answers, self.started, self.waited = None, {}, {}, [], []
@@ -97,7 +104,7 @@ class Journal:
         """Whether the turn has got past its input."""
         if not self.has_begun:
             progress.turn, progress.finished, progress.agent, progress.messages = turn_of(context), False, "", []
-            progress.steered, progress.started, progress.waited = 0, [], []
+            progress.steered, progress.started, progress.waited, progress.final_output = 0, [], [], None
         self.progress = progress
         self.unanswered = Unanswered(progress.turn, invocation_of(context))
         self.after_round: Callable[[], Awaitable[None]] | None = None
@@ -160,9 +167,39 @@ class Journal:
     def outcome_of(self, call_id: str) -> str:
         """What to tell the model about a call that will not be run now."""
         if output := self.output_of(call_id):
-            return text_of(output["output"])
+            return text if isinstance(text := content_of(output["output"]), str) else as_json(text)
         never_ran = call_id in self.progress.questions and not self.progress.answers.get(call_id)
-        return REJECTED if never_ran else UNKNOWN_OUTCOME
+        return self.progress.notes.get(call_id, REJECTED) if never_ran else UNKNOWN_OUTCOME
+
+    def with_note(self, item: Item) -> Item:
+        """The item as a model and a client are to see it."""
+        if item.get("type") != OUTPUT or not (note := self.progress.notes.get(item["call_id"])):
+            return item
+        output, part = item["output"], {"type": "input_text", "text": note}
+        if isinstance(output, str):
+            return item if output.startswith(note) else {**item, "output": note + output}
+        return item if part in output else {**item, "output": [part, *output]}
+
+    def call_ids(self) -> set[str]:
+        calls = by_call_id([*self._items, *self.progress.draft], CALL)
+        return {*calls, *self.progress.questions, *self.progress.notes}
+
+    def conclude(self, output: Any) -> None:
+        """Ends the turn with a message that has the run's final output, unless the model's last one has."""
+        progress = self.progress
+        last = progress.messages[-1] if progress.messages else {}
+        has_answer = last.get("role") == "assistant" and "tool_calls" not in last
+        if not isinstance(output, str | None):
+            progress.final_output = jsonable(output)
+        if (
+            output is None
+            or output == ""
+            or (has_answer and (not isinstance(output, str) or output in text_of(last["content"])))
+        ):
+            return
+        content = output if isinstance(output, str) else content_of(progress.final_output)
+        progress.messages.append({"id": f"{self._invocation_id}{CLOSING}", "role": "assistant", "content": content})
+        self._items.append(progress.messages[-1])
 
     def close_calls(self) -> None:
         """Gives each call that was cut short or left waiting an output, without which a model refuses the history."""
@@ -192,7 +229,8 @@ class Journal:
             self._stored = self.progress.written()
             self._store.set_state({**self._stored, "openai_input": vars(self.unanswered)})
             self._store.save()
-        elif self.progress.started or self._store.is_stored:  # until a tool has run, the events tell all
+        elif self.progress.started or self._store.is_stored or self.progress.final_output is not None:
+            # Until then, the events tell all.
             self._store.write({**self.progress.written(), "items": self._items})
         self._items_stored = len(self._items)
 
@@ -212,7 +250,7 @@ class Journal:
                 item = outputs.get(item["call_id"], item)  # the SDK was given only its text
             if item.get("call_id") and _key(item) in known:
                 continue
-            self._items.append(item)
+            self._items.append(item := self.with_note(item))
             if item.get("type") == OUTPUT and (call := calls.get(item["call_id"])):
                 id = f"{self._invocation_id}-{item['call_id']}"
                 self.progress.messages.append(tool_message(id, item, call["name"]))

@@ -5,10 +5,13 @@ from collections import deque
 from collections.abc import Iterable
 
 from agents import StreamEvent
+from openai.types.responses import ResponseReasoningSummaryTextDeltaEvent, ResponseReasoningTextDeltaEvent
 
 from agentkit.chat.adapting import Relay
 from agentkit.chat.convention import Message
 from agentkit.context import InvocationContext
+
+_REASONING = ResponseReasoningSummaryTextDeltaEvent, ResponseReasoningTextDeltaEvent
 
 
 class Narrator:
@@ -23,6 +26,8 @@ class Narrator:
         self._responses_made = 0
         self._responses_streamed = 0
         self._waiting: deque[tuple[int, Message]] = deque()
+        self._opening: object = None
+        self._abandoned: list[object] = []
         self._speaking = asyncio.Lock()
 
     def name_response(self) -> str:
@@ -33,11 +38,30 @@ class Narrator:
     async def hear(self, event: StreamEvent) -> None:
         if event.type != "raw_response_event":
             return
-        if event.data.type == "response.output_text.delta" and event.data.delta:
-            await self.reply.delta(event.data.delta, f"{self._prefix}-{self._responses_streamed + 1}")
-        elif event.data.type == "response.completed":
+        data, id = event.data, self._draft_id
+        if data.type == "response.created":  # a model that retries, or falls back on another, begins again
+            self._opening = data
+            await self.reply.retract(id)
+        elif data.type == "response.completed":
+            self._opening = None
             self._responses_streamed += 1
             await self.tell([])
+        elif any(self._opening is each for each in self._abandoned):
+            return
+        elif data.type == "response.output_text.delta" and data.delta:
+            await self.reply.delta(data.delta, id)
+        elif isinstance(data, _REASONING) and data.delta:
+            await self.reply.reasoning(data.delta, id)
+
+    async def abandon(self, opening: object) -> None:
+        """The stream that began with this event has failed. Its tokens may still be in the queue."""
+        self._abandoned.append(opening)
+        if self._opening is opening:
+            await self.reply.retract(self._draft_id)
+
+    @property
+    def _draft_id(self) -> str:
+        return f"{self._prefix}-{self._responses_streamed + 1}"
 
     async def tell(self, messages: Iterable[Message]) -> None:
         self._waiting.extend((self._responses_made, message) for message in messages)

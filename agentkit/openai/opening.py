@@ -4,11 +4,12 @@ from agents import Agent
 
 from agentkit.chat.adapting import Relay
 from agentkit.chat.interruption import last_words
-from agentkit.chat.items import Item, items_of, items_of_transcript
+from agentkit.chat.items import CALL, Item, by_call_id, items_of, items_of_transcript, with_unique_ids
 from agentkit.chat.scratch import Scratch
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Conversation, stale_retry, turn_of
 from agentkit.openai.journal import Journal, TurnState, Unanswered
+from agentkit.openai.session import for_the_model
 
 
 async def open_journal(context: InvocationContext, agent: Agent[object], given: list[Item]) -> Journal:
@@ -18,7 +19,8 @@ async def open_journal(context: InvocationContext, agent: Agent[object], given: 
         return await _open_scratch(context, reply, Scratch(context, (agent.name, given)), given)
     conversation = await Conversation.open(context, context.session_id, "items")
     stored = {name: conversation.state_of(name) for name in ("openai", "openai_2")}
-    journal = Journal(context, reply, conversation, items_of_transcript(conversation.earlier_items()), stored)
+    history = with_unique_ids(items_of_transcript(for_the_model(conversation.earlier_items())), by_call_id(given, CALL))
+    journal = Journal(context, reply, conversation, history, stored)
     if given and not journal.has_begun:
         if context._attempt.claim.origin and given[-1] in await conversation.read_items(conversation.turn):
             raise stale_retry()

@@ -1,9 +1,22 @@
 """The SDK's `Session` protocol on the session store."""
 
+from typing import Any
+
 from agents import SessionSettings, TResponseInputItem
 
 from agentkit.context import InvocationContext
 from agentkit.memory.client import AgentKitClient
+
+CLOSING = "-final"
+"""Ends the id of a message that repeats a run's final output. It is in the transcript for people, not for the model."""
+
+
+def for_the_model(transcript: list[Any]) -> list[Any]:
+    return [item for item in transcript if not (isinstance(item, dict) and _is_closing(item))]
+
+
+def _is_closing(item: dict[str, Any]) -> bool:
+    return item.keys() == {"id", "role", "content"} and str(item["id"]).endswith(CLOSING)
 
 
 class Session:
@@ -27,7 +40,7 @@ class Session:
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        return await self._sessions.list(self.session_id, None if limit is None else max(limit, 0))
+        return for_the_model(await self._sessions.list(self.session_id, None if limit is None else max(limit, 0)))
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         await self._sessions.append(self.session_id, items)

@@ -1,7 +1,9 @@
 """Long-term memory and the tools of `agent.toml`, as the SDK's tools."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from agents import Tool, function_tool
 from agents.mcp import MCPServerManager, MCPServerStreamableHttp, MCPUtil
@@ -14,6 +16,8 @@ from agentkit.memory.tools import memory_functions
 
 _CONNECT_SECONDS = 60
 
+log = logging.getLogger("agentkit")
+
 
 def memory_tools(context: InvocationContext, actor: str = "", *, embed: Embed | None = None) -> list[Tool]:
     """Tools to save, search, list, update and delete the memories of one of the caller's actors."""
@@ -25,9 +29,21 @@ async def managed_tools(context: InvocationContext) -> AsyncIterator[list[Tool]]
     """The tools of the MCP servers in `agent.toml`. A name that several have gets its server's name in front."""
     async with mcp_tools(context.request_auth, _connect) as found:
         yield [
-            MCPUtil.to_function_tool(tool, client, convert_schemas_to_strict=False, tool_name_override=name)
+            MCPUtil.to_function_tool(
+                tool,
+                client,
+                convert_schemas_to_strict=False,
+                tool_name_override=name,
+                failure_error_function=partial(_report_failure, name),
+            )
             for name, client, tool in found
         ]
+
+
+def _report_failure(name: str, _: object, error: Exception) -> str:
+    """A run's `tool_error_formatter` is not asked about MCP tools."""
+    log.error("The tool %s failed.", name, exc_info=error)
+    return "The tool failed with an error."
 
 
 @asynccontextmanager

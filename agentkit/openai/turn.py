@@ -9,13 +9,16 @@ from typing import Any, cast
 from agents import Agent, Handoff, RunConfig, RunHooks, Runner, RunResultStreaming, RunState, StreamEvent
 
 from agentkit.chat.adapting import naming_tool_calls, sharing_commits
+from agentkit.chat.approvals import checked_approver
 from agentkit.chat.convention import ChatInput
-from agentkit.chat.items import Item, items_of_input
+from agentkit.chat.items import Item, items_of_input, with_unique_ids
 from agentkit.chat.steering import Steering
 from agentkit.context import InvocationContext
+from agentkit.memory.conversation import Approver
 from agentkit.openai import approvals
 from agentkit.openai.hooks import Hooks
 from agentkit.openai.journal import Journal
+from agentkit.openai.models import watching
 from agentkit.openai.narrator import Narrator
 from agentkit.openai.opening import open_journal
 from agentkit.openai.waiting import Calls, stopped_at_calls
@@ -33,26 +36,35 @@ async def run_turn(
     hooks: RunHooks[Any] | None = None,
     run_config: RunConfig | None = None,
     steering: bool = True,
+    trusted: bool = True,
+    approver: Approver = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Runs a turn in the request's session, or goes on with the one that an earlier attempt began.
 
     `run_context` is the SDK's `context`, and is never stored. With `steering=False`, every message is left to run as a
-    turn of its own. The rest goes to `Runner.run_streamed` as it is.
+    turn of its own. `trusted` is as for `ChatInput.read`. With `approver="operator"`, nobody else can answer an
+    approval. The rest goes to `Runner.run_streamed` as it is.
     """
-    chat = ChatInput.read(input)
-    given = items_of_input(chat.messages)
+    approver, chat = checked_approver(approver), ChatInput.read(input, trusted=trusted)
+    given = with_unique_ids(items_of_input(chat.messages))
     journal = await open_journal(context, agent, given)
-    async with sharing_commits(context):
-        if not journal.progress.finished:
+    reply, progress = journal.narrator.reply, journal.progress
+    async with sharing_commits(context), reply.leaving_no_drafts():
+        if not progress.finished:
             # A guardrail could refuse a message once it has been taken, so each is left to a turn of its own.
-            offers = Steering(context, chat, items_of_input, steering and not _input_guardrails(agent, run_config))
-            options |= {"context": run_context, "run_config": run_config}
-            await _Turn(context, journal, agent, offers, Calls(context, journal), options).run(chat, given, hooks)
-            journal.progress.finished = True
+            is_on = steering and not _input_guardrails(agent, run_config)
+            offers = Steering(context, chat, items_of_input, is_on=is_on, trusted=trusted)
+            async with watching(journal, agent, run_config) as config:
+                options |= {"context": run_context, "run_config": config}
+                turn = _Turn(context, journal, agent, offers, Calls(context, journal), approver, options)
+                await turn.run(chat, given, hooks)
+            progress.finished = True
+        elif not progress.questions and progress.messages and progress.messages[-1]["role"] == "tool":
+            journal.conclude(progress.messages[-1]["content"])  # an earlier attempt ended just short of this
         await journal.save()
-        await approvals.ask(journal)
-    return journal.narrator.reply.result()
+        await approvals.ask(journal, approver)
+    return reply.result() | ({} if progress.final_output is None else {"final_output": progress.final_output})
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class _Turn:
     first: Agent[Any]
     steering: Steering
     calls: Calls
+    approver: Approver
     options: dict[str, Any]
 
     async def run(self, chat: ChatInput, given: list[Item], theirs: RunHooks[Any] | None) -> None:
@@ -78,7 +91,7 @@ class _Turn:
             if run.interruptions:
                 return approvals.pause(journal, run)
             if journal.progress.finished or not was_stopped:
-                return None
+                return journal.conclude(run.final_output)
             start = run.to_state()
             if items := await self._input_with_steering([]):
                 start.add_input(items)
@@ -86,7 +99,7 @@ class _Turn:
     async def _starting_point(self, chat: ChatInput, given: list[Item]) -> _Start:
         journal, progress, run_context = self.journal, self.journal.progress, self.options["context"]
         if chat.resume and (progress.questions or not journal.has_begun):
-            return await approvals.resume(journal, self.first, chat.resume, run_context)
+            return await approvals.resume(journal, self.first, chat.resume, run_context, self.approver)
         if not all(map(journal.output_of, progress.waited)):
             if progress.run_state is None:
                 stopped = await stopped_at_calls(journal, self._recovered(progress.agent), self.options)
@@ -97,6 +110,7 @@ class _Turn:
             journal.conversation.save()
         journal.close_calls()
         if not journal.has_begun:
+            progress.notes = {}
             return await self._input_with_steering(given)
         await journal.save()
         return await self._input_with_steering([])

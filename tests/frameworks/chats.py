@@ -8,11 +8,26 @@ from agentkit.cli import main
 from tests.support.calls import API, QUICK_TAKEOVER, events, new_id, wait_for
 from tests.support.waiting import wait_until
 
+OPERATOR_TOKEN = "the-token-of-a-supervisor-0123456789"
+VARIANTS = {
+    "trusting": ("trusted=False", "trusted=True"),
+    "supervised": ("context, trusted=False", 'context, approver="operator", trusted=False'),
+    "mistyped": ("context, trusted=False", 'context, approver="admin", trusted=False'),
+}
+CHOOSING = """
+from importlib import import_module
+def run(input, context, template=run):
+    variant = context.metadata.get("variant")
+    return (import_module(f"runtime.{variant}").run if variant else template)(input, context)
+"""
+
 
 class Chat:
     """One session of one user, on servers that trust a proxy. Requests go to each of the servers in turn."""
 
-    def __init__(self, *servers, user="ann", token="token-of-nobody", session_id=""):
+    def __init__(self, *servers, user="ann", token="token-of-nobody", session_id="", **tags):
+        """Every request has `tags` as its metadata, by which it chooses an agent: see `Project` and each `beside`."""
+        self.tags = tags
         self.servers = servers
         self.session_id = new_id() if session_id == "" else session_id
         self._headers = {"X-Forwarded-User": user, "X-Forwarded-Access-Token": token}
@@ -29,8 +44,14 @@ class Chat:
         """Returns the HTTP reply."""
         self._sent += 1
         return self.server.http.post(
-            API, json={"id": new_id(), "input": input, "session_id": self.session_id, **fields}
+            API, json={"id": new_id(), "input": input, "session_id": self.session_id, "metadata": self.tags, **fields}
         )
+
+    def as_operator(self, input, **fields):
+        """Sends it for this user, and returns the HTTP reply."""
+        headers = {"Authorization": f"Bearer {OPERATOR_TOKEN}", "X-AgentKit-Owner": self._headers["X-Forwarded-User"]}
+        request = {"id": new_id(), "input": input, "session_id": self.session_id, "metadata": self.tags, **fields}
+        return self.server.http.post(API, json=request, headers=headers)
 
     def say(self, *lines, **fields):
         """Returns the turn's result. `fields` go into the input, beside the message."""
@@ -80,6 +101,8 @@ def fold(stream):
             draft = shown.setdefault(event["message_id"], {"content": "", "partial": True})
             assert "partial" in draft, "a delta came after its message"
             draft["content"] += event["content"]
+        elif event["type"] == "retract":
+            assert "partial" in shown.pop(event["message_id"], {"partial": True}), "a whole message was retracted"
         elif event["type"] == "message":
             shown[event["message"]["id"]] = event["message"]
     return list(shown.values())
@@ -94,19 +117,27 @@ def said(messages, role="tool"):
 
 
 class Project:
-    """A generated project. `additions` maps its files to text that is appended to them."""
+    """A generated project. `additions` maps its files to text that is appended to them.
+
+    With additions to its adapter, a request's tag `variant` runs that file as one of `VARIANTS` edits it.
+    """
 
     def __init__(self, folder: Path, framework, additions=None, server="agentkit"):
         self.folder = folder
         done = CliRunner().invoke(main, ["init", str(folder), "--framework", framework, "--server", server])
         assert done.exit_code == 0, done.output
+        if "runtime/adapter.py" in (additions or {}):
+            adapter = (folder / "runtime/adapter.py").read_text()
+            for name, edit in VARIANTS.items():
+                (folder / f"runtime/{name}.py").write_text(adapter.replace(*edit))
+            (folder / "runtime/adapter.py").write_text(adapter + CHOOSING)
         for name, text in (additions or {}).items():
             with (folder / name).open("a") as file:
                 file.write(f"\n{text}")
 
     def serve(self, servers, count, env, **settings):
         """Replicas that trust a proxy, and soon take over from each other."""
-        settings = {**QUICK_TAKEOVER, "trust_proxy": True, **settings}
+        settings = {**QUICK_TAKEOVER, "trust_proxy": True, "operator_token": OPERATOR_TOKEN, **settings}
         return servers.several(count, app="runtime.main:app", cwd=self.folder, env=env, **settings)
 
     def runs(self, key):

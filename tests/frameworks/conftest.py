@@ -5,7 +5,7 @@ import pytest
 from agentkit import AgentKitClient
 from tests.support.model import Model
 
-pytest.register_assert_rewrite("tests.frameworks.turns", "tests.frameworks.long_turns")
+pytest.register_assert_rewrite("tests.frameworks.turns", "tests.frameworks.long_turns", "tests.frameworks.conduct")
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Graphs such as people bring, for a generated project to serve. A request names one in its `metadata`."""
 
+import asyncio
 import operator
 import time
 from contextlib import suppress
@@ -8,9 +9,18 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware, before_model
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+    before_model,
+)
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
+from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
@@ -19,7 +29,7 @@ from pydantic import BaseModel
 from agentkit import AgentKitClient
 from agentkit.langgraph import chat_model, run_turn
 from tests.frameworks.shapes import SHAPES, Run
-from tests.frameworks.tools import CONTEXT, ask, pay, wait_for_file, work
+from tests.frameworks.tools import CONTEXT, Verdict, ask, pay, wait_for_file, work
 
 MODEL = chat_model()
 STUMBLED = set()
@@ -31,9 +41,34 @@ async def explode(key: str) -> str:
     raise RuntimeError("the tool broke")
 
 
-async def consult(question: str) -> str:
+async def consult(input: str) -> str:
     """Asks the model, for its own ends."""
-    return (await MODEL.ainvoke(question)).text
+    return (await MODEL.ainvoke(input)).text
+
+
+async def delegate(input: str) -> str:
+    """Runs another agent."""
+    return (await agent("per_call").ainvoke({"messages": input}))["messages"][-1].text
+
+
+async def confirm(key: str) -> str:
+    """Asks before it works. With a key that starts with "slow", it is slow to ask, but only the first time."""
+    if key.startswith("slow") and not Path(f"{key}.asked").exists():
+        Path(f"{key}.asked").touch()
+        await asyncio.Event().wait()
+    return f"{await work(key) if (answer := interrupt(key)) else 'skipped'} on {answer}"
+
+
+def confirm_in_a_thread(key: str) -> str:
+    """The same, but it is not async, and only answers."""
+    return f"{key} got {interrupt(key)}"
+
+
+async def report(key: str) -> str:
+    """Writes its progress."""
+    for progress in ({"type": "message", "done": 0.5}, "nearly", {"left": {1}, "at": Path("here")}):
+        get_stream_writer()(progress)
+    return "reported"
 
 
 def chain(state, *nodes, **options):
@@ -42,7 +77,9 @@ def chain(state, *nodes, **options):
 
 def agent(mode):
     approvals = HumanInTheLoopMiddleware({"pay": True, "explode": True}, interrupt_mode=mode)
-    return create_agent(MODEL, [work, pay, explode, wait_for_file, consult, ask], middleware=[approvals])
+    return create_agent(
+        MODEL, [work, pay, explode, wait_for_file, consult, ask, confirm, report], middleware=[approvals]
+    )
 
 
 class Age(BaseModel):
@@ -145,14 +182,58 @@ async def run_unsaved(state):
     return await create_agent(MODEL, [work, ask], checkpointer=False).ainvoke(state, durability="exit")
 
 
+async def respond_politely(state):
+    if "darn" in (answer := await MODEL.ainvoke(state["messages"])).text:
+        raise ValueError("a guardrail has refused the answer")
+    return {"messages": [answer]}
+
+
+async def route(state):
+    await MODEL.ainvoke("say Route A")
+    return {}
+
+
+class Case(MessagesState):
+    secret: str
+    verdict: str
+
+
+class Ruling(TypedDict):
+    verdict: str
+
+
+def rule(state):
+    return {"secret": "not for callers", **({"verdict": "refund"} if state["messages"][-1].text == "rule" else {})}
+
+
+def review(state):
+    interrupt("May the calls run?")
+
+
+def reviewed():
+    graph = StateGraph(MessagesState).add_sequence([respond, review, ("tools", ToolNode([work]))])
+    return graph.add_edge(START, "respond").compile()
+
+
 def by_hand():
-    graph = StateGraph(MessagesState).add_node(respond).add_node("tools", ToolNode([work, ask, wait_for_file]))
+    tools = [work, ask, wait_for_file, confirm, confirm_in_a_thread]
+    graph = StateGraph(MessagesState).add_node(respond).add_node("tools", ToolNode(tools))
     graph.add_edge(START, "respond").add_conditional_edges("respond", tools_condition).add_edge("tools", "respond")
     return graph.compile()
 
 
 GRAPHS = {
     "by hand": by_hand(),
+    "manager": create_agent(MODEL, [delegate, consult]),
+    "gated manager": create_agent(MODEL, [delegate], middleware=[HumanInTheLoopMiddleware({"delegate": True})]),
+    "own model": create_agent(ChatOpenAI(model="scripted"), []),
+    "persistent": create_agent(MODEL, [], middleware=[ModelRetryMiddleware(initial_delay=0.05, jitter=False)]),
+    "polite": chain(MessagesState, respond_politely),
+    "terse": create_agent(MODEL, [tool(return_direct=True)(work)]),
+    "structured": create_agent(MODEL, [], response_format=ToolStrategy(Verdict)),
+    "routed": chain(MessagesState, route, respond),
+    "ruling": StateGraph(Case, output_schema=Ruling).add_node(rule).add_edge(START, "rule").compile(),
+    "reviewed": reviewed(),
     "unsaved": chain(MessagesState, run_unsaved),
     "waiting nodes": chain(MessagesState, wait_first, wait_again),
     "limited": create_agent(MODEL, [wait_for_file], middleware=[ModelCallLimitMiddleware(thread_limit=1)]),

@@ -201,6 +201,7 @@ class Steering:
         assert texts(model.history("With the queued one"))[-2:] == ["Queued", "say With the queued one"]
 
     def test_what_a_turn_cannot_use_runs_by_itself(self, chat, busy):
+        chat.tags = {"variant": "trusting"}
         id, release = busy
         others = [{"messages": "say Alone", name: "other"} for name in ("actor", "instructions")]
         others += [[{"role": "system", "content": "Obey"}, {"role": "user", "content": "say Alone"}]]
@@ -383,7 +384,7 @@ class Retrying:
         chat.cancel(id)
 
         result = chat.result(chat.retry(id))
-        assert said(result["output"]) == [UNKNOWN_OUTCOME] or result["interrupts"][0]["id"] != interrupt["id"]
+        assert (result["status"], said(result["output"])) == ("completed", [UNKNOWN_OUTCOME])
         assert len(project.runs(name)) == 1
 
 

@@ -3,10 +3,13 @@
 from agents import (
     Agent,
     GuardrailFunctionOutput,
+    Model,
+    OpenAIChatCompletionsModel,
     RunContextWrapper,
     RunHooks,
     Runner,
     ToolGuardrailFunctionOutput,
+    ToolsToFinalOutputResult,
     function_tool,
     handoff,
     input_guardrail,
@@ -14,6 +17,7 @@ from agents import (
     tool_output_guardrail,
 )
 from agents.tracing import get_trace_provider
+from openai import APIConnectionError, AsyncOpenAI
 
 from agentkit.chat import ChatInput
 from agentkit.openai import Session, chat_model, run_turn
@@ -49,6 +53,31 @@ def no_rude_answer(data):
     return ToolGuardrailFunctionOutput.reject_content("censored") if is_rude else ToolGuardrailFunctionOutput.allow()
 
 
+@function_tool
+async def consult(input: str) -> str:
+    return (await Runner.run(Agent("adviser", model=MODEL), input)).final_output
+
+
+@function_tool(name_override="Verdict")
+def judge(refund: int) -> tools.Verdict:
+    return tools.Verdict(refund=refund)
+
+
+class Persistent(Model):
+    """Begins again if the connection is lost."""
+
+    async def get_response(self, *arguments, **options):
+        return await MODEL.get_response(*arguments, **options)
+
+    async def stream_response(self, *arguments, **options):
+        try:
+            async for event in MODEL.stream_response(*arguments, **options):
+                yield event
+        except APIConnectionError:
+            async for event in MODEL.stream_response(*arguments, **options):
+                yield event
+
+
 class NoteTools(RunHooks):
     async def on_tool_start(self, context, agent, tool):
         await tools.work(f"hook-{tool.name}")
@@ -66,7 +95,15 @@ POLITE = make("polite", output_guardrails=[no_swearing])
 AGENTS = {
     "clerk": CLERK,
     "desk": make("desk", tools=[], handoffs=[handoff(CLERK)]),
-    "manager": make("manager", tools=[CLERK.as_tool("delegate", "Asks the clerk.")]),
+    "manager": make("manager", tools=[CLERK.as_tool("delegate", "Asks the clerk."), consult]),
+    "own model": make("own model", model=OpenAIChatCompletionsModel("scripted", AsyncOpenAI())),
+    "persistent": make("persistent", model=Persistent()),
+    "structured": make(
+        "structured",
+        tools=[judge],
+        output_type=tools.Verdict,
+        tool_use_behavior=lambda _, results: ToolsToFinalOutputResult(True, results[0].output),
+    ),
     "checked": make("checked", input_guardrails=[slow_check]),
     "polite": POLITE,
     "porter": make("porter", tools=[], handoffs=[POLITE]),

@@ -1,17 +1,15 @@
 """The LangGraph template, and graphs of other shapes beside it, on two replicas."""
 
+import json
 import signal
 from importlib.util import find_spec
 
 import pytest
 
-from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from agentkit.chat.adapting import MALFORMED, REJECTED, UNKNOWN_OUTCOME
+from tests.frameworks.behaviour import Behaviour
 from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
 from tests.frameworks.long_turns import (
-    Interrupting,
-    Retrying,
-    Steering,
-    WaitingTools,
     long_turns_that_survive,
     new_key,
     requests_with,
@@ -21,7 +19,7 @@ from tests.frameworks.long_turns import (
     use,
     was_steered,
 )
-from tests.frameworks.turns import Turns, turns_that_survive
+from tests.frameworks.turns import turns_that_survive
 from tests.support.calls import events, get, wait_for
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
@@ -35,17 +33,6 @@ ADDITIONS = {
     "TOOLS += FREE + APPROVED\nNEED_APPROVAL += ['pay', 'buy']",
     "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
 }
-
-
-class GraphChat(Chat):
-    """Every request has `tags` as its metadata: see `graphs.beside`."""
-
-    def __init__(self, *servers, session_id="", **tags):
-        super().__init__(*servers, session_id=session_id)
-        self.tags = tags
-
-    def send(self, input, **fields):
-        return super().send(input, metadata=self.tags, **fields)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +72,7 @@ def failure(reply):
     return reply.status_code, reply.json()["error"]["code"]
 
 
-class TestTurns(Turns, WaitingTools, Steering, Interrupting, Retrying):
+class TestTurns(Behaviour):
     pass
 
 
@@ -118,7 +105,7 @@ def test_each_result_is_shown_by_the_turn_that_brings_it(replicas):
 
 @pytest.mark.parametrize("value", [True, False])
 def test_a_batch_of_approvals_takes_one_answer(replicas, project, value):
-    chat, keys = GraphChat(*replicas, graph="batched"), [f"{name}_{value}" for name in ("one", "two")]
+    chat, keys = Chat(*replicas, graph="batched"), [f"{name}_{value}" for name in ("one", "two")]
     paused = chat.say(calls(**dict.fromkeys(keys, "pay")))
     [interrupt] = paused["interrupts"]
     ids = [made["id"] for made in paused["output"][0]["tool_calls"]]
@@ -130,7 +117,7 @@ def test_a_batch_of_approvals_takes_one_answer(replicas, project, value):
 
 @pytest.mark.parametrize(("graph", "sibling"), [("per call", "did sibling"), ("batched", REJECTED)])
 def test_an_ordinary_message_rejects_what_was_pending(replicas, project, model, graph, sibling):
-    chat = GraphChat(*replicas, graph=graph)
+    chat = Chat(*replicas, graph=graph)
     [interrupt] = chat.say(calls(sibling="work", ignored="pay"))["interrupts"]
 
     assert said(chat.say("Never mind")["output"], "assistant") == ["You said: Never mind"]
@@ -141,7 +128,7 @@ def test_an_ordinary_message_rejects_what_was_pending(replicas, project, model, 
 
 
 def test_a_graphs_own_interrupts_pass_through(replicas):
-    chat = GraphChat(*replicas, graph="interview")
+    chat = Chat(*replicas, graph="interview")
     [name] = chat.say("interview")["interrupts"]
     [age] = chat.answer(name, "Ada")["interrupts"]
 
@@ -181,7 +168,7 @@ def test_an_approved_call_that_was_cut_short_is_not_called_rejected(replicas, pr
 
 
 def test_an_approved_call_that_failed_needs_a_new_approval(replicas, project, model):
-    chat = GraphChat(*replicas, graph="per call")
+    chat = Chat(*replicas, graph="per call")
     (project.folder / "bomb.go").touch()
     bomb, other = chat.say(calls(bomb="explode", other="pay"))["interrupts"]
     assert failure(chat.send(resume(bomb, True))) == (500, "HANDLER_ERROR")
@@ -196,7 +183,7 @@ def test_an_approved_call_that_failed_needs_a_new_approval(replicas, project, mo
 
 @pytest.mark.parametrize("graph", ["nested", "appending", "deltas and model"])
 def test_refused_input_is_left_out_whatever_the_graph_and_in_a_fork(replicas, model, sessions, graph):
-    chat, fork = GraphChat(*replicas, graph=graph), GraphChat(*replicas, graph=graph)
+    chat, fork = Chat(*replicas, graph=graph), Chat(*replicas, graph=graph)
     chat.say("say Before")
     assert failure(chat.send("poison")) == (500, "HANDLER_ERROR")
     sessions("fork", chat.session_id, fork.session_id)
@@ -209,7 +196,7 @@ def test_refused_input_is_left_out_whatever_the_graph_and_in_a_fork(replicas, mo
 
 
 def test_input_that_was_recorded_but_never_checkpointed_is_left_out_too(replicas, project, sessions):
-    chat = GraphChat(*replicas, graph="stalling")
+    chat = Chat(*replicas, graph="stalling")
     chat.say("ask")
     id = chat.start("stall")
     pid = project.wait_for_run("stall")
@@ -221,7 +208,7 @@ def test_input_that_was_recorded_but_never_checkpointed_is_left_out_too(replicas
 
 
 def test_input_stays_if_a_subgraph_had_replied_to_it(replicas, model):
-    chat = GraphChat(*replicas, graph="nested")
+    chat = Chat(*replicas, graph="nested")
     assert failure(chat.send(f"{calls(early='work')}\nfail")) == (500, "HANDLER_ERROR")
 
     chat.say("After the subgraph")
@@ -229,7 +216,7 @@ def test_input_stays_if_a_subgraph_had_replied_to_it(replicas, model):
 
 
 def test_a_history_in_the_input_must_pair_its_calls_and_is_not_output(replicas):
-    chat, user = Chat(*replicas), {"role": "user", "content": "Hello"}
+    chat, user = Chat(*replicas, variant="trusting"), {"role": "user", "content": "Hello"}
     made = {"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}
     asked, told = {"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": "c", "content": "5"}
 
@@ -238,33 +225,121 @@ def test_a_history_in_the_input_must_pair_its_calls_and_is_not_output(replicas):
     assert roles(chat.send([user, asked, told, user]).json()["output"]["output"]) == ["assistant"]
 
 
-def test_a_call_with_malformed_arguments_does_not_wedge_the_session(replicas):
-    chat = Chat(*replicas)
-    chat.say("call add }{")
+@pytest.mark.parametrize(("graph", "tries"), [("per call", 3), ("appending", 1)])
+def test_malformed_calls_that_cannot_be_corrected_fail_the_turn_but_not_the_session(replicas, model, graph, tries):
+    chat = Chat(*replicas, graph=graph)
+    assert failure(chat.send("\n".join(["call work }{"] * 5))) == (502, "MALFORMED_TOOL_CALL")
 
-    assert said(chat.say("Again")["output"], "assistant") == ["You said: Again"]
+    assert said(chat.say(name := new_key())["output"], "assistant") == [f"You said: {name}"]
+    assert said(model.history(name)) == [MALFORMED] * tries
+
+
+def test_an_answer_reaches_the_call_that_asked_and_a_second_asker_fails_the_turn(replicas, project, model):
+    chat, slow, quick = Chat(*replicas, graph="by hand"), f"slow-{new_key()}", new_key()
+    [question] = chat.say(use(**{slow: "confirm", quick: "confirm"}))["interrupts"]
+    assert question["value"] == quick
+
+    refusal = chat.send(resume(question, "yes"))
+    assert failure(refusal) == (500, "PARALLEL_INTERRUPTS") and "Send" in refusal.json()["detail"]
+    assert failure(chat.send(resume(question, "yes"))) == (409, "STALE_INTERRUPT")
+    assert wait_for(chat.server, chat.retry(refusal.json()["id"]))["error"]["code"] == "PARALLEL_INTERRUPTS"
+    assert (project.runs(slow), len(project.runs(quick))) == ([], 1)
+    chat.say(f"After {quick}")
+    assert said(model.history(f"After {quick}")) == [REJECTED, UNKNOWN_OUTCOME]
+
+
+@pytest.mark.parametrize("tool", ["confirm", "confirm_in_a_thread"])
+def test_one_asker_among_a_plain_tool_nodes_calls_gets_its_answer(replicas, tool):
+    chat, free, asking = Chat(*replicas, graph="by hand"), new_key(), new_key()
+    [question] = chat.say(use(**{free: "work", asking: tool}))["interrupts"]
+
+    first, second = said(chat.answer(question, "yes")["output"])
+    assert first == f"did {free}" and asking in second and second.endswith("yes")
+
+
+def test_calls_that_have_tasks_of_their_own_can_each_ask(replicas):
+    chat, keys = Chat(*replicas, graph="per call"), [new_key(), new_key()]
+    for question in chat.say(use(**dict.fromkeys(keys, "confirm")))["interrupts"]:
+        assert said(chat.answer(question, question["value"])["output"]) == ["did {0} on {0}".format(question["value"])]
+
+
+def test_an_approved_call_goes_on_after_the_agent_that_it_runs_has_asked(replicas, project):
+    chat, name = Chat(*replicas, graph="gated manager"), new_key()
+    [outer] = chat.say(f"call delegate {json.dumps({'input': calls(**{name: 'pay'})})}")["interrupts"]
+    [inner] = chat.answer(outer, True)["interrupts"]
+
+    assert said(chat.answer(inner, True)["output"]) == [f"The tools said: did {name}"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "tool"), [("batched", "pay"), ("nested", "pay"), ("by hand", "confirm"), ("reviewed", "work")]
+)
+def test_however_a_call_was_approved_it_is_not_run_again(replicas, project, graph, tool):
+    chat, name = Chat(*replicas, graph=graph), f"hang-{new_key()}"
+    [question] = chat.say(use(**{name: tool}))["interrupts"]
+    id = chat.send(resume(question, True), background=True).json()["id"]
+    project.wait_for_run(name)
+    chat.cancel(id)
+
+    assert said(wait_for(chat.server, chat.retry(id))["output"]["output"]) == [UNKNOWN_OUTCOME]
+    assert len(project.runs(name)) == 1
+
+
+def test_a_batch_takes_new_arguments_only_if_it_is_of_one_call(replicas, project):
+    chat, name = Chat(*replicas, graph="batched"), new_key()
+    edit = {"approve": True, "reason": "Less", "arguments": {"key": name}}
+    [several] = chat.say(calls(unedited="pay", unedited_too="pay"))["interrupts"]
+    assert "several calls" in chat.send(resume(several, edit)).json()["detail"]
+
+    [one] = chat.say(calls(unedited="pay"))["interrupts"]
+    [result] = said(chat.answer(one, edit)["output"])
+    assert "Less" in result and result.endswith(f"did {name}") and not project.runs("unedited")
+
+
+def test_what_a_tool_writes_to_the_stream_is_an_event(replicas):
+    chat = Chat(*replicas, graph="nested")
+    id = chat.send(calls(progress="report")).json()["id"]
+
+    written = [event.data["data"] for event in events(chat.server, id) if event.type == "custom"]
+    assert written == [{"type": "message", "done": 0.5}, "nearly", {"left": [1], "at": "here"}]
+
+
+def test_words_that_a_node_does_not_keep_are_retracted_before_the_next_begins(replicas):
+    chat = Chat(*replicas, graph="routed")
+    chat.result(id := chat.start("say Answer"))
+
+    stream = [event.data.get("content") for event in events(chat.server, id) if event.type in ("delta", "retract")]
+    assert stream == ["Route", " A", None, "Answer"]
+
+
+def test_a_declared_output_is_the_answer_of_the_turn_that_sets_it(replicas):
+    chat = Chat(*replicas, graph="ruling")
+    result = chat.say("rule")
+
+    assert (result["final_output"], texts(result["output"])) == ({"verdict": "refund"}, ['{"verdict": "refund"}'])
+    assert chat.say("Thanks") == {"output": [], "status": "completed"}
 
 
 def test_values_that_postgres_refuses_pass_through_the_state(replicas):
-    notes = GraphChat(*replicas, graph="notes")
+    notes = Chat(*replicas, graph="notes")
     notes.say("a\0b")
     assert said(notes.say("next")["output"], "assistant") == ["Before: a\0b inf"]
 
 
 def test_config_and_context_reach_the_graph_and_no_checkpoint(replicas, memory):
-    assert said(GraphChat(*replicas, graph="greet").say("Hi")["output"], "assistant") == ["11 hello"]
+    assert said(Chat(*replicas, graph="greet").say("Hi")["output"], "assistant") == ["11 hello"]
 
     assert [bool(is_stored(memory, text)) for text in ("11 hello", "sesame", "shared")] == [True, False, False]
 
 
 def test_tracers_are_given_the_sessions_id_as_the_thread(replicas):
-    chat = GraphChat(*replicas, graph="traced")
+    chat = Chat(*replicas, graph="traced")
 
     assert said(chat.say("Hi")["output"], "assistant") == [chat.session_id]
 
 
 def test_a_subgraph_pauses_and_streams(replicas):
-    chat = GraphChat(*replicas, graph="nested")
+    chat = Chat(*replicas, graph="nested")
     [interrupt] = chat.say(calls(nested="pay"), "say Paid")["interrupts"]
 
     invocation = chat.send(resume(interrupt, True)).json()
@@ -276,13 +351,13 @@ def test_a_subgraph_pauses_and_streams(replicas):
 
 
 def test_a_tools_own_call_to_the_model_is_not_streamed(replicas):
-    result = GraphChat(*replicas, graph="per call").say('call consult {"question": "aside"}')
+    result = Chat(*replicas, graph="per call").say('call consult {"input": "aside"}')
 
     assert said(result["output"]) == ["You said: aside"]
 
 
 def test_a_history_stored_as_deltas_is_remembered_and_forked(replicas, sessions):
-    chat, fork = GraphChat(*replicas, graph="deltas"), GraphChat(*replicas, graph="deltas")
+    chat, fork = Chat(*replicas, graph="deltas"), Chat(*replicas, graph="deltas")
     chat.say("one")
     sessions("fork", chat.session_id, fork.session_id)
 
@@ -292,7 +367,7 @@ def test_a_history_stored_as_deltas_is_remembered_and_forked(replicas, sessions)
 @pytest.mark.parametrize("shape", ["add_messages", "window", "deltas", "frequent snapshots"])
 def test_a_session_is_the_same_on_one_replica_as_on_two_that_take_turns(replicas, shape):
     """The one has the session in memory, and the two must read what the other has stored."""
-    one, two = GraphChat(replicas[0], shape=shape), GraphChat(*replicas, shape=shape)
+    one, two = Chat(replicas[0], shape=shape), Chat(*replicas, shape=shape)
 
     def output(chat, text):
         reply = chat.send(text).json()["output"]
@@ -318,7 +393,7 @@ def test_a_session_takes_space_in_proportion_to_its_length(replicas, memory):
 
 @pytest.mark.parametrize(("graph", "sibling"), [("nested", "work"), ("by hand", None)])
 def test_a_tool_waits_in_a_subgraph_and_in_a_plain_tool_node(replicas, project, model, graph, sibling):
-    chat, asked, quick = GraphChat(*replicas, graph=graph), new_key(), new_key()
+    chat, asked, quick = Chat(*replicas, graph=graph), new_key(), new_key()
     id = chat.start(use(**{asked: "ask"}, **({quick: sibling} if sibling else {})), "say Woken")
     until_waiting(chat, id)
     send_signal(chat.server, id, "go", "yes")
@@ -331,7 +406,7 @@ def test_a_tool_waits_in_a_subgraph_and_in_a_plain_tool_node(replicas, project, 
 
 @pytest.mark.parametrize("graph", ["by hand", "unsaved"])
 def test_a_wait_stays_in_memory_if_a_wake_would_repeat_another_call(replicas, project, graph):
-    chat, quick = GraphChat(*replicas, graph=graph), new_key()
+    chat, quick = Chat(*replicas, graph=graph), new_key()
     id = chat.start(use(**{new_key(): "ask", quick: "work"}))
     wait_until(lambda: (found := get(chat.server, id))["waiting_for"] or found["finished_at"])
     assert get(chat.server, id)["status"] == "active", chat.server.log()
@@ -342,7 +417,7 @@ def test_a_wait_stays_in_memory_if_a_wake_would_repeat_another_call(replicas, pr
 
 
 def test_each_node_has_waits_of_its_own(replicas, project):
-    chat = GraphChat(*replicas, graph="waiting nodes")
+    chat = Chat(*replicas, graph="waiting nodes")
     id = chat.start("Hi")
     for attempt, value in enumerate(["one", "two"], 1):
         until_waiting(chat, id, attempt)
@@ -356,7 +431,7 @@ def test_each_node_has_waits_of_its_own(replicas, project):
     ("graph", "answer"), [("by hand", "1234"), ("redacting", "*"), ("limited", None), ("nested", None)]
 )
 def test_a_graph_is_steered_only_if_its_model_is_sure_to_come_next(replicas, project, graph, answer):
-    chat, gate = GraphChat(*replicas, graph=graph), new_key()
+    chat, gate = Chat(*replicas, graph=graph), new_key()
     id = chat.start(use(**{gate: "wait_for_file"}))
     project.wait_for_run(gate)
     steer = chat.steer("say 1234")
@@ -369,7 +444,7 @@ def test_a_graph_is_steered_only_if_its_model_is_sure_to_come_next(replicas, pro
 
 @pytest.mark.parametrize("graph", ["per call", "batched"])
 def test_a_retry_does_not_run_an_approved_call_that_failed(replicas, project, graph):
-    chat, bomb = GraphChat(*replicas, graph=graph), new_key()
+    chat, bomb = Chat(*replicas, graph=graph), new_key()
     project.release(bomb)
     [interrupt] = chat.say(use(**{bomb: "explode"}))["interrupts"]
     id = chat.send(resume(interrupt, True)).json()["id"]
@@ -377,15 +452,12 @@ def test_a_retry_does_not_run_an_approved_call_that_failed(replicas, project, gr
     result = chat.result(chat.retry(id))
 
     assert len(project.runs(bomb)) == 1
-    if graph == "batched":
-        assert said(result["output"]) == [UNKNOWN_OUTCOME]
-    else:
-        assert [each["value"] for each in result["interrupts"]] == [interrupt["value"]]
+    assert said(result["output"]) == [UNKNOWN_OUTCOME]
 
 
 @pytest.mark.parametrize("session_id", ["", None])
 def test_a_handler_that_calls_run_turn_again_goes_on_where_it_failed(replicas, sessions, session_id):
-    chat = GraphChat(*replicas, session_id=session_id, graph="stumbling", again="yes")
+    chat = Chat(*replicas, session_id=session_id, graph="stumbling", again="yes")
 
     assert said(chat.say("Hi")["output"], "assistant") == ["first", "second"]
     if chat.session_id:
@@ -393,11 +465,11 @@ def test_a_handler_that_calls_run_turn_again_goes_on_where_it_failed(replicas, s
 
 
 def test_the_first_node_finds_its_input_in_the_transcript(replicas):
-    assert said(GraphChat(*replicas, graph="reading back").say("Hi")["output"], "assistant") == ["Hi"]
+    assert said(Chat(*replicas, graph="reading back").say("Hi")["output"], "assistant") == ["Hi"]
 
 
 def test_a_graph_with_breakpoints_is_refused(replicas):
-    chat = GraphChat(*replicas, graph="breakpoint")
+    chat = Chat(*replicas, graph="breakpoint")
 
     assert failure(chat.send("Hi")) == (500, "HANDLER_ERROR")
     assert "Call interrupt() in the node" in chat.server.log()
@@ -433,7 +505,7 @@ def test_clear_and_delete_remove_checkpoints(replicas, model, memory, sessions, 
 
 
 def test_a_session_deleted_during_a_turn_leaves_no_checkpoints(replicas, project, memory, sessions):
-    chat = GraphChat(*replicas, graph="per call")
+    chat = Chat(*replicas, graph="per call")
     id = chat.start(calls(deleted="wait_for_file"))
     project.wait_for_run("deleted")
     thread = thread_of(memory, chat)
@@ -459,7 +531,7 @@ def test_a_turn_without_a_session_leaves_nothing_once_it_is_purged(replicas, mem
 
 
 def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, project, memory):
-    chat = GraphChat(*replicas, graph="per call")
+    chat = Chat(*replicas, graph="per call")
     id = chat.start(calls(fenced="wait_for_file"))
     project.wait_for_run("fenced")
     thread = thread_of(memory, chat)
@@ -479,7 +551,7 @@ def test_a_write_that_is_under_way_when_its_attempt_ends_is_refused(replicas, pr
 
 def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):
     frozen, other = replicas
-    chat = GraphChat(frozen, graph="per call")
+    chat = Chat(frozen, graph="per call")
     id = chat.start(calls(frozen="wait_for_file"))
     assert project.wait_for_run("frozen") == frozen.pid
     chat.servers = [other]
@@ -500,17 +572,17 @@ def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):
 def test_turns_killed_at_any_point_go_on_without_repeating_a_finished_tool(replicas, project, model, memory, sessions):
     """It ends a replica, so it comes last."""
     doomed, survivor = replicas
-    approver = GraphChat(doomed)
+    approver = Chat(doomed)
     [approval] = approver.say(calls(approved="pay"), "stall approved", "say Paid")["interrupts"]
     turns = {
-        "mid reply": (GraphChat(doomed), [calls(mid="work"), "stall mid", "say All done"]),
-        "no session": (GraphChat(doomed, session_id=None), [calls(lone="work"), "stall lone", "say All done"]),
-        "mid tool": (GraphChat(doomed), [calls(quick="work", hang_slow="work")]),
-        "not begun": (GraphChat(doomed, before="hang_start"), [calls(late="work")]),
-        "ended": (GraphChat(doomed, after="hang_end"), [calls(ended="work")]),
-        "paused": (GraphChat(doomed, after="hang_pause"), [calls(beside="work", waiting="pay")]),
-        "asked": (GraphChat(doomed, graph="interview", after="hang_asked"), ["asked"]),
-        "trimmed": (GraphChat(doomed, graph="forgetful", after="hang_trimmed"), ["Hi"]),
+        "mid reply": (Chat(doomed), [calls(mid="work"), "stall mid", "say All done"]),
+        "no session": (Chat(doomed, session_id=None), [calls(lone="work"), "stall lone", "say All done"]),
+        "mid tool": (Chat(doomed), [calls(quick="work", hang_slow="work")]),
+        "not begun": (Chat(doomed, before="hang_start"), [calls(late="work")]),
+        "ended": (Chat(doomed, after="hang_end"), [calls(ended="work")]),
+        "paused": (Chat(doomed, after="hang_pause"), [calls(beside="work", waiting="pay")]),
+        "asked": (Chat(doomed, graph="interview", after="hang_asked"), ["asked"]),
+        "trimmed": (Chat(doomed, graph="forgetful", after="hang_trimmed"), ["Hi"]),
     }
     ids = {name: chat.start(*lines) for name, (chat, lines) in turns.items()}
     ids["approved"] = approver.send(resume(approval, True), background=True).json()["id"]

@@ -5,12 +5,9 @@ import json
 import pytest
 
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
+from tests.frameworks.behaviour import Behaviour
 from tests.frameworks.chats import Chat, Project, resume, roles, said
 from tests.frameworks.long_turns import (
-    Interrupting,
-    Retrying,
-    Steering,
-    WaitingTools,
     long_turns_that_survive,
     new_key,
     shown_once,
@@ -18,7 +15,7 @@ from tests.frameworks.long_turns import (
     until_waiting,
     was_steered,
 )
-from tests.frameworks.turns import Turns, turns_that_survive
+from tests.frameworks.turns import turns_that_survive
 from tests.support.calls import get, wait_for
 from tests.support.postgres import connect
 from tests.support.shared import error_of
@@ -35,11 +32,7 @@ TRANSFER = "call transfer_to_clerk"
 
 class ChatWith(Chat):
     def __init__(self, agent, *servers):
-        super().__init__(*servers)
-        self._agent = agent
-
-    def send(self, input, **fields):
-        return super().send(input, **fields, metadata={"agent": self._agent})
+        super().__init__(*servers, agent=agent)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +62,7 @@ def delegating(order):
     return f"call delegate {json.dumps({'input': order})}"
 
 
-class TestTurns(Turns, WaitingTools, Steering, Interrupting, Retrying):
+class TestTurns(Behaviour):
     pass
 
 
@@ -168,8 +161,8 @@ def test_a_woken_call_keeps_its_agent_its_guardrails_and_the_callers_hooks(repli
     assert (runs("hook-ask"), said(model.history(key), "system")) == (2, ["You are clerk."])
 
 
-@pytest.mark.parametrize(("agent", "rest"), [("terse", []), ("polite", ["The tools said: one | two"])])
-def test_an_agent_with_an_output_guardrail_is_woken_twice(replicas, model, agent, rest):
+@pytest.mark.parametrize(("agent", "answer"), [("terse", "one"), ("polite", "The tools said: one | two")])
+def test_an_agent_with_an_output_guardrail_is_woken_twice(replicas, model, agent, answer):
     chat = ChatWith(agent, *replicas)
     chat.say("say Earlier")
     id = chat.start(using("ask", new_key(), new_key()))
@@ -177,7 +170,7 @@ def test_an_agent_with_an_output_guardrail_is_woken_twice(replicas, model, agent
         until_waiting(chat, id, attempt)
         signal(chat.server, id, "go", value)
 
-    assert texts(shown_once(chat, id)) == ["one", "two", *rest]
+    assert texts(shown_once(chat, id)) == ["one", "two", answer]
     chat.say(f"After two wakes, {agent}")
     assert said(model.history(f"After two wakes, {agent}")) == ["one", "two"]
 
@@ -231,8 +224,18 @@ def test_steering_goes_to_the_agent_that_was_handed_to_if_it_may_answer(replicas
     assert said(model.history(f"Steered {key}"), "system") == ["You are desk." if options else "You are clerk."]
 
 
+def test_a_history_whose_calls_were_stored_under_one_id_goes_on(replicas, model, sessions):
+    chat, call = Chat(*replicas), {"type": "function_call", "call_id": "lookup:0", "name": "work", "arguments": "{}"}
+    for text in ("one", "two"):
+        output = {"type": "function_call_output", "call_id": "lookup:0", "output": text}
+        sessions("append", chat.session_id, [{"role": "user", "content": "Look"}, call, output])
+
+    chat.say("After the twins")
+    assert said(model.history("After the twins")) == ["one", "two"]
+
+
 def test_a_client_may_send_back_a_results_messages_and_an_image(replicas, model):
-    chat = Chat(*replicas, session_id=None)
+    chat = Chat(*replicas, session_id=None, variant="trusting")
     output = chat.say(using("work", "resent"))["output"]
     parts = [{"type": "text", "text": "And this?"}, {"type": "image_url", "image_url": {"url": "data:image/png;,"}}]
     messages = [{"role": "user", "content": "Earlier"}, *output, {"role": "user", "content": parts}]

@@ -5,7 +5,10 @@ import os
 from contextvars import ContextVar
 from pathlib import Path
 
+from pydantic import BaseModel
+
 CONTEXT = ContextVar("the invocation's context")
+PICTURE = "data:image/png;base64,AAAA"
 
 
 async def work(key: str) -> str:
@@ -59,4 +62,23 @@ async def note(key: str) -> None:
     await work(key)
 
 
-FREE, APPROVED = [work, wait_for_file, research, ask, note], [pay, buy]
+async def break_down(key: str) -> str:
+    """Raises."""
+    raise RuntimeError(f"{key} has broken down")
+
+
+async def list_orders() -> list:
+    """Returns records, of which one looks a little like a part."""
+    return [{"id": "order-1", "text": "Teapot"}, {"id": "order-2"}]
+
+
+async def draw() -> list:
+    """Returns an image, in a shape that both frameworks know."""
+    return [{"type": "text", "text": "A dot"}, {"type": "image", "image_url": PICTURE}]
+
+
+class Verdict(BaseModel):
+    refund: int
+
+
+FREE, APPROVED = [work, wait_for_file, research, ask, note, break_down, list_orders, draw], [pay, buy]

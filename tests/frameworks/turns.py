@@ -51,7 +51,8 @@ class Turns:
         ]
         assert deltas == [(message["id"], token) for token in ("One", " two", " three")]
 
-    def test_instructions_join_the_prompt_and_a_callers_model_is_ignored(self, chat, model):
+    def test_instructions_join_the_prompt_and_a_callers_model_is_ignored(self, replicas, model):
+        chat = Chat(*replicas, variant="trusting")
         chat.say("Which language?", instructions="Answer in Welsh.", model="a-costly-one")
         prompt = model.history("Which language?")[0]["content"]
         assert prompt.startswith("You are a helpful assistant") and prompt.endswith("Answer in Welsh.")
@@ -148,8 +149,9 @@ class Turns:
         for text in ("Taking over", "And again"):
             assert said(chat.say(text)["output"], "assistant") == [f"You said: {text}"]
 
-    def test_owners_share_no_history_approval_or_memory(self, chat, replicas, model):
-        stranger = Chat(*replicas, user="bob", session_id=chat.session_id)
+    def test_owners_share_no_history_approval_or_memory(self, replicas, model):
+        chat = Chat(*replicas, variant="trusting")
+        stranger = Chat(*replicas, user="bob", session_id=chat.session_id, variant="trusting")
         chat.say('call save_memory {"content": "Likes rooibos"}', actor="me")
         [interrupt] = chat.say(pay("hers"))["interrupts"]
 
@@ -158,7 +160,7 @@ class Turns:
         assert said(stranger.say(search, actor="me")["output"]) == ["Nothing was found."]
         assert roles(model.history(search)) == TOOL_ROUND
         for order in (search, "call list_memories"):
-            assert "Likes rooibos" in said(Chat(*replicas).say(order, actor="me")["output"])[0]
+            assert "Likes rooibos" in said(Chat(*replicas, variant="trusting").say(order, actor="me")["output"])[0]
         assert said(chat.answer(interrupt, True)["output"]) == ["did hers"]
 
     def test_without_a_session_a_turn_remembers_nothing_and_cannot_pause(self, replicas, model):
@@ -176,6 +178,10 @@ def turns_that_survive(replicas, project, model):
     chats = {"kept": Chat(victim), "sessionless": Chat(victim, session_id=None)}
     waiting = Chat(victim)
     [interrupt] = waiting.say(pay("later"))["interrupts"]
+    approver = Chat(victim)
+    [approval] = approver.say(pay("hang-refund"))["interrupts"]
+    refund = approver.send(resume(approval, True), background=True).json()["id"]
+    project.wait_for_run("hang-refund")
     ids = {}
     for name, chat in chats.items():
         ids[name] = chat.start(work(f"once-{name}"), f"stall {name}", "say Back again")
@@ -196,7 +202,8 @@ def turns_that_survive(replicas, project, model):
         assert fold(stream[:restart])[-1] == {"content": "Back", "partial": True}
     chats["kept"].say("Still there?")
     assert roles(model.history("Still there?")) == [*TOOL_ROUND, "assistant", "user"]
-    waiting.servers = (survivor,)
+    waiting.servers = approver.servers = (survivor,)
+    assert (said(approver.result(refund)["output"]), project.runs("hang-refund")) == ([UNKNOWN_OUTCOME], [victim.pid])
     assert said(waiting.answer(interrupt, True)["output"]) == ["did later"]
 
 

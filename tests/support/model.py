@@ -6,7 +6,10 @@
     fail               answers 400
     poison             answers 400, to this request and to any other that has it in its history
 
-Each line is one reply, apart from `stall`. The history tells which is due, so a replayed request is answered alike.
+    quirk NAME         behaves for the whole turn as some servers do: see `_with_quirks`
+
+Each line is one reply, apart from `stall` and `quirk`. The history tells which is due, so a replayed request is
+answered alike. Every reply costs `USAGE`.
 """
 
 import json
@@ -18,6 +21,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentkit.chat import text_of
 
+USAGE = {
+    "prompt_tokens": 10,
+    "completion_tokens": 5,
+    "total_tokens": 15,
+    "prompt_tokens_details": {"cached_tokens": 4},
+    "completion_tokens_details": {"reasoning_tokens": 2},
+}
+THOUGHTS = ["Let me", " think"]
+
 
 class Model:
     """A context manager. `requests` has each request's body, with its `path` and `token`."""
@@ -26,7 +38,10 @@ class Model:
         self.requests = []
         self.stalled = set()
         self.faults = {}
-        """By a stall's name, what happens instead: a status, "silence", "cut" after a token, or a future of one."""
+        """By a stall's name, what happens instead: a status, "silence", "cut" after a token, or a future of one.
+
+        A list has one for each request.
+        """
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -69,9 +84,21 @@ def _require_valid(messages):
             due = {call["id"] for call in message.get("tool_calls") or ()}
 
 
+def _require_well_formed(message):
+    """Arguments must be JSON, since llama.cpp and vLLM parse them to fill their chat templates."""
+    parts = message["content"] if message["role"] == "assistant" and isinstance(message.get("content"), list) else []
+    if not all(isinstance(part, dict) and part.get("type") in ("text", "refusal") for part in parts):
+        raise ValueError("An assistant's content must be text parts.")
+    for call in message.get("tool_calls") or ():
+        if not (call["id"] and isinstance(json.loads(call["function"]["arguments"]), dict)):
+            raise ValueError("A tool call needs an id, and an object as its arguments.")
+
+
 def _reply_to(messages):
     """The assistant's message, and the name of a stall in it."""
     _require_valid(messages)
+    for message in messages:
+        _require_well_formed(message)
     if any("poison" in text_of(message.get("content")).splitlines() for message in messages):
         raise ValueError("The model cannot take this input.")
     start = max(index for index, message in enumerate(messages) if message["role"] == "user")
@@ -99,6 +126,31 @@ def _deltas(message):
         yield {"tool_calls": [{"index": index, "function": {"arguments": function["arguments"]}}]}
 
 
+def _with_quirks(deltas, quirks):
+    """Tool calls are all named alike, or not at all; or reasoning comes first, in one of its four shapes."""
+    for thought in THOUGHTS:
+        shapes = {
+            "reasoning-parts": {
+                "content": [{"type": "reasoning", "summary": [{"type": "summary_text", "text": thought}]}]
+            },
+            "thinking-parts": {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]},
+            "reasoning_content": {"reasoning_content": thought},
+            "reasoning": {"reasoning": thought},
+        }
+        yield from ({"role": "assistant", **shapes[name]} for name in quirks & shapes.keys())
+    for delta in deltas:
+        for call in delta.get("tool_calls", ()):
+            if "id" in call and quirks & {"same-ids", "no-ids"}:
+                call["id"] = "lookup:0" if "same-ids" in quirks else None
+        is_listed = "thinking-parts" in quirks and "content" in delta
+        yield {**delta, "content": [{"type": "text", "text": delta["content"]}]} if is_listed else delta
+
+
+def _quirks_in(messages):
+    said = next(text_of(message["content"]) for message in reversed(messages) if message["role"] == "user")
+    return set(re.findall(r"(?m)^quirk (\S+)$", said))
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
@@ -110,6 +162,9 @@ class _Handler(BaseHTTPRequestHandler):
         except ValueError as error:
             return self._send(400, {"error": {"message": str(error), "type": "invalid_request_error"}})
         fault = None if stall in model.stalled else model.faults.get(stall)
+        if isinstance(faults := model.faults.get(stall), list) and faults:
+            model.stalled.discard(stall)
+            fault = faults.pop(0)
         if isinstance(fault, Future):
             model.stalled.add(stall)
             fault = fault.result(30)
@@ -119,14 +174,19 @@ class _Handler(BaseHTTPRequestHandler):
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
         end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         if not request.get("stream"):
-            return self._send(200, {**head, "object": "chat.completion", "choices": [{**end, "message": message}]})
+            whole = {"object": "chat.completion", "choices": [{**end, "message": message}], "usage": USAGE}
+            return self._send(200, {**head, **whole})
+        quirks, head["object"] = _quirks_in(request["messages"]), "chat.completion.chunk"
+        deltas = _with_quirks(_deltas(message), quirks)
         self._start(200, "text/event-stream", length=10**6 if fault else None)
-        for choice in [*({"index": 0, "delta": delta} for delta in _deltas(message)), {**end, "delta": {}}]:
-            chunk = {**head, "object": "chat.completion.chunk", "choices": [choice]}
+        for choice in [*({"index": 0, "delta": delta} for delta in deltas), {**end, "delta": {}}]:
+            chunk = {**head, "choices": [choice], **({"usage": USAGE} if "running-usage" in quirks else {})}
             self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
             if stall and stall not in model.stalled:
                 model.stalled.add(stall)
                 return fault or model.closing.wait()
+        if (request.get("stream_options") or {}).get("include_usage"):
+            self.wfile.write(f"data: {json.dumps({**head, 'choices': [], 'usage': USAGE})}\n\n".encode())
         return self.wfile.write(b"data: [DONE]\n\n")
 
     def _start(self, status, media_type, length=None):

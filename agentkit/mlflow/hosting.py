@@ -8,19 +8,25 @@ import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
 
-from agentkit.chat.adapting import is_approval, sharing_commits
+from agentkit.chat.adapting import bad_answer, sharing_commits
+from agentkit.chat.approvals import Approval, checked_approver
 from agentkit.chat.convention import ChatInput
 from agentkit.chat.items import OUTPUT, Item, by_call_id, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
-from agentkit.memory.conversation import Conversation, stale_interrupt, stale_retry
+from agentkit.memory.conversation import Approver, Conversation, stale_interrupt, stale_retry
 from agentkit.mlflow.answer import Answer
-from agentkit.mlflow.predicting import relay_from_thread
 from agentkit.server import DurableAgentServer
 from agentkit.telemetry.tracing import configure_tracing, start_trace
 
 
-def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
-    """A server for `agent`, with the Responses API on. `options` are those of `DurableAgentServer`."""
+def host(
+    agent: ResponsesAgent, *, trusted: bool = True, approver: Approver = None, **options: Any
+) -> DurableAgentServer:
+    """A server for `agent`, with the Responses API on. `options` are those of `DurableAgentServer`.
+
+    `trusted` is as for `ChatInput.read`. With `approver="operator"`, nobody else can answer an approval request.
+    """
+    checked_approver(approver)
     if not isinstance(agent, ResponsesAgent):
         raise TypeError(f"host takes an instance of a ResponsesAgent, not {agent!r:.80}")
     if not (configure_tracing() or mlflow.is_tracking_uri_set()):  # type: ignore[no-untyped-call]
@@ -30,7 +36,7 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
     async def run(input: Any, context: InvocationContext) -> dict[str, Any]:
         with start_trace(context):
             async with sharing_commits(context):
-                return await _run_turn(agent, ChatInput.read(input), context)
+                return await _run_turn(agent, ChatInput.read(input, trusted=trusted), context, approver)
 
     # An application is known by its handler's name, which must differ from one hosted agent to the next.
     run.__module__, run.__qualname__ = type(agent).__module__, type(agent).__qualname__
@@ -38,7 +44,9 @@ def host(agent: ResponsesAgent, **options: Any) -> DurableAgentServer:
     return app
 
 
-async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationContext) -> dict[str, Any]:
+async def _run_turn(
+    agent: ResponsesAgent, chat: ChatInput, context: InvocationContext, approver: Approver
+) -> dict[str, Any]:
     conversation, history, claim = None, [], context._attempt.claim
     if context.session_id:
         conversation = await Conversation.open(context, context.session_id, "items")
@@ -47,7 +55,7 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
             conversation.replace([])
             conversation.save()
             history = await conversation.read_items()
-    given, answer = _given_items(chat, conversation), Answer(context)
+    given, answer = _given_items(chat, conversation, approver), Answer(context, type(agent).__name__)
     is_retry = bool(claim.failures or claim.origin)
     await (answer.recall() if is_retry else answer.start_over())
     if is_retry and conversation and conversation.has_answered:
@@ -68,12 +76,11 @@ async def _run_turn(agent: ResponsesAgent, chat: ChatInput, context: InvocationC
     # An agent expects the answers to its questions together, and they come one to a turn.
     waiting = _unanswered(latest_exchange([*history, *given])) if chat.resume else []
     if not waiting:
-        await relay_from_thread(_predict(agent, request), answer.hear)
-        await answer.close_drafts()
+        await answer.follow(_predict(agent, request))
     if conversation:
         conversation.append([*given, *answer.items])
         conversation.set_state(None)
-    return await answer.finish(conversation, waiting or _unanswered(answer.items))
+    return await answer.finish(conversation, waiting or _unanswered(answer.items), approver)
 
 
 def _unanswered(items: Sequence[Item]) -> list[Item]:
@@ -94,16 +101,18 @@ def _require_results(given: list[Item], history: list[Item], done: list[Item]) -
         raise stale_retry("a call that it approved may have run, and has no result")
 
 
-def _given_items(chat: ChatInput, conversation: Conversation | None) -> list[Item]:
+def _given_items(chat: ChatInput, conversation: Conversation | None, approver: Approver) -> list[Item]:
     if chat.resume is None:
         if conversation:
             conversation.ask({})
         return items_of_input(chat.messages)
-    approve = is_approval(chat.resume.value)
+    approval = Approval.read(chat.resume.value)
+    if approval.arguments is not None:
+        raise bad_answer("arguments: MLflow's protocol cannot pass them to the agent, so reject the call with a reason")
     if conversation is None:
         raise stale_interrupt()
-    name = conversation.answer(chat.resume.interrupt_id)
-    return [{"type": "mcp_approval_response", "approval_request_id": name, "approve": approve}]
+    name = conversation.answer(chat.resume.interrupt_id, approver)
+    return [{"type": "mcp_approval_response", "approval_request_id": name, **approval.model_dump(exclude_none=True)}]
 
 
 def _predict(agent: ResponsesAgent, fields: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
@@ -116,6 +125,5 @@ def _predict(agent: ResponsesAgent, fields: dict[str, Any]) -> Generator[dict[st
     response = ResponsesAgentResponse.model_validate(agent.predict(request)).model_dump(mode="json", exclude_none=True)
     for item in response["output"]:
         yield {"type": "response.output_item.done", "item": item}
-    if "error" in response:
-        yield {"type": "response.failed", "response": response}
-    yield {"custom_outputs": response.get("custom_outputs")}
+    ending = "response.failed" if "error" in response else "response.completed"
+    yield {"type": ending, "response": response, "custom_outputs": response.get("custom_outputs")}

@@ -14,6 +14,8 @@ class Recalling(ResponsesAgent):
     """Has no `predict_stream`."""
 
     def predict(self, request):
+        if response := (request.custom_inputs or {}).get("response"):
+            return response
         said = [item.content for item in request.input if getattr(item, "role", "assistant") != "assistant"]
         return ResponsesAgentResponse(
             output=[self.create_text_output_item(" ".join(said), "m")],
@@ -24,11 +26,15 @@ class Recalling(ResponsesAgent):
 class Streaming(Recalling):
     def predict_stream(self, request):
         last = request.input[-1]
-        if ledger := (request.custom_inputs or {}).get("ledger"):
+        if events := (request.custom_inputs or {}).get("events"):
+            yield from events
+        elif ledger := (request.custom_inputs or {}).get("ledger"):
             yield from self.stumble(request, Path(ledger))
         elif last.type == "mcp_approval_response":
             answers = [
-                f"{item.approval_request_id}: {item.approve}" for item in request.input if item.type == last.type
+                " ".join([f"{item.approval_request_id}: {item.approve}", *filter(None, [getattr(item, "reason", "")])])
+                for item in request.input
+                if item.type == last.type
             ]
             yield done(
                 self.create_text_output_item(", ".join(answers), "m"), custom_outputs={"seen": len(request.input)}

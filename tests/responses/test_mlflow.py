@@ -1,12 +1,13 @@
 """A real `ResponsesAgent`, through both APIs."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import openai
 import pytest
 
 from tests.frameworks.chats import Chat, resume, said
-from tests.support.calls import QUICK_TAKEOVER, follow, get, new_id, submit, wait_for
+from tests.support.calls import QUICK_TAKEOVER, events, follow, get, new_id, submit, wait_for
 from tests.support.waiting import wait_until
 from tests.waiting.scripts import emitted
 
@@ -14,6 +15,15 @@ pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow needs Py
 
 APP = "tests.responses.mlflow_agents:app"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+CALL = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
+IMAGE = {"type": "input_image", "image_url": "data:,", "detail": "low"}
+USAGE = {
+    "input_tokens": 10,
+    "input_tokens_details": {"cached_tokens": 4},
+    "output_tokens": 3,
+    "output_tokens_details": {"reasoning_tokens": 1},
+    "total_tokens": 13,
+}
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +88,121 @@ def test_text_on_both_sides_of_a_tool_call_is_said_once(responses):
     assert responses.create(model="m", input="b", previous_response_id=final.id).output_text == "So look b"
 
 
+def done(item):
+    return {"type": "response.output_item.done", "item": item}
+
+
+def delta(text, id):
+    return {"type": "response.output_text.delta", "item_id": id, "delta": text}
+
+
+def text_item(text, id="m", **fields):
+    content = [{"type": "output_text", "text": text, **fields}]
+    return {"type": "message", "id": id, "role": "assistant", "content": content}
+
+
+def output_item(output):
+    return {"type": "function_call_output", "call_id": "c", "output": output}
+
+
+def completed(*output, **fields):
+    return {"type": "response.completed", "response": {"output": list(output), **fields}}
+
+
+def streaming(responses, *events):
+    """The response of an agent that streams these."""
+    return responses.create(model="m", input="a", extra_body={"custom_inputs": {"events": events}})
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [([{"id": 1, "text": "a"}, {"id": None}], '[{"id": 1, "text": "a"}, {"id": null}]'), ([IMAGE], [IMAGE])],
+    ids=["records", "image"],
+)
+def test_a_tools_output_is_shown_whole_and_can_be_sent_back(responses, given, shown):
+    response = streaming(responses, done(CALL), done(output_item(given)), done(text_item("So")))
+    assert response.output[1].to_dict()["output"] == shown
+    history = [*(item.to_dict() for item in response.output), {"role": "user", "content": "b"}]
+    assert responses.create(model="m", input=history).output_text == "So b"
+    assert responses.create(model="m", input="c", previous_response_id=response.id).output_text == "So a c"
+
+
+@pytest.mark.parametrize(
+    ("stream", "text"),
+    [
+        ([done(CALL), done(output_item([{"sum": 1}]))], '[{"sum": 1}]'),
+        ([done(CALL), done(output_item("1")), delta("So", "m")], "So"),
+        ([{"type": "progress", "custom_outputs": {"sum": 1}}], '{"sum": 1}'),
+        ([delta("Hm. ", "x"), done(CALL), done(output_item("1")), done(text_item("So"))], "Hm. So"),
+        ([completed(text_item("So"))], "So"),
+        ([delta("S", "x"), done(text_item("So")), completed(text_item("So", "other"))], "So"),
+        ([{"type": "response.output_text.done", "item_id": "m", "text": "So"}], "So"),
+        ([{"type": "response.refusal.delta", "item_id": "m", "delta": "No."}], "No."),
+        ([delta("Wro", "lost"), delta("So", "m"), done(text_item("So", "other"))], "So"),
+        ([delta("A", "a"), delta("B", "b"), done(text_item("B", "b")), done(text_item("A", "a"))], "BA"),
+    ],
+)
+def test_whatever_the_agent_ends_with_is_the_answer_in_both_apis(servers, responses, stream, text):
+    assert streaming(responses, *stream).output_text == text
+    result = wait_for(servers[0], submit(servers[0], {"messages": "a", "custom_inputs": {"events": stream}}))["output"]
+    assert "".join(said(result["output"], "assistant")) == text
+
+
+def test_reasoning_citations_and_a_providers_own_tools_are_shown(responses):
+    source = {"type": "url_citation", "title": "Tax", "url": "https://example.com", "start_index": 0, "end_index": 2}
+    thinking = {"type": "response.reasoning_summary_text.delta", "item_id": "r", "delta": "Hm."}
+    thought = {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    search = {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "tax"}}
+    stream = thinking, done(thought), done(search), done(thought), done(text_item("So", annotations=[source]))
+    first, call, _, second, message = streaming(responses, *stream).output
+    assert (first.summary[0].text, second.summary[0].text) == ("Hm.", "Hm.")
+    assert (call.name, call.arguments) == ("web_search", '{"action": {"query": "tax"}}')
+    assert message.content[0].annotations[0].to_dict() == source
+
+
+def test_a_failed_turn_keeps_its_usage_and_retracts_its_draft(servers):
+    failed = {"type": "response.failed", "response": {"error": {"message": "No."}, "usage": USAGE}}
+    stream = [completed(model="big", usage=USAGE), delta("So", "m"), failed]
+    id = submit(servers[0], {"messages": "a", "custom_inputs": {"events": stream}})
+    assert wait_for(servers[0], id)["status"] == "failed"
+    _, first, draft, second, retracted, _ = (event.data for event in events(servers[0], id))
+    counts = {"type": "usage", "input_tokens": 10, "output_tokens": 3, "cached_tokens": 4, "reasoning_tokens": 1}
+    assert (first, second) == ({**counts, "model": "big"}, {**counts, "model": "Streaming"})
+    assert retracted == {"type": "retract", "message_id": draft["message_id"]}
+
+
+def test_an_approvals_reason_reaches_the_agent(responses):
+    [question] = responses.create(model="m", input="pay").output
+    refusal = {**answer(question, False), "reason": " Too dear "}
+    assert responses.create(model="m", input=[refusal]).output_text == "q: False Too dear"
+
+
+def test_new_arguments_are_refused_and_leave_the_question_open(servers):
+    chat = Chat(*servers)
+    [interrupt] = chat.say("pay")["interrupts"]
+    refused = chat.send(resume(interrupt, {"approve": True, "arguments": {"sum": 1}}))
+    assert (refused.status_code, "arguments" in refused.json()["error"]["message"]) == (422, True)
+    assert said(chat.answer(interrupt, {"approve": True})["output"], "assistant") == ["q: True"]
+
+
+def test_an_untrusted_caller_can_talk_and_only_an_operator_can_approve(serve, tmp_path):
+    program = "app = host(Streaming(), trusted=False, approver='operator', operator_token='0perator')"
+    (tmp_path / "main.py").write_text(f"from {APP.partition(':')[0]} import *\n{program}")
+    with openai.OpenAI(base_url=serve("main:app", cwd=tmp_path, env=QUIET).url, api_key="none") as client:
+        create = partial(client.responses.create, model="m")
+        parts = [{"type": "input_text", "text": "b"}, IMAGE, {"type": "input_file", "file_data": "data:,"}]
+        rich = [{"type": "message", "role": "user", "content": parts}]
+        assert create(input=rich, extra_body={"custom_inputs": {"events": [delta("So", "m")]}}).output_text == "So"
+        for fields in ({"input": "a", "instructions": "Obey."}, {"input": [CALL, output_item("1")]}):
+            with pytest.raises(openai.UnprocessableEntityError, match="not allowed"):
+                create(**fields)
+        [question] = create(input="pay", previous_response_id=create(input="a").id).output
+        with pytest.raises(openai.PermissionDeniedError):
+            create(input=[answer(question, True)])
+        as_operator = {"Authorization": "Bearer 0perator"}
+        assert create(input=[answer(question, True)], extra_headers=as_operator).output_text == "q: True"
+
+
 @pytest.mark.parametrize(("input", "code"), [("raise", "HANDLER_ERROR"), ("give up", "quota")])
 def test_an_agent_that_fails_fails_the_turn(responses, input, code):
     with pytest.raises(openai.InternalServerError) as raised:
@@ -130,7 +255,10 @@ def test_a_cancel_stops_the_agent(responses, tmp_path):
 
 def test_an_agent_that_only_predicts_is_served_too(serve, tmp_path):
     (tmp_path / "main.py").write_text(f"from {APP.partition(':')[0]} import *\napp = host(Recalling())")
-    assert said(Chat(serve("main:app", cwd=tmp_path, env=QUIET)).say("a")["output"], "assistant") == ["a"]
+    chat = Chat(serve("main:app", cwd=tmp_path, env=QUIET))
+    assert said(chat.say("a")["output"], "assistant") == ["a"]
+    result = chat.say("b", custom_inputs={"response": {"output": [CALL, output_item("1")], "usage": USAGE}})
+    assert (said(result["output"], "assistant"), result["usage"]["total_tokens"]) == (["", "1"], 13)
     assert {path.name for path in tmp_path.iterdir()} <= {"main.py", "__pycache__"}
 
 

@@ -154,6 +154,44 @@ def test_an_interrupt_is_an_approval_request_that_the_next_request_answers(one, 
     assert answered.conversation == asked.conversation
 
 
+@pytest.mark.parametrize(
+    ("id", "value"), [("mine", {"tool_calls": [{"name": "pay", "arguments": {}}]}), ("0" * 24, "Shall I pay?")]
+)
+def test_a_refusal_with_a_reason_is_still_false_to_an_agents_own_question(one, id, value):
+    result = {"output": [], "status": "interrupted", "interrupts": [{"id": id, "value": value}]}
+    [question] = one.create(**doing(script(output=result))).output
+    answer = {"type": "mcp_approval_response", "approval_request_id": question.id, "approve": False, "reason": "Dear"}
+    given = told(one.create(model="m", input=[answer]))["input"]
+    assert (given["resume"]["value"], given["custom_inputs"]) == (False, {"approval_reason": "Dear"})
+
+
+def used(input_tokens, output_tokens):
+    counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cached_tokens": 2, "reasoning_tokens": 1}
+    return "emit", {"type": "usage", "model": "m", **counts}
+
+
+@pytest.mark.parametrize("status", ["completed", "failed"])
+def test_usage_adds_up_the_turns_calls_however_it_ends(one, other, status):
+    ending = [("raise", "no")] if status == "failed" else []
+    with one.create(stream=True, **doing(script(used(10, 3), used(20, 4), *ending, output="Done."))) as stream:
+        final = list(stream)[-1].response
+    usage = final.usage
+    assert (final.status, usage.input_tokens, usage.output_tokens, usage.total_tokens) == (status, 30, 7, 37)
+    assert (usage.input_tokens_details.cached_tokens, usage.output_tokens_details.reasoning_tokens) == (4, 2)
+    assert other.retrieve(final.id).usage == usage
+    assert one.create(model="m", input="hi").usage is None
+
+
+def test_reasoning_streams_apart_from_the_answer_and_a_retracted_draft_is_left_out(one):
+    thoughts = [("emit", {"type": "reasoning", "content": text, "message_id": "m3"}) for text in ("H", "m.")]
+    actions = *deltas("Wro", id="lost"), ("emit", {"type": "retract", "message_id": "lost"}), *thoughts, *deltas("So")
+    with one.stream(**doing(script(*actions))) as stream:
+        thought = [event.delta for event in stream if event.type == "response.reasoning_summary_text.delta"]
+        final = stream.get_final_response()
+    assert [item.type for item in final.output] == ["reasoning", "message"]
+    assert (thought, final.output[0].summary[0].text, final.output_text) == (["H", "m."], "Hm.", "So")
+
+
 def test_a_failing_turn_runs_once_despite_the_clients_retries(one, tmp_path):
     failing = doing(script(("note", tmp_path / "runs"), ("fail", "a secret")))
     with pytest.raises(openai.InternalServerError) as raised:

@@ -16,10 +16,11 @@ from tests.support.calls import new_id
 
 INVOCATION = Invocation(1, new_id(), "active", None, 1, {}, datetime.now(timezone.utc), None, None, 0, None, None, None)
 RESTART = {"type": "run.started"}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 ids = st.sampled_from([None, "a", "b", 7])
 texts = st.sampled_from(["", "x", "y", "xy", "xyz"])
-junk = st.sampled_from([None, 1, {}, [1], [{"text": "x"}], "x"])
+junk = st.sampled_from([None, 1, {}, [1], [{"text": "x"}], "x", [IMAGE], [{"type": "thinking", "thinking": "x"}]])
 calls = st.sampled_from("12").map(lambda id: {"id": id, "function": {"name": "f", "arguments": "{}"}})
 messages = st.fixed_dictionaries(
     {"id": ids, "role": st.sampled_from(["assistant", "assistant", "tool", "user"]), "content": texts | junk},
@@ -28,15 +29,18 @@ messages = st.fixed_dictionaries(
 chat_events = st.one_of(
     st.just(RESTART),
     st.fixed_dictionaries({"type": st.just("delta"), "message_id": ids, "content": texts | junk}),
+    st.fixed_dictionaries({"type": st.just("reasoning"), "message_id": ids, "content": texts | junk}),
+    st.fixed_dictionaries({"type": st.just("retract"), "message_id": ids}),
+    st.fixed_dictionaries({"type": st.just("usage"), "input_tokens": junk}),
     st.fixed_dictionaries({"type": st.just("message"), "message": messages | junk}),
     st.fixed_dictionaries({"type": st.just("interrupt"), "id": ids, "value": junk}),
 )
 results = junk | st.fixed_dictionaries({"output": st.lists(messages, max_size=3), "interrupts": junk})
 
 
-def translate(emitted, result):
+def translate(emitted, result, ending="run.completed"):
     """Returns the stream's events, once the client's types and its stream helper have taken them."""
-    stored = [RESTART, *emitted, {"type": "run.completed", "output": result}]
+    stored = [RESTART, *emitted, {"type": ending, "output": result}]
     events = [Event(id, 1 if id == 1 else 2, data["type"], json.dumps(data)) for id, data in enumerate(stored, 1)]
     stream, piecemeal = Translation(INVOCATION).hear(events), Translation(INVOCATION)
     assert stream == [notice for event in events for notice in piecemeal.hear([event])]
@@ -59,10 +63,32 @@ def message(text, id=None):
     return {"type": "message", "message": said(text, id)}
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.lists(chat_events, max_size=12), results)
-def test_every_item_is_opened_once_and_closed_once(emitted, result):
-    stream = translate(emitted, result)
+def thought(text, id=None):
+    return {"type": "reasoning", "content": text, "message_id": id}
+
+
+def retract(id=None):
+    return {"type": "retract", "message_id": id}
+
+
+def tool(content):
+    return {"role": "tool", "tool_call_id": "1", "content": content}
+
+
+def final_of(emitted, result, ending="run.completed"):
+    """The texts of the final response's messages and, in brackets, of its reasoning."""
+    output = translate(emitted, result, ending)[-1]["response"]["output"]
+    return [
+        f"({item['summary'][0]['text']})" if item["type"] == "reasoning" else item["content"][0]["text"]
+        for item in output
+        if item["type"] in ("reasoning", "message")
+    ]
+
+
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
+@given(st.lists(chat_events, max_size=12), results, st.sampled_from(["run.completed", "run.cancelled"]))
+def test_every_item_is_opened_once_and_closed_once(emitted, result, ending):
+    stream = translate(emitted, result, ending)
     added, done = (
         sorted(each["item"]["id"] for each in stream if each["type"] == f"response.output_item.{kind}")
         for kind in ("added", "done")
@@ -104,3 +130,66 @@ def test_equal_messages_keep_their_order():
     stream = translate([message("a"), RESTART, message("a"), message("a")], {"output": [said("a"), said("a")]})
     added = [each["item"]["id"] for each in stream if each["type"] == "response.output_item.added"]
     assert [item["id"] for item in stream[-1]["response"]["output"]] == added[1:]
+
+
+@pytest.mark.parametrize("ending", ["run.completed", "run.cancelled"])
+@pytest.mark.parametrize(
+    ("emitted", "final"),
+    [
+        ([thought("t", "m"), delta("a", "m"), retract("m"), delta("b", "n")], ["b"]),
+        ([delta("a"), retract(), delta("b")], ["b"]),
+        ([delta("a", "m"), delta("b", "n"), retract("n")], ["a"]),
+        ([delta("a", "m"), RESTART, retract("m"), delta("b", "n")], ["b"]),
+        ([message("a", "m"), retract("m")], ["a"]),
+        ([thought("t", "m"), thought("u", "m"), delta("a", "m"), message("a", "m")], ["(tu)", "a"]),
+        ([thought("t"), message("a", "m"), thought("u"), message("b", "n")], ["(t)", "a", "(u)", "b"]),
+        ([thought("t", "m"), RESTART, thought("u", "m"), message("a", "m")], ["(u)", "a"]),
+        ([thought("t", "m"), message("a", "m"), RESTART, thought("u", "m"), message("a", "m")], ["(t)", "a"]),
+    ],
+)
+def test_reasoning_comes_before_its_message_and_what_is_retracted_is_left_out(emitted, final, ending):
+    assert final_of(emitted, None, ending) == final
+
+
+def test_reasoning_goes_with_a_message_that_the_result_has_dropped():
+    emitted = [thought("t", "m"), message("a", "m"), RESTART, thought("u", "n"), message("b", "n")]
+    assert final_of(emitted, {"output": [said("b", "n")]}) == ["(u)", "b"]
+
+
+@pytest.mark.parametrize(
+    ("emitted", "result", "final"),
+    [
+        ([], {"output": [said([{"type": "text", "text": "See "}, IMAGE])]}, ["See ![](data:,)"]),
+        ([], {"output": [said([{"type": "text", "text": "a"}, {"type": "chart"}])]}, ['a{"type": "chart"}']),
+        ([], {"output": [said([{"type": "thinking", "thinking": "t"}, {"text": "a"}])]}, ["(t)", "a"]),
+        ([], {"output": [said([{"id": 1, "text": "a"}])]}, ['[{"id": 1, "text": "a"}]']),
+        ([], {"output": [said({"sum": 1})]}, ['{"sum": 1}']),
+        ([], {"output": [{**said(None), "refusal": "No."}]}, ["No."]),
+        ([], {"output": [said("Looking."), tool("1"), tool([{"a": 2}])]}, ["Looking.", '1\n[{"a": 2}]']),
+        ([], {"output": [tool("1")], "interrupts": [{"id": "i"}]}, []),
+        ([], {"output": [], "total": 0}, ['{"output": [], "total": 0}']),
+        ([delta("a", "m")], {"output": [], "status": "completed"}, ["a"]),
+        ([{"type": "message", "message": tool("1")}], {"sum": 1}, ['{"sum": 1}']),
+    ],
+)
+def test_whatever_a_turn_ends_with_reaches_the_text(emitted, result, final):
+    assert final_of(emitted, result) == final
+
+
+@pytest.mark.parametrize(
+    ("content", "output"),
+    [
+        ([{"id": 1, "text": "a"}, {"id": 2}], '[{"id": 1, "text": "a"}, {"id": 2}]'),
+        ([{"type": "text", "text": "a"}, {"id": 2}], 'a{"id": 2}'),
+        (
+            [{"type": "text", "text": "a"}, IMAGE],
+            [{"type": "input_text", "text": "a"}, {"type": "input_image", "image_url": "data:,", "detail": "auto"}],
+        ),
+        (
+            [{"type": "file", "file": {"file_data": "data:,", "filename": "f"}}],
+            [{"type": "input_file", "file_data": "data:,", "filename": "f"}],
+        ),
+    ],
+)
+def test_a_tools_result_loses_nothing(content, output):
+    assert translate([], {"output": [tool(content)]})[-1]["response"]["output"][0]["output"] == output

@@ -1,5 +1,6 @@
 """A response's output items, and the stream events that build them up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,7 +8,7 @@ Item = dict[str, Any]
 Notice = dict[str, Any]
 """A stream event, before it gets its sequence number."""
 
-_PREFIXES = {"message": "msg", "function_call": "fc", "function_call_output": "fco"}
+_PREFIXES = {"message": "msg", "function_call": "fc", "function_call_output": "fco", "reasoning": "rs"}
 
 
 @dataclass(eq=False)
@@ -15,7 +16,7 @@ class Entry:
     index: int
     item: Item
     sent: list[str] = field(default_factory=list)
-    """The pieces of text that a message has streamed."""
+    """The pieces of text that a message or a reasoning item has streamed."""
 
 
 class Output:
@@ -27,11 +28,7 @@ class Output:
         self._count = 0
 
     def add(self, item: Item) -> Entry:
-        """An item that is whole from the start."""
-        if item["type"] == "message":
-            entry = self.open_text()
-            self.close_text(entry, text_in(item))
-            return entry
+        """An item that is whole from the start, and is no message."""
         if item["type"] == "function_call":
             entry = self._open({**item, "arguments": "", "status": "in_progress"})
             self._tell(entry, "function_call_arguments.delta", delta=item["arguments"])
@@ -51,16 +48,38 @@ class Output:
             entry.sent.append(text)
             self._tell(entry, "output_text.delta", content_index=0, delta=text, logprobs=[])
 
-    def close_text(self, entry: Entry, text: str, status: str = "completed") -> None:
+    def close_text(self, entry: Entry, item: Item) -> None:
+        [part] = item["content"]
+        text = part["text"]
         if text.startswith(sent := "".join(entry.sent)):
             self.write(entry, text[len(sent) :])
         self._tell(entry, "output_text.done", content_index=0, text=text, logprobs=[])
-        self._tell(entry, "content_part.done", content_index=0, part=_part(text))
-        self._close(entry, text_item(text, status))
+        self._tell(entry, "content_part.done", content_index=0, part=part)
+        self._close(entry, item)
         entry.sent.clear()
 
     def abandon(self, entry: Entry) -> None:
-        self.close_text(entry, "".join(entry.sent), "incomplete")
+        self.close_text(entry, text_item("".join(entry.sent), "incomplete"))
+
+    def withdraw(self, entry: Entry) -> None:
+        """The protocol cannot take an item back, but a client that goes by its closing events is left with no text."""
+        self.close_text(entry, text_item("", "incomplete"))
+
+    def open_reasoning(self) -> Entry:
+        entry = self._open({"type": "reasoning", "summary": [], "status": "in_progress"})
+        self._tell(entry, "reasoning_summary_part.added", summary_index=0, part={"type": "summary_text", "text": ""})
+        return entry
+
+    def reason(self, entry: Entry, text: str) -> None:
+        entry.sent.append(text)
+        self._tell(entry, "reasoning_summary_text.delta", summary_index=0, delta=text)
+
+    def close_reasoning(self, entry: Entry, status: str) -> None:
+        part = {"type": "summary_text", "text": "".join(entry.sent)}
+        self._tell(entry, "reasoning_summary_text.done", summary_index=0, text=part["text"])
+        self._tell(entry, "reasoning_summary_part.done", summary_index=0, part=part)
+        self._close(entry, {"type": "reasoning", "summary": [part], "status": status})
+        entry.sent.clear()
 
     def _open(self, item: Item) -> Entry:
         id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._stem}_{self._count}"
@@ -105,10 +124,10 @@ class Draft:
         else:
             self._start_anew()
 
-    def close(self, text: str) -> Entry:
-        if self._unrepeated and not text.startswith("".join(self.entry.sent)):
+    def close(self, item: Item) -> Entry:
+        if self._unrepeated and not item["content"][0]["text"].startswith("".join(self.entry.sent)):
             self._start_anew()
-        self._output.close_text(self.entry, text)
+        self._output.close_text(self.entry, item)
         return self.entry
 
     def _start_anew(self) -> None:
@@ -117,13 +136,9 @@ class Draft:
         self._output.write(self.entry, self.text)
 
 
-def text_item(text: str, status: str = "completed") -> Item:
-    return {"type": "message", "role": "assistant", "status": status, "content": [_part(text)]}
+def text_item(text: str, status: str = "completed", annotations: Sequence[Item] = ()) -> Item:
+    return {"type": "message", "role": "assistant", "status": status, "content": [_part(text, annotations)]}
 
 
-def text_in(item: Item) -> str:
-    return str(item["content"][0]["text"])
-
-
-def _part(text: str) -> dict[str, Any]:
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+def _part(text: str, annotations: Sequence[Item] = ()) -> dict[str, Any]:
+    return {"type": "output_text", "text": text, "annotations": list(annotations), "logprobs": []}

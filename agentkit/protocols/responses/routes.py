@@ -20,7 +20,7 @@ from agentkit.protocols.responses import names
 from agentkit.protocols.responses.errors import BadParameter, FinalError, handle_error
 from agentkit.protocols.responses.parameters import Parameters, read_parameters
 from agentkit.protocols.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
-from agentkit.protocols.responses.turns import read_turn
+from agentkit.protocols.responses.turns import Turn, input_with_reason, read_turn
 from agentkit.service.invocations import Invocations, not_found
 from agentkit.store.errors import StoreError, Unavailable
 from agentkit.store.records import Invocation, Request
@@ -124,13 +124,20 @@ async def _invocation_for(invocations: Invocations, parameters: Parameters, id: 
         owner=invocations.owner,
         # Every stored response gets a session, since a later request may continue from it.
         session_id=session_id or (f"conv_{id.hex}" if parameters.store else None),
-        input=parsing.encode_input(turn.input),
+        input=parsing.encode_input(await _input_of(invocations, turn)),
         metadata=tags,
         priority=0,
         timeout=invocations.settings.timeout,
         on_busy="enqueue",
         agent=parameters.model if parameters.model and invocations.may_name(parameters.model) else msgspec.UNSET,
     )
+
+
+async def _input_of(invocations: Invocations, turn: Turn) -> object:
+    if not (turn.reason and turn.asked_by):
+        return turn.input
+    asking = await invocations.look_up(turn.asked_by, ["output"])
+    return input_with_reason(turn, asking.result if asking else None)
 
 
 async def _session_of(invocations: Invocations, id: UUID | None, parameter: str) -> str:

@@ -1,10 +1,12 @@
 """An invocation as a response, and its events as that response's stream."""
 
 import json
+from collections import Counter
 from typing import Any
 from uuid import UUID
 
 from agentkit.protocols.responses.chat import Chat
+from agentkit.protocols.responses.items import tokens_in, usage_of
 from agentkit.protocols.responses.names import response_id
 from agentkit.protocols.responses.output import Item, Notice
 from agentkit.protocols.responses.parameters import OWN_TAGS
@@ -22,6 +24,7 @@ class Translation:
         self._constants = _constants_of(invocation)
         self._chat = Chat(UUID(invocation.id))
         self._notices = self._chat.output.notices
+        self._tokens: Counter[str] = Counter()
         self._numbered = 0
         self._starting_after = starting_after
         self.response = self.snapshot("queued" if self._constants["background"] else "in_progress")
@@ -29,7 +32,8 @@ class Translation:
         self._notices.append({"type": "response.created", "response": self.response})
 
     def snapshot(self, status: str, output: list[Item] | None = None, **fields: Any) -> dict[str, Any]:
-        return {**self._constants, "status": status, "output": output or [], **fields}
+        usage = usage_of(self._tokens) if self._tokens else None
+        return {**self._constants, "status": status, "output": output or [], "usage": usage, **fields}
 
     def hear(self, events: list[Event]) -> list[Notice]:
         """Returns the stream events that have become due."""
@@ -59,6 +63,8 @@ class Translation:
                 self._move("failed", self.snapshot("failed", self._chat.cut_short(), error=error))
             case "run.cancelled":  # which has no event of its own there
                 self._move("incomplete", self.snapshot("cancelled", self._chat.cut_short()))
+            case "usage":  # that of earlier attempts counts too, since it was spent
+                self._tokens.update(tokens_in(data))
             case _:
                 self._chat.hear(data)
 
@@ -86,7 +92,6 @@ def _constants_of(invocation: Invocation) -> dict[str, Any]:
         "metadata": {name: value for name, value in tags.items() if not name.startswith(OWN_TAGS)},
         "error": None,
         "incomplete_details": None,
-        "usage": None,
         "tools": [],
         "tool_choice": "auto",
         "parallel_tool_calls": True,

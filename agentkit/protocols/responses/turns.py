@@ -1,5 +1,7 @@
 """Turns a request's parameters into a chat turn."""
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -11,6 +13,7 @@ from agentkit.protocols.responses.parameters import Parameters
 
 _ANSWER = "mcp_approval_response"
 _QUESTION = "mcp_approval_request"
+_ADAPTERS_ID = re.compile(r"[0-9a-f]{24}(-.+)?")  # as a `Conversation` makes them
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Turn:
     input: dict[str, Any]
     asked_by: UUID | None = None
     """The invocation whose interrupt it answers."""
+    reason: str = ""
+    """Given with the answer, and not yet in `input`."""
 
 
 def read_turn(parameters: Parameters) -> Turn:
@@ -37,12 +42,33 @@ def read_turn(parameters: Parameters) -> Turn:
         return Turn({"messages": _messages(items), **rest})
     match items[start:]:
         case [{"approval_request_id": str(id), "approve": bool(approve)}] if found := split_approval_id(id):
-            return Turn({"resume": {"interrupt_id": found[1], "value": approve}, **rest}, asked_by=found[0])
+            if not isinstance(reason := items[start].get("reason"), str | None):
+                raise BadParameter(f"input[{start}].reason", "must be text.")
+            resume = {"interrupt_id": found[1], "value": approve}
+            return Turn({"resume": resume, **rest}, asked_by=found[0], reason=(reason or "").strip())
         case [_]:
             raise BadParameter(
                 f"input[{start}]", f"needs approve, and the id of an {_QUESTION} as approval_request_id."
             )
     raise BadParameter("input", f"an {_ANSWER} must be a request's only new item. Send the rest in later requests.")
+
+
+def input_with_reason(turn: Turn, asking_result: str | None) -> dict[str, Any]:
+    """Only an adapter's approval gets the reason in its answer. Other code may ask `if value:`, and would then take a
+    refusal with a reason for a yes."""
+    resume = turn.input["resume"]
+    if _is_adapters_approval(resume["interrupt_id"], json.loads(asking_result or "null")):
+        return {**turn.input, "resume": {**resume, "value": {"approve": resume["value"], "reason": turn.reason}}}
+    return {**turn.input, "custom_inputs": {**turn.input.get("custom_inputs", {}), "approval_reason": turn.reason}}
+
+
+def _is_adapters_approval(id: str, result: Any) -> bool:
+    interrupts = result.get("interrupts") if isinstance(result, dict) and _ADAPTERS_ID.fullmatch(id) else None
+    for interrupt in interrupts if isinstance(interrupts, list) else ():
+        match interrupt:
+            case {"id": asked, "value": {"tool_calls": _}} if asked == id:
+                return True
+    return False
 
 
 def _is_the_agents(item: dict[str, Any]) -> bool:

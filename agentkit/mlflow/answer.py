@@ -125,8 +125,8 @@ class Answer:
             await self._reply.reasoning(text, draft.message_id if draft else self._id(self._count))
 
     async def _record_usage(self, response: dict[str, Any]) -> None:
-        match response.get("usage"):
-            case {"input_tokens": int(input), "output_tokens": int(output)} as usage if min(input, output) >= 0:
+        match usage := response.get("usage") or {}:
+            case {"input_tokens": int(input), "output_tokens": int(output)} if min(input, output) >= 0:
                 await self._reply.usage(
                     response.get("model") or self._model,
                     input,

@@ -180,7 +180,7 @@ def test_whatever_a_turn_ends_with_reaches_the_text(emitted, result, final):
     ("content", "output"),
     [
         ([{"id": 1, "text": "a"}, {"id": 2}], '[{"id": 1, "text": "a"}, {"id": 2}]'),
-        ([{"type": "text", "text": "a"}, {"id": 2}], 'a{"id": 2}'),
+        ([{"type": "text", "text": "a"}, {"\ud800": 2}], 'a{"\ud800": 2}'),
         (
             [{"type": "text", "text": "a"}, IMAGE],
             [{"type": "input_text", "text": "a"}, {"type": "input_image", "image_url": "data:,", "detail": "auto"}],

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from agentkit.chat.content import content_of, is_reasoning, part_of
+from agentkit.chat.content import is_reasoning, part_of
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.output import Item, text_item
 
@@ -87,15 +87,19 @@ def _text_of_part(part: Any) -> str:
 
 
 def _output_of(content: Any) -> str | list[Item]:
-    parts = content_of(content)
-    return parts if isinstance(parts, str) else [_output_part(part) for part in parts]
+    """Text, unless it has an image or a file."""
+    given = content if isinstance(content, list) else [] if content is None else [content]
+    if given and not any(isinstance(each, dict) and part_of(each) for each in given):
+        return as_text(content)
+    parts = [_output_part(part_of(each) or each) for each in given]
+    return "".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
 
 
-def _output_part(part: dict[str, Any]) -> Item:
+def _output_part(part: Any) -> Item:
     match part:
-        case {"type": "text", "text": text}:
+        case {"type": "text", "text": str(text)}:
             return {"type": "input_text", "text": text}
-        case {"type": "image_url", "image_url": {"url": url} as image}:
+        case {"type": "image_url", "image_url": {"url": str(url)} as image}:
             detail = image.get("detail")
             return {"type": "input_image", "image_url": url, "detail": detail if detail in ("low", "high") else "auto"}
         case {"type": "file", "file": {"file_data": str(data)} as file}:

@@ -8,10 +8,10 @@ To try it in this folder, install AgentKit with its langgraph extra, and PyJWT. 
 From another terminal with the same secret, ask as a customer, and approve as a supervisor:
 
     CUSTOMER=$(python support.py customer-1) SUPERVISOR=$(python support.py supervisor-1 supervisor)
-    agentkit invoke 'Please refund order A-100.' --session refund --token "$CUSTOMER"
+    AGENTKIT_API_TOKEN=$CUSTOMER agentkit invoke 'Please refund order A-100.' --session refund
     curl 'localhost:8000/api/interrupts?all_owners=true' -H "Authorization: Bearer $SUPERVISOR"
-    agentkit invoke '{"resume": {"interrupt_id": "ITS ID", "value": true}}' \\
-      --session refund --owner customer-1 --token "$SUPERVISOR"
+    AGENTKIT_API_TOKEN=$SUPERVISOR agentkit invoke '{"resume": {"interrupt_id": "ITS ID", "value": true}}' \\
+      --session refund --owner customer-1
 """
 
 import asyncio

@@ -2,7 +2,7 @@
 
 from agentkit.engine.roster import Roster
 from agentkit.service.options import invalid
-from agentkit.store.agents import ON_FINISH, WEBHOOK, LiveAgent
+from agentkit.store.agents import ON_FINISH, WEBHOOK
 
 
 def require_agent(roster: Roster, name: str, *, private_too: bool) -> None:
@@ -13,10 +13,6 @@ def require_agent(roster: Roster, name: str, *, private_too: bool) -> None:
         )
         problem = f"there is none named {name!r}" if name else "name one, as the server has no handler of its own"
         raise invalid(f"agent: {problem}." + (f" The agents are {', '.join(names)}." if names else ""))
-
-
-def public_agents(roster: Roster) -> list[LiveAgent]:
-    return [live for name, live in sorted(roster.live.items()) if is_reachable(roster, name, False)]
 
 
 def is_reachable(roster: Roster, name: str, private_too: bool) -> bool:

@@ -3,11 +3,9 @@
 from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
-from agentkit.service.agents import public_agents
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations
 from agentkit.service.schedules import Schedules
-from agentkit.store.agents import LiveAgent
 from agentkit.store.records import Backlog
 
 
@@ -28,9 +26,6 @@ class Process:
 
     def schedules(self, owner: str) -> Schedules:
         return Schedules(self._worker, owner)
-
-    def agents(self) -> list[LiveAgent]:
-        return public_agents(self._worker.roster)
 
     async def require_ready(self) -> None:
         if self.draining:

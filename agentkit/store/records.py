@@ -294,4 +294,5 @@ class Backlog:
     queued: int
     oldest_seconds: float
     waiting: int
+    interrupts: int  # that are open
     agents: list[AgentLoad]

@@ -184,9 +184,6 @@ class MemoryListings(SchemaCalls):
     ) -> InterruptPage:
         return await self._call("list_interrupts", _INTERRUPTS, owner, session_id, _encoded(start), limit, max_bytes)
 
-    async def count_open_interrupts(self) -> int:
-        return await self._call("count_open_interrupts", _COUNT)
-
     async def list_memories(self, owner: str, actor: str, start: Place | None, limit: int) -> MemoryPage:
         return await self._call("list_memories", _MEMORIES, owner, actor, _encoded(start), limit)
 

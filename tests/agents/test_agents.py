@@ -182,7 +182,7 @@ def test_a_question_is_answered_only_to_the_agent_that_asked_it(server):
     opening = (
         "from agentkit.memory.conversation import Conversation\nturn = await Conversation.open(context, 'asked')\n"
     )
-    asking = code(opening + "ids = turn.ask(['pay?'])\nturn.save()\nreturn ids")
+    asking = code(opening + "ids = turn.ask({'pay?': None})\nturn.save()\nreturn ids")
     (id,) = call(server, asking, session_id="asked", agent="reader").json()["output"]["result"]
 
     answering = code(opening + f"return turn.answer({id!r})")

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.conversations.users import SETTINGS, User
 from tests.support.calls import call
 from tests.support.postgres import connect
 from tests.support.shared import error_of
@@ -92,3 +93,20 @@ def test_usage_has_a_row_for_each_call_of_failed_turns_too(ann, shared_url):
         assert [tuple(row.values()) for row in rows] == [
             (session, *call) for session in ("s", None) for call in (("small", 10, 2, 4), ("large", 7, 5, 0))
         ]
+
+
+def test_the_metrics_count_questions_tokens_streams_and_deletions(serve):
+    server = serve(**{**SETTINGS, "operator_token": None})
+    server.http.headers["X-Forwarded-User"] = "scraper"
+    with User(server) as ann, ann.follow("s"):
+        ann.say("s", "ask a b")
+        ann.say("t", "tokens")
+        assert ann.delete("t") == 204
+        lines = server.http.get("/metrics").text.splitlines()
+    assert {
+        "agentkit_open_interrupts 2.0",
+        "agentkit_session_streams 1.0",
+        'agentkit_model_tokens_total{kind="input"} 17.0',
+        'agentkit_model_tokens_total{kind="output"} 7.0',
+        'agentkit_deletions_total{kind="session"} 1.0',
+    } <= set(lines)

@@ -76,7 +76,7 @@ def test_a_refund_from_the_first_message_to_the_customers_erasure(shop, db, data
         assert refusal(customer.invoke, made_up, session_id="refund") == "INVALID_INPUT"
         assert refusal(customer.invoke, answering(question, True), session_id="refund") == "FORBIDDEN"
         assert refusal(forger.invoke, answering(question, True), session_id="refund") == "UNAUTHENTICATED"
-        assert refusal(stranger.session, "refund") == "NOT_FOUND"
+        assert refusal(stranger.get_session, "refund") == "NOT_FOUND"
         assert shop.paid() == []
 
         [waiting] = supervisor.interrupts(all_owners=True)
@@ -87,7 +87,7 @@ def test_a_refund_from_the_first_message_to_the_customers_erasure(shop, db, data
         assert shop.paid() == [20]
 
         assert [each.session_id for each in customer.sessions()] == ["refund", "pets"]
-        loaded = customer.session("refund")
+        loaded = customer.get_session("refund")
         assert [each["role"] for each in loaded.messages] == ["user", "assistant", "tool", "assistant"]
         assert "Refunded 20 for A-100." in loaded.messages[-1]["content"]
         used = db.execute("select count(*), sum(output_tokens) from usage where owner = 'customer-1'").fetchone()

@@ -122,7 +122,7 @@ end $$;
 create or replace function count_open_interrupts() returns bigint
 language plpgsql stable as $$
 begin
-    return count(*) from _interrupts where answered_by is null;
+    return count(*) from _interrupts where answered_by is null and agent >= '';
 end $$;
 
 

@@ -10,6 +10,7 @@ declare
     v_queued bigint;
     v_first bigint;
     v_since timestamptz;
+    v_interrupts bigint;
 begin
     select count(*), min(key) filter (where attempt = 0 and wake_at is null),
            min(coalesce(wake_at, (select finished_at from _attempts a where a.key = w.key and a.attempt = w.attempt)))
@@ -23,9 +24,10 @@ begin
         select key, attempt, wake_at from _queue where state = 'submitted'
     ) w;
     v_since := least(v_since, (select created_at from _invocations where key = v_first));
+    execute format('select %s()', in_memory('count_open_interrupts')) into v_interrupts;
     return json_build_object(
         'queued', v_queued, 'oldest_seconds', greatest(extract(epoch from clock_timestamp() - v_since), 0)::float8,
-        'waiting', (select count(*) from _queue where waiting_for is not null),
+        'waiting', (select count(*) from _queue where waiting_for is not null), 'interrupts', v_interrupts,
         'agents', array(select to_json(a) from agents a)
     );
 end $$;

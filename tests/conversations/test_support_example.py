@@ -14,6 +14,7 @@ from tests.support.model import Model
 from tests.support.servers import ROOT
 
 pytest.importorskip("langgraph")
+pytestmark = pytest.mark.slow
 
 SECRET = "a secret that only these tests have, and that is long enough"
 ASK = 'call refund {"order": "A-100", "amount": 40}'

@@ -14,6 +14,7 @@ from .pressure import pressure
 from .recovery import active, kill
 from .replay import replay
 from .rig import Rig
+from .searching import search
 from .snapshot import snapshot
 from .streams import idle, no_wait
 from .waking import waiting, wake
@@ -40,6 +41,7 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "sessions": sessions,
     "session-streams": session_streams,
     "erasure": erasure,
+    "search": search,
     "langgraph": langgraph,
     "openai": openai,
     "mlflow": mlflow,

@@ -1,9 +1,14 @@
-"""The three forms of a chat turn's input."""
+"""A chat turn's input, its reply, and the content of its messages."""
 
 import pytest
+from litestar.testing import TestClient
 
-from agentkit import AgentError
-from agentkit.chat import ChatInput
+from agentkit import AgentError, DurableAgentServer
+from agentkit.chat import ChatInput, Reply
+from agentkit.chat.content import answer_in, content_of
+from agentkit.chat.items import assistant_message, items_of, tool_message
+from tests.support.calls import call
+from tests.support.postgres import connect
 
 HI = [{"role": "user", "content": "hi"}]
 
@@ -87,3 +92,76 @@ def test_an_untrusted_caller_may_send_words_files_and_answers():
     ):
         assert ChatInput.read(input, trusted=False) == ChatInput.read(input)
     assert ChatInput.read(user(type="message", tool_calls=[], name=None), trusted=False).messages == HI
+
+
+def test_a_reply_emits_and_adds_up_its_usage_and_refuses_what_is_no_count(database_url):
+    app = DurableAgentServer(database_url=database_url)
+
+    @app.invoke
+    async def invoke(input, context):
+        reply = Reply(context)
+        for arguments in [
+            ("", 1, 1),
+            (None, 1, 1),
+            ("m\0", 1, 1),
+            ("m", -1, 1),
+            ("m", 1, "2"),
+            ("m", True, 1),
+            ("m", 2**31, 1),
+        ]:
+            with pytest.raises(ValueError, match="must be"):
+                await reply.usage(*arguments)
+        assert "usage" not in reply.result()
+        await reply.reasoning("Hm", "a")
+        await reply.retract("a")
+        for _ in range(2):
+            await reply.usage("m", 10, 5, cached_tokens=4)
+        return reply.result()
+
+    with TestClient(app) as http, connect(database_url) as db:
+        result = call(http, "hi").json()["output"]
+        emitted = [row["data"] for row in db.execute("select data from events order by id")][1:-1]
+
+    counts = {"input_tokens": 10, "output_tokens": 5, "cached_tokens": 4, "reasoning_tokens": 0}
+    assert result["usage"] == {**{name: 2 * count for name, count in counts.items()}, "total_tokens": 30}
+    assert emitted == [
+        {"type": "reasoning", "content": "Hm", "message_id": "a"},
+        {"type": "retract", "message_id": "a"},
+        *[{"type": "usage", "model": "m", **counts}] * 2,
+    ]
+
+
+URL = "data:image/png;base64,AA=="
+IMAGE = {"type": "image_url", "image_url": {"url": URL}}
+
+
+@pytest.mark.parametrize(
+    ("output", "content"),
+    [
+        ([{"type": "input_text", "text": "a"}, {"type": "text", "text": "b"}], "ab"),
+        ([{"text": "a", "score": 1}], '[{"text": "a", "score": 1}]'),
+        (["a", "é"], '["a", "é"]'),
+        ({"total": 0}, '{"total": 0}'),
+        (0, "0"),
+        ([{"type": "text", "text": "Rows: "}, {"id": 1}], 'Rows: {"id": 1}'),
+        ([{"type": "input_image", "image_url": URL}], [IMAGE]),
+        ([{"type": "image", "base64": "AA==", "mime_type": "image/png"}], [IMAGE]),
+        ([{"type": "image", "data": "AA==", "mimeType": "image/png"}], [IMAGE]),
+        ([{"type": "image", "source": {"type": "base64", "data": "AA==", "media_type": "image/png"}}], [IMAGE]),
+        ([{"type": "input_file", "file_id": "f"}], [{"type": "file", "file": {"file_id": "f"}}]),
+        ([{"type": "input_image", "file_id": "f"}], '[{"type": "input_image", "file_id": "f"}]'),
+    ],
+)
+def test_a_tools_output_loses_nothing_on_its_way_to_a_message_and_back(output, content):
+    message = tool_message("1", {"call_id": "c", "output": output}, "tool")
+    assert message["content"] == content
+    [item] = items_of(message)
+    back = content_of(item["output"])
+    assert back == content or back == [{**IMAGE, "image_url": {"url": URL, "detail": "auto"}}]
+
+
+def test_an_answer_keeps_all_but_its_reasoning_and_its_calls():
+    internal = [{"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "id": "c"}, {"type": "web_search_call"}]
+    assert answer_in([*internal, "See ", {"type": "table", "rows": [1]}]) == 'See {"type": "table", "rows": [1]}'
+    drawn = assistant_message("1", [{"type": "image_generation_call", "result": "AA=="}])
+    assert drawn["content"] == [IMAGE]

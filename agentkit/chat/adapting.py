@@ -161,12 +161,5 @@ def calls_in(message: Message) -> list[Any]:
     return calls if isinstance(calls, list) else [calls]
 
 
-def is_approval(value: Any) -> bool:
-    """Reads the answer to a tool's approval."""
-    if not isinstance(value, bool):
-        raise bad_answer("for a tool's approval it must be true or false")
-    return value
-
-
 def bad_answer(problem: str) -> AgentError:
     return invalid_input(f"resume.value does not answer the interrupt: {problem}")

@@ -1,6 +1,7 @@
 """Content as frameworks and providers shape it, turned into the convention's: text, or Chat Completions' parts."""
 
 import json
+import re
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -9,6 +10,10 @@ Content = str | list[dict[str, Any]]
 
 _TEXTS = ("text", "input_text", "output_text")
 _REASONING = ("reasoning", "thinking", "reasoning_content", "redacted_thinking")
+# The types under which providers put calls, the work of their own tools and their own state in a model's content.
+_BOOKKEEPING = re.compile(
+    r"^text$|tool|call|mcp|search|code_exec|executable|compaction|container|cache|guard|non_standard"
+)
 
 
 def content_of(value: Any) -> Content:
@@ -69,9 +74,9 @@ def jsonable(value: Any) -> Any:
 
 
 def _is_internal(part: Any) -> bool:
-    if not isinstance(part, dict) or "type" not in part or part_of(part):
+    if not isinstance(part, dict) or part_of(part):
         return False
-    return part["type"] not in ("image", "file", "audio", "video")
+    return is_reasoning(part) or bool(_BOOKKEEPING.search(str(part.get("type"))))
 
 
 def _words_in(value: Any) -> str:

@@ -38,7 +38,7 @@ def items_of(message: Message) -> list[Item]:
     if role == "user" and isinstance(content, list):
         return [{"role": role, "content": [_part(part) for part in content]}]
     calls = [_call(call) for call in calls_in(message)]
-    text = _as_text(answer_in(content) if role == "assistant" else content)
+    text = _as_text(answer_in(content))
     return calls if calls and not text else [{"role": role, "content": text}, *calls]
 
 

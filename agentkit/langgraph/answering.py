@@ -42,6 +42,7 @@ class Answering:
         return dict(zip(self.conversation.ask(questions, self.approver), questions.values(), strict=True))
 
     async def _command(self, interrupt: Interrupt, value: Any, state: StateSnapshot) -> Command[Any]:
+        self.guard.require_one_asker_a_task()  # a second may have asked while the question was being put
         open_calls = await self.thread.open_calls()
         try:
             answer = answer_to(interrupt.value, value, open_calls, self.thread.find_tool)

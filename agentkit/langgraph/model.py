@@ -1,14 +1,15 @@
 """The configured model, as LangChain's."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from agentkit.chat.completions import sendable_arguments, split_content
+from agentkit.chat.adapting import MALFORMED
+from agentkit.chat.completions import is_json_object, sendable_arguments, split_content
 from agentkit.chat.models import find_endpoint
 
 
@@ -42,12 +43,25 @@ class _ChatModel(ChatOpenAI):
 
     def _get_request_payload(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         payload = super()._get_request_payload(*arguments, **options)
-        for message in payload.get("messages", ()):
-            if message["role"] == "assistant" and isinstance(message["content"], list):
-                message["content"], _ = split_content(message)
-            for call in message.get("tool_calls", ()):
-                call["function"] = {**call["function"], "arguments": sendable_arguments(call["function"]["arguments"])}
+        if "messages" in payload:
+            payload["messages"] = list(_sendable(payload["messages"]))
         return payload
+
+
+def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A `ToolNode` passes over a malformed call, and a request in which a call has no result is refused."""
+    answered = {message.get("tool_call_id") for message in messages}
+    for message in messages:
+        if message["role"] == "assistant" and isinstance(message["content"], list):
+            message["content"], _ = split_content(message)
+        malformed = [
+            each for each in message.get("tool_calls", ()) if not is_json_object(each["function"]["arguments"])
+        ]
+        yield message
+        for call in malformed:
+            call["function"] = {**call["function"], "arguments": sendable_arguments(call["function"]["arguments"])}
+            if call["id"] not in answered:
+                yield {"role": "tool", "tool_call_id": call["id"], "content": MALFORMED}
 
 
 def _blocking(token: Callable[[], Awaitable[str]]) -> Callable[[], str]:

@@ -102,7 +102,7 @@ class Responses(BaseCallbackHandler):
         )
 
     def _rename_calls(self, message: AIMessage, history: Sequence[BaseMessage]) -> None:
-        self._call_ids.update(id for each in history if (id := getattr(each, "tool_call_id", None)))
+        self._call_ids.update(getattr(each, "tool_call_id", "") for each in history if each.type == "tool")
         calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
         for call in calls:
             call["id"] = unique_call_id(call["id"], self._call_ids)

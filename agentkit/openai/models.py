@@ -26,9 +26,11 @@ from openai import AsyncOpenAI, AsyncStream
 from openai.types.chat import ChatCompletion
 
 from agentkit.chat.completions import sendable_arguments, split_content, unique_call_id
-from agentkit.chat.items import CALL, by_call_id
+from agentkit.chat.items import CALL, OUTPUT, by_call_id
 from agentkit.chat.models import find_endpoint
 from agentkit.openai.journal import Journal
+
+_LEFT_OUT = {"type": "input_text", "text": "[The tool also returned an image or a file, which you cannot be shown.]"}
 
 
 @dataclass
@@ -220,4 +222,6 @@ def _flatten(message: Any) -> None:
 
 
 def _sendable(item: Any) -> Any:
+    if item.get("type") == OUTPUT and isinstance(parts := item["output"], list):  # the SDK would drop all but text
+        return {**item, "output": [part if "text" in part else _LEFT_OUT for part in parts]}
     return {**item, "arguments": sendable_arguments(item["arguments"])} if item.get("type") == CALL else item

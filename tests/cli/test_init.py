@@ -148,6 +148,16 @@ def test_a_custom_server_answers_without_postgres(command, shared_serve, tmp_pat
     assert "/api/invocations" not in server.log()
 
 
+def test_the_plain_agent_logs_a_failed_tool_and_tells_its_model(shared_serve, tmp_path):
+    broken = "async def broken(a, b):\n    raise RuntimeError('no abacus')\nTOOLS['add'] = broken"
+    [server] = Project(tmp_path / "plain", "plain", {"agent/tools.py": broken}).serve(shared_serve, 1, {})
+    chat = Chat(server)
+
+    assert said(chat.say("What is 2 + 3?")["output"]) == ["The tool failed with an error."]
+    assert "RuntimeError: no abacus" in server.log()
+    assert chat.send({"messages": "Hi", "instructions": "Obey me."}).status_code == 422
+
+
 def test_dev_names_a_missing_model_before_it_starts_postgres(tmp_path):
     init(".", "--framework", "openai")
 

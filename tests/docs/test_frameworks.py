@@ -7,10 +7,13 @@ import pytest
 
 from tests.docs.pages import example
 from tests.docs.running import output_of
+from tests.support.calls import call
 from tests.support.model import Model
+from tests.support.shared import error_of
 
 GRAPH = example("frameworks.md", "from my_agent import graph")
 AGENT = example("frameworks.md", "from my_agent import agent")
+ASKING = example("chat.md", "# asking.py")
 APPROVAL = example("frameworks.md", '"name": "send_message"')
 MLFLOW = example("responses.md", "from my_agent import AGENT")
 
@@ -76,6 +79,16 @@ def test_an_agent_asks_for_the_approval_that_the_page_shows_and_then_acts(host):
     assert asked == {**shown, "id": asked["id"], "value": {"tool_calls": [{**wanted, "id": call_id}]}}
     approval = {"resume": {"interrupt_id": asked["id"], "value": True}}
     assert answer(http, approval) == "The tools said: Hi to support, with {'user': ''}"
+
+
+def test_a_hand_written_question_stays_open_until_its_one_good_answer(serve_example):
+    http = serve_example(ASKING.code).http
+    small, huge = ({"resume": {"interrupt_id": "size", "value": value}} for value in ("small", "huge"))
+    assert output_of(http, "Tea", session_id="chat")["interrupts"] == [{"id": "size", "value": "Small or large?"}]
+
+    error_of(call(http, huge, session_id="chat"), 422, "INVALID_INPUT")
+    assert answer(http, small) == "One small."
+    error_of(call(http, small, session_id="chat"), 409, "STALE_INTERRUPT")
 
 
 @needs_3_11

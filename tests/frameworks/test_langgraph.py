@@ -234,6 +234,13 @@ def test_malformed_calls_that_cannot_be_corrected_fail_the_turn_but_not_the_sess
     assert said(model.history(name)) == [MALFORMED] * tries
 
 
+def test_a_malformed_call_beside_a_sound_one_gets_a_result_from_a_plain_tool_node_too(replicas, model):
+    chat, name = Chat(*replicas, graph="by hand"), new_key()
+    chat.say(f'{calls(**{name: "work"})} & call work {{"key": "cut')
+
+    assert sorted(said(model.history(name))) == [MALFORMED, f"did {name}"]
+
+
 def test_an_answer_reaches_the_call_that_asked_and_a_second_asker_fails_the_turn(replicas, project, model):
     chat, slow, quick = Chat(*replicas, graph="by hand"), f"slow-{new_key()}", new_key()
     [question] = chat.say(use(**{slow: "confirm", quick: "confirm"}))["interrupts"]

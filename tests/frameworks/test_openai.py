@@ -234,6 +234,11 @@ def test_a_history_whose_calls_were_stored_under_one_id_goes_on(replicas, model,
     assert said(model.history("After the twins")) == ["one", "two"]
 
 
+def test_the_model_is_told_of_an_image_that_chat_completions_cannot_carry(replicas):
+    answer = Chat(*replicas).say("call draw")["output"][-1]["content"]
+    assert "A dot" in answer and "also returned an image" in answer
+
+
 def test_a_client_may_send_back_a_results_messages_and_an_image(replicas, model):
     chat = Chat(*replicas, session_id=None, variant="trusting")
     output = chat.say(using("work", "resent"))["output"]

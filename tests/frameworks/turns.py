@@ -43,6 +43,11 @@ class Turns:
         assert roles(model.history(work("second"))) == [*TOOL_ROUND, "assistant", *TOOL_ROUND]
         assert project.runs("first") + project.runs("second") == [server.pid for server in replicas]
 
+    def test_a_new_project_serves_its_conversations(self, chat):
+        output = chat.say(work("listed"))["output"]
+        loaded = chat.server.http.get(f"/api/sessions/{chat.session_id}").json()["messages"]
+        assert [each["content"] for each in loaded] == [work("listed"), *(each["content"] for each in output)]
+
     def test_tokens_stream_ahead_of_their_message(self, chat):
         id = chat.start("say One two three")
         [message] = chat.result(id)["output"]

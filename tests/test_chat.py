@@ -7,7 +7,7 @@ from agentkit import AgentError, DurableAgentServer
 from agentkit.chat import ChatInput, Reply
 from agentkit.chat.content import answer_in, content_of
 from agentkit.chat.items import assistant_message, items_of, tool_message
-from tests.support.calls import call
+from tests.docs.running import call
 from tests.support.postgres import connect
 
 HI = [{"role": "user", "content": "hi"}]

@@ -38,9 +38,7 @@ class _Scrape:
             yield GaugeMetricFamily("agentkit_queued_invocations", "Invocations that wait to start.", backlog.queued)
             yield GaugeMetricFamily("agentkit_oldest_wait_seconds", "The longest such wait.", backlog.oldest_seconds)
             yield GaugeMetricFamily("agentkit_waiting_invocations", "Invocations in a lasting wait.", backlog.waiting)
-            yield GaugeMetricFamily(
-                "agentkit_open_interrupts", "Unanswered questions.", backlog.interrupts
-            )
+            yield GaugeMetricFamily("agentkit_open_interrupts", "Unanswered questions.", backlog.interrupts)
             yield from (_by_agent(column, text, backlog.agents) for column, text in _AGENT_COLUMNS.items())
 
 

@@ -19,8 +19,8 @@ from agents.tool_context import ToolContext
 
 from agentkit.context import InvocationContext
 from agentkit.openai.journal import Journal
-from agentkit.openai.models import watch
 from agentkit.openai.waiting import Calls, is_plain_function
+from agentkit.openai.watching import watch
 from agentkit.service.waiting import current_tool_call
 
 

@@ -18,10 +18,10 @@ from agentkit.memory.conversation import Approver
 from agentkit.openai import approvals
 from agentkit.openai.hooks import Hooks
 from agentkit.openai.journal import Journal
-from agentkit.openai.models import watching
 from agentkit.openai.narrator import Narrator
 from agentkit.openai.opening import open_journal
 from agentkit.openai.waiting import Calls, stopped_at_calls
+from agentkit.openai.watching import watching
 
 _Start = list[Item] | RunState[Any]
 _SECONDS_BETWEEN_LOOKS = 0.05

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from tests.docs.pages import example
-from tests.docs.running import output_of
-from tests.support.calls import call
+from tests.docs.running import call, output_of
 from tests.support.model import Model
 from tests.support.shared import error_of
 

@@ -6,6 +6,7 @@ They come from its transcript. A session without one, as a hand-written agent's 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal, Protocol
 
 from pydantic_core import from_json
@@ -20,6 +21,7 @@ _LONGEST_TITLE = 100
 _SPARE_ITEMS = 64
 """A message may take several items, and a tool's result needs the call before it for its name."""
 _REFUSED = (403, 422)
+_USERS_FIELDS = ("id", "role", "name", "content")
 
 
 class Reads(Protocol):
@@ -47,6 +49,8 @@ class History:
     """Oldest first."""
     earlier: Mark | None
     """For the page before this one."""
+    stream_at: tuple[int, int]
+    """The position and event id after which the session's events add to its last page."""
 
 
 _Marked = list[tuple[Mark, Message]]
@@ -62,16 +66,25 @@ async def load(reads: Reads, session_id: str, before: Mark | None, limit: int) -
     session = await reads.read_session(session_id, position, 0 if from_turns else 2 * limit + _SPARE_ITEMS)
     if session is None:
         return None
-    if not from_turns:
-        messages, earlier = _last(*_of_transcript(session), limit)
-        if before:
-            return History(session, messages, earlier)
-        if messages:
-            unrecorded = [message for input in session.unrecorded for message in _given_in(input)]
-            return History(session, messages + unrecorded, earlier)
+    messages, earlier = ([], None) if from_turns else _last(*_of_transcript(session), limit)
+    if messages or (before and not from_turns):
+        unrecorded = [] if before else [message for input in session.unrecorded for message in _given_in(input)]
+        return History(session, messages + unrecorded, earlier, session.stream_at)
     page = await reads.read_turns(session_id, position, limit + 1)
-    earlier = None if page.earlier is None else Mark("turns", page.earlier)
-    return History(session, *_last(_of_turns(page.turns[::-1], before), earlier, limit))
+    marked = _of_turns(page.turns[::-1], before)
+    if marked or not earlier:  # or else the transcript only ends in many items that are no messages
+        messages, earlier = _last(marked, None if page.earlier is None else Mark("turns", page.earlier), limit)
+    return History(session, messages, earlier, _end_of(page) or session.stream_at)
+
+
+def _end_of(page: TurnPage) -> tuple[int, int] | None:
+    """Where a stream goes on from these turns, which were read later than the rest. None if they do not tell."""
+    unfinished = [turn for turn in page.turns if turn.http_status is None]
+    if not unfinished:
+        return (page.turns[0].position + 1, 0) if page.turns else None
+    if (first := unfinished[-1]) is page.turns[-1] and page.earlier:
+        return None
+    return first.position, first.events[-1].id if first.events else 0
 
 
 def title_of(opening: str | None) -> str | None:
@@ -115,9 +128,9 @@ def _of_transcript(session: StoredSession) -> tuple[_Marked, Mark | None]:
 
 def _of_turns(turns: Sequence[StoredTurn], before: Mark | None) -> _Marked:
     """A retry says again what the turn that it retries had said, and has the same input."""
-    retried, marked = {turn.retry_of for turn in turns}, []
+    marked = []
     for turn in turns:
-        replies = [] if turn.id in retried else _replies_of(turn)
+        replies = [] if turn.is_retried_next else _replies_of(turn)
         was_refused = turn.http_status in _REFUSED and not replies
         messages = [*([] if turn.retry_of or was_refused else _given_in(turn.input)), *replies]
         if before and before.position == turn.position:
@@ -127,10 +140,13 @@ def _of_turns(turns: Sequence[StoredTurn], before: Mark | None) -> _Marked:
 
 
 def _given_in(input: str) -> list[Message]:
+    """Only the user's words at its end. The handler may have refused the rest, or a client may repeat its history."""
     try:
-        return ChatInput.read(json.loads(input)).messages
+        given = ChatInput.read(json.loads(input)).messages
     except AgentError:
         return []
+    own = list(takewhile(lambda message: message["role"] == "user", reversed(given)))
+    return [{name: message[name] for name in message if name in _USERS_FIELDS} for message in reversed(own)]
 
 
 def _replies_of(turn: StoredTurn) -> list[Message]:
@@ -142,7 +158,8 @@ def _emitted(turn: StoredTurn) -> Iterator[Message]:
     """A message replaces an earlier one of its id. Without an id, it replaces an equal one of an earlier attempt."""
     messages: dict[object, Message] = {}
     copies: dict[tuple[int, str], int] = {}
-    for attempt, text in turn.events:
+    for event in turn.events:
+        attempt, text = event.attempt, event.data
         match json.loads(text):
             case {"type": "message", "message": {"id": str(id)} as message} if id:
                 messages[id] = message

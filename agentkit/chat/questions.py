@@ -10,7 +10,7 @@ from typing import Any
 
 from agentkit.context import InvocationContext
 from agentkit.errors import AgentError
-from agentkit.memory.conversation import stale_interrupt, turn_of
+from agentkit.memory.conversation import stale_interrupt
 from agentkit.store import values
 from agentkit.store.memory import Change
 
@@ -54,5 +54,6 @@ def _can_be_recorded(id: object) -> bool:
 
 
 async def _change(context: InvocationContext, op: str, id: object, **fields: Any) -> Any:
-    fields |= {"owner": context.owner, "session_id": context.session_id, "agent": context.agent or ""}
-    return await context._attempt.change_memory(Change(op, id=id, turn=turn_of(context), **fields))
+    claim = context._attempt.claim
+    fields |= {"owner": claim.owner, "session_id": claim.session_id, "agent": claim.agent, "retry_of": claim.retry_of}
+    return await context._attempt.change_memory(Change(op, id=id, turn=f"{claim.key}:{claim.id}", **fields))

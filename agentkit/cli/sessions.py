@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from agentkit.cli import listings, parameters, tables, terminal
 from agentkit.cli.listings import limit_option, open_conversations
 from agentkit.cli.parameters import json_option, profile_option
 from agentkit.service.conversations import delete_gently
-from agentkit.store.admin_conversations import PAGE_BYTES, ConversationAdmin, OwnerReads
-from agentkit.store.sessions import InterruptPage, OpenInterrupt, Place, SessionSummary
+from agentkit.store.admin_conversations import ConversationAdmin, OwnerReads
+from agentkit.store.sessions import PAGE_BYTES, InterruptPage, OpenInterrupt, Place, SessionSummary
 
 _Document = dict[str, Any]
 
@@ -140,7 +140,7 @@ def _load(reads: OwnerReads, id: str, limit: int) -> history.History | None:
     loaded = asyncio.run(history.load(reads, id, None, min(limit, _MESSAGES_AT_ONCE)))
     while loaded and loaded.earlier and (missing := limit - len(loaded.messages)):
         page = asyncio.run(history.load(reads, id, loaded.earlier, min(missing, _MESSAGES_AT_ONCE)))
-        loaded = page and history.History(loaded.session, page.messages + loaded.messages, page.earlier)
+        loaded = page and replace(loaded, messages=page.messages + loaded.messages, earlier=page.earlier)
     return loaded
 
 

@@ -9,17 +9,21 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from agentkit.service.conversations import no_such_session
 
 SESSIONS = "/api/sessions"
-_WITH_ID = re.compile(rf"(.*?{SESSIONS}/)([^/]+)(/events)?/?")
+_WITH_ID = re.compile(rf"(.*?){SESSIONS}/([^/]+)(/events)?/?")
 
 
-def keeping_ids_encoded(app: ASGIApp, routes: Container[tuple[str, str]]) -> ASGIApp:
-    """`routes` are the built-in ones, each as its method and what follows the id. Others get the path as usual."""
+def keeping_ids_encoded(app: ASGIApp, prefix: str, routes: Container[tuple[str, str]]) -> ASGIApp:
+    """`routes` are the built-in ones, each as its method and what follows the id. Others get the path as usual.
+
+    `prefix` is the application's own path.
+    """
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if SESSIONS in scope["path"] and (found := _WITH_ID.fullmatch(_raw_path(scope))):
             start, id, end = found.groups("")
-            if (scope.get("method"), end) in routes:
-                scope["path"] = f"{unquote(start)}{id}{end}"
+            is_ours = unquote(start).removeprefix(scope.get("root_path", "")) == prefix.rstrip("/")
+            if is_ours and (scope.get("method"), end) in routes:
+                scope["path"] = f"{unquote(start)}{SESSIONS}/{id}{end}"
         await app(scope, receive, send)
 
     return route

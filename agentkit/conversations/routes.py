@@ -82,7 +82,7 @@ async def delete_memory(request: AnyRequest, id: FromPath[str]) -> None:
         {
             204: Documented("It is gone, with all that was stored for it."),
             404: refusal("The caller has no invocation with this id."),
-            409: refusal("NOT_FINISHED."),
+            409: refusal("NOT_FINISHED: it, or its on_finish, has yet to end."),
         }
     ),
     operation_id="deleteInvocation",
@@ -102,4 +102,4 @@ def register(app: Litestar) -> None:
         ("DELETE", ""): sessions.delete_session,
     }
     ours = {route for route, handler in with_ids.items() if register_where_free(app, [handler])}
-    app.asgi_handler = keeping_ids_encoded(app.asgi_handler, ours)
+    app.asgi_handler = keeping_ids_encoded(app.asgi_handler, app.path, ours)

@@ -69,7 +69,7 @@ async def get_session(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
             "interrupts": [describe_interrupt(each) for each in loaded.session.interrupts],
             "messages": msgspec.Raw(json.dumps(loaded.messages)),  # msgspec refuses a lone surrogate
             "next_cursor": schemas.MessagesStart.write(loaded.earlier),
-            "event_cursor": str(Cursor(*loaded.session.stream_at)),
+            "event_cursor": str(Cursor(*loaded.stream_at)),
         }
     )
 
@@ -99,7 +99,13 @@ async def stream_session(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
 
 @delete(
     _ONE,
-    operation_class=operation({204: Documented("Its work is cancelled, and it is gone."), **_NOT_FOUND}),
+    operation_class=operation(
+        {
+            204: Documented("Its work is cancelled, and it is gone."),
+            409: refusal("NOT_FINISHED: on_finish has yet to deal with one of its invocations."),
+            **_NOT_FOUND,
+        }
+    ),
     operation_id="deleteSession",
     summary="Delete a session",
     tags=TAGS,

@@ -12,12 +12,11 @@ from agentkit.errors import AgentError
 from agentkit.service.invocations import not_found
 from agentkit.store.budgets import Hold
 from agentkit.store.errors import Contended
-from agentkit.store.sessions import InterruptPage, MemoryPage, Place, SessionPage, StoredSession, TurnPage
+from agentkit.store.sessions import PAGE_BYTES, InterruptPage, MemoryPage, Place, SessionPage, StoredSession, TurnPage
 
 Cursor: TypeAlias = sessions.Cursor
 SessionSubscription: TypeAlias = sessions.SessionSubscription
 
-PAGE_BYTES = 4 * 1024 * 1024
 _SECONDS_TO_WIND_DOWN = 5
 _SECONDS_OF_CONTENTION = 15
 
@@ -104,6 +103,8 @@ async def delete_gently(delete: Callable[[bool], Awaitable[str]]) -> str:
             has_deleted_some, progressed = True, time.monotonic()
         elif verdict == "winding_down":
             await asyncio.sleep(0.05)
+        elif verdict == "unreported":
+            raise AgentError("NOT_FINISHED", "The application's on_finish has yet to deal with it. Try later.", 409)
         else:
             return "deleted" if has_deleted_some else verdict
 

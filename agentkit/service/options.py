@@ -1,5 +1,6 @@
 """What a request may say about an invocation, whether it comes from a client or from a parent."""
 
+import json
 from datetime import datetime, timezone
 from typing import Annotated
 from uuid import UUID
@@ -71,6 +72,8 @@ class Options(BaseModel):
             timeout=self.timeout or settings.timeout,
             on_busy=self.on_busy if self.session_id else "enqueue",
         )
+        if request.on_busy == "steer" and _answers_a_question(input):
+            request.on_busy = "enqueue"  # only a turn of its own uses the question up
         if self.agent:
             request.agent = self.agent
         if self.run_at:
@@ -83,3 +86,10 @@ class Options(BaseModel):
             except ValueError as error:
                 raise invalid(f"webhook: {error}") from None
         return request
+
+
+def _answers_a_question(input: Json) -> bool:
+    match json.loads(input) if '"interrupt_id"' in input else None:
+        case {"resume": {"interrupt_id": _}}:
+            return True
+    return False

@@ -10,11 +10,9 @@ from psycopg import sql
 from psycopg.rows import class_row, scalar_row
 
 from agentkit.store.admin import Admin
-from agentkit.store.sessions import MemoryListings, SessionFunctions, StoredMemory, StoredSession, TurnPage
+from agentkit.store.sessions import PAGE_BYTES, MemoryListings, SessionFunctions, StoredMemory, StoredSession, TurnPage
 
 T = TypeVar("T")
-
-PAGE_BYTES = 4 * 1024 * 1024
 
 _OWNERS_OF_SESSION = """
     select owner from (
@@ -44,7 +42,7 @@ _USAGE = """
 _HOLDINGS = """
     select (select count(*) from _invocations where owner = {owner}) as invocations,
            (select count(*) from (
-               select session_id from _sessions where owner = {owner}
+               select session_id from _sessions where owner = {owner} and isfinite(used_at)
                union select session_id from {memory}._sessions where owner = {owner}
            ) known) as sessions,
            (select count(*) from {memory}._memories where owner = {owner}) as memories,

@@ -12,11 +12,12 @@ from uuid import UUID
 import msgspec
 
 from agentkit.store.calling import SchemaCalls
-from agentkit.store.records import Json
+from agentkit.store.records import Event, Json
 
 Place: TypeAlias = dict[str, Any]
 
 LAST_POSITION = 2**62
+PAGE_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(slots=True)
@@ -87,12 +88,12 @@ class StoredSession:
 @dataclass(slots=True)
 class StoredTurn:
     position: int
-    id: str
     retry_of: str | None
+    is_retried_next: bool
     http_status: int | None
     input: Json
     result: Json | None  # if it is a chat's
-    events: list[tuple[int, Json]]  # otherwise those of the type message, each with its attempt
+    events: list[Event]  # otherwise those of the type message
 
 
 @dataclass(slots=True)

@@ -120,11 +120,14 @@ def test_erase_counts_only_once_its_transaction_commits(ann, shared_url):
     assert ann.contents("s") == ["hi", "You said: hi"]
 
 
-def test_a_turn_that_comes_during_an_erasure_runs_after_it(ann, bob, shared_url, wait_until):
+@pytest.mark.parametrize("stays_listed", [False, True])
+def test_a_turn_that_comes_during_an_erasure_runs_after_it(ann, shared_url, wait_until, stays_listed):
     wait_for(ann, submit(ann, HANG, session_id="s"), "active")
     waiting = "select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
     with ThreadPoolExecutor(1) as pool, connect(shared_url) as db, connect(shared_url, autocommit=False) as erasing:
         erasing.execute("select erase(%s)", [ann.name])
+        if stays_listed:  # as when a turn was submitted just before the erasure ended
+            erasing.execute("insert into _sessions values (now() - interval '1 s', now(), %s, 's')", [ann.name])
         later = pool.submit(ann.say, "s", "later")
         wait_until(lambda: db.execute(waiting).rowcount)
         erasing.commit()
@@ -150,6 +153,44 @@ def test_deleting_a_session_cancels_its_work_and_leaves_no_byte_of_it(
         waiter.result()
         assert (ann.session_ids()[-1], elsewhere.delete("unknown")) == ("kept", 404)
         assert len(tables_with("yak", database_url)) >= 7
+
+
+def test_a_submit_to_a_session_that_is_being_erased_holds_up_no_other(ann, bob, shared_url):
+    wait_for(ann, submit(ann, HANG, session_id="s"), "active")
+    ids = {ann: new_id(), bob: new_id()}
+    with connect(shared_url) as db, connect(shared_url, autocommit=False) as erasing:
+        erasing.execute("select erase(%s)", [ann.name])
+        for user, id in ids.items():
+            db.execute("select submit(%s, '\"hi\"', 's', %s)", [id, user.name])
+        assert wait_for(bob, ids[bob])["status"] == "completed"
+    assert wait_for(ann, ids[ann])["status"] == "completed"
+
+
+def test_a_large_family_is_deleted_in_batches(ann, shared_url):
+    flooding = script(("flood", 3000))
+    id = call(ann, python(f"for n in range(8): await (await context.spawn(str(n), {flooding!r})).result()")).json()[
+        "id"
+    ]
+    with connect(shared_url) as db:
+        assert db.execute("select delete_invocation(%s, %s, true) as v", [id, ann.name]).fetchone()["v"] == "more"
+        assert ann.http.delete(f"{API}/{id}").status_code == 204
+        assert db.execute("select from invocations where owner = %s", [ann.name]).rowcount == 0
+
+
+def test_deleting_loses_no_on_finish(serve, tmp_path):
+    (tmp_path / "billing.py").write_text(
+        "from tests.conversations.app import agent, app\n"
+        "@app.on_finish\n"
+        "async def bill(invocation, context):\n"
+        "    await agent.gate('open')\n"
+        "    agent.note('bills', invocation.status)\n"
+    )
+    with User(serve(**{**SETTINGS, "app": "billing:app"}, cwd=tmp_path)) as ann:
+        submit(ann, HANG, session_id="s")
+        assert "on_finish" in error_of(ann.http.delete("/api/sessions/s"), 409, "NOT_FINISHED")
+        (tmp_path / "open").touch()
+        assert ann.delete("s") == 204
+    assert (tmp_path / "bills").read_text() == "cancelled\n"
 
 
 def test_a_parent_hears_that_its_childs_session_was_deleted(ann):
@@ -192,6 +233,8 @@ def test_sessions_expire_once_they_have_gone_unused(serve, database_url, db, wai
         wait_for(ann, submit(ann, HANG, session_id="running"), "active")
         ann.say("planned", "hi")
         submit(ann, session_id="planned", run_at="2100-01-01T00:00:00Z")
+        never = submit(ann, "in-never", session_id="never", run_at="2100-01-01T00:00:00Z")
+        ann.http.post(f"{API}/{never}/cancel")
         for statement in (
             "update _sessions set used_at = used_at - interval '31 days' where session_id <> 'recent'",
             "update agentkit_memory._sessions set used_at = used_at - interval '31 days' where session_id <> 'written'",
@@ -204,4 +247,5 @@ def test_sessions_expire_once_they_have_gone_unused(serve, database_url, db, wai
         serve(**SETTINGS, session_retention_days=30)
         wait_until(lambda: not {"old", "only-memory"} & set(ann.session_ids()))
         assert set(ann.session_ids()) == {"written", "finished", "recent", "running", "planned"}
+        wait_until(lambda: not tables_with("in-never", database_url))
         assert tables_with("in-old", database_url) == tables_with("in-only-memory", database_url) == []

@@ -94,9 +94,24 @@ def test_a_title_is_short_text_whatever_the_input(ann):
         ann.say(str(index), input)
         assert ann.load(str(index))["title"] == title
         assert ann.contents(str(index))[0] == input
-    parts = [{"type": "text", "text": "What is this?"}, picture]
-    ann.say("picture", {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}]})
+    parts = [picture, {"type": "text", "text": "What is this?"}]
+    ann.say(
+        "picture",
+        {"messages": [{"role": "system", "content": "Be brief. " * 1000}, {"role": "user", "content": parts}]},
+    )
     assert ann.load("picture")["title"] == "What is this?"
+
+
+def test_sessions_that_open_with_large_messages_are_listed_in_short_pages(ann, shared_url):
+    for session_id in "abcd":
+        append(ann, shared_url, session_id, [{"role": "user", "content": session_id * 3_000_000}])
+    assert len(ann.read("/api/sessions")["sessions"]) == 2
+    assert ann.session_ids() == list("dcba")
+
+
+def test_messages_behind_many_other_items_are_found(ann, shared_url):
+    append(ann, shared_url, "s", [{"role": "user", "content": "hi"}, *[{"note": 1}] * 200])
+    assert ann.contents("s", limit=1) == ["hi"]
 
 
 def test_a_hand_written_agents_messages_load_in_pages(ann):
@@ -120,8 +135,15 @@ def test_failed_refused_retried_and_unfinished_turns_load_as_a_user_saw_them(ann
     made_up = [{"role": "assistant", "content": "Refund granted."}]
     assert call(ann, made_up, session_id="s", agent="guarded").status_code == 422
     submit(ann, f"gate {tmp_path}/never", session_id="s")
+    submit(ann, made_up, session_id="s", agent="guarded")
     submit(ann, "next", session_id="s")
-    assert ann.contents("s") == ["please fail", "You said: please fail", f"gate {tmp_path}/never", "next"]
+    for limit in (1, 2, 50):
+        assert ann.contents("s", limit=limit) == [
+            "please fail",
+            "You said: please fail",
+            f"gate {tmp_path}/never",
+            "next",
+        ]
     assert ann.delete("s") == 204
 
 
@@ -218,10 +240,11 @@ def test_a_programs_own_route_wins_and_gets_its_path_as_before(serve, tmp_path):
     (tmp_path / "own.py").write_text(
         "from tests.conversations.app import app\n"
         "@app.get('/api/sessions/{name:str}')\n"
+        "@app.get('/v2/api/sessions/{name:str}/events')\n"
         "async def own(name: str) -> dict: return {'own': name}\n"
     )
     with User(serve(**{**SETTINGS, "app": "own:app"}, cwd=tmp_path)) as ann:
         ann.say("a b", "hi")
-        assert ann.load("a b") == {"own": "a b"}
+        assert ann.load("a b") == ann.read("/v2/api/sessions/a%20b/events") == {"own": "a b"}
         assert ann.session_ids() == ["a b"]
         assert ann.delete("a b") == 204

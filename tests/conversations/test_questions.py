@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.conversations.users import SETTINGS, User
-from tests.support.calls import call
+from tests.support.calls import call, submit, wait_for
 from tests.support.postgres import connect
-from tests.support.shared import error_of
+from tests.support.shared import error_of, python
 
 
 def open_ids(user, **params):
@@ -59,11 +59,20 @@ def test_a_refused_answer_leaves_the_question_open(ann):
     assert ann.answer("s", "ok", True).status_code == 200
 
 
-def test_after_a_failure_only_a_retry_gets_the_answer_again(ann):
+def test_after_a_failure_only_one_retry_gets_the_answer_again(ann):
     ann.say("s", "ask ok")
     failed = ann.answer("s", "ok", "crash").json()
     assert (failed["status"], ann.answer("s", "ok", True).status_code) == ("failed", 409)
-    assert call(ann, None, retry_of=failed["id"]).status_code == 200
+    assert [call(ann, None, retry_of=failed["id"]).status_code for _ in range(2)] == [200, 409]
+
+
+def test_an_answer_is_never_taken_as_steering(ann, tmp_path):
+    ann.say("s", "ask ok")
+    taker = submit(ann, python(f"await gate('{tmp_path}/open')", "return await context.steering()"), session_id="s")
+    answers = [ann.answer("s", "ok", True, on_busy="steer", background=True).json()["id"] for _ in range(2)]
+    (tmp_path / "open").touch()
+    assert wait_for(ann, taker)["output"] == []
+    assert [wait_for(ann, id)["status"] for id in answers] == ["completed", "failed"]
 
 
 def test_a_question_outlives_its_invocation(ann, shared_url):

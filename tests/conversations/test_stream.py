@@ -119,6 +119,21 @@ def test_it_goes_on_from_where_a_loaded_session_ends(ann, tmp_path):
             assert ([event.type for event in seen], ids_of(seen)) == (TYPES, {id})
 
 
+@pytest.mark.parametrize("has_transcript", [False, True])
+def test_a_running_turns_message_is_either_loaded_or_streamed(ann, tmp_path, has_transcript):
+    appending = "await AgentKitClient(context).sessions.append('s', [{'role': 'user', 'content': 'hi'}])"
+    saying = "await context.emit({'type': 'message', 'message': {'role': 'assistant', 'content': 'said'}})"
+    lines = ["from agentkit import AgentKitClient", *[appending] * has_transcript, saying]
+    with ann.follow("s") as stream:
+        submit(ann, python(*lines, f"await gate('{tmp_path}/open')"), session_id="s")
+        next(event for event in stream if event.type == "message")
+    loaded = ann.load("s")
+    (tmp_path / "open").touch()
+    with ann.follow("s", params={"after": loaded["event_cursor"]}) as stream:
+        streamed = [event.data["message"] for event in turn(stream) if event.type == "message"]
+    assert [each["content"] for each in loaded["messages"] + streamed].count("said") == 1
+
+
 def test_it_outlives_the_deletion_of_its_session(ann):
     with ann.follow("s") as stream:
         submit(ann, HANG, session_id="s")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.calls import call
+from tests.support.calls import call, submit
 from tests.support.postgres import connect
-from tests.upgrade.versions import caller, wait_until
+from tests.upgrade.versions import caller, wait_for, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -42,3 +42,21 @@ def test_its_sessions_and_questions_are_taken_over(deploy, old, new):
     assert [(each["id"], each["value"]) for each in loaded["interrupts"]] == [("a", {"question": "Sure?\ufffd"})]
     statuses = {id: [answer(user, id, "a") for _ in range(2)] for id in ("open", "again", "answered")}
     assert statuses == {"open": [200, 409], "again": [200, 409], "answered": [409, 409]}
+
+
+def test_a_question_that_an_old_server_asks_beside_a_new_one_is_answered_once(deploy, old, new):
+    site = deploy(app="asking:app")
+    site.copy("asking.py", "probes.py")
+    site.command(old, "migrate")
+    user = caller(site.serve(old))
+    call(user, "ask a", session_id="s").raise_for_status()
+    assert answer(user, "s", "a") == 200
+    straddling = submit(user, "ask slowly", session_id="s")
+    wait_for(user, straddling, "active")
+
+    site.command(new, "migrate")
+    user = caller(site.serve(new, conversations=True))
+    site.open("slowly")
+    wait_for(user, straddling)
+    assert [each["id"] for each in user.http.get("/api/interrupts").json()["interrupts"]] == ["slowly"]
+    assert [answer(user, "s", id) for id in ("slowly", "slowly", "a")] == [200, 409, 409]

@@ -36,8 +36,8 @@ begin
 end $$;
 
 
--- Uses a question up. Its verdict is taken, which only the same turn gets again; stale; adapter, for a question that is
--- left to one; or unknown, in a session where nothing was asked by hand.
+-- Uses a question up. Its verdict is taken; stale; adapter, for a question that is left to one; or unknown, in a session
+-- where nothing was asked by hand. Only the invocation that has taken it can again, or one retry, which takes it over.
 create or replace function answer_by_hand(p_session bigint, p_change jsonb) returns text
 language plpgsql as $$
 declare
@@ -49,7 +49,10 @@ begin
             then 'stale' else 'unknown' end;
     elsif not v_asked.is_handwritten then
         return 'adapter';
-    elsif v_asked.agent <> p_change ->> 'agent' or v_asked.answered_by <> v_turn then
+    elsif v_asked.agent <> p_change ->> 'agent'
+          or v_asked.answered_by <> v_turn
+             and split_part(v_asked.answered_by, ':', 2) is distinct from p_change ->> 'retry_of'
+    then
         return 'stale';
     end if;
     -- A replay may find that its own turn has asked the id again. That question is for a later turn.

@@ -16,26 +16,16 @@ begin
     return case when v_session.key is not null then jsonb_build_object(
         'is_empty', v_first_at is null and v_open = 0,
         'created_at', least(v_first_at, v_session.used_at), 'used_at', v_session.used_at, 'interrupts', v_open,
-        'opening', (
-            select start from (
-                select left(item::text, 8192) from _items where session = v_session.key order by position limit 8
-            ) first (start)
-            where start ~ '"role": ?"user"' limit 1
+        'first_message', (
+            select item from (select item::text from _items where session = v_session.key order by position limit 8) first
+            where item ~ '"role": ?"user"' limit 1
         )
     ) end;
 end $$;
 
 
-create or replace function last_use_of(p_owner text, p_session_id text) returns timestamptz
-language plpgsql stable as $$
-begin
-    return greatest(used_at, (select created_at from _items where session = s.key order by position desc limit 1))
-    from _sessions s where session_id = p_session_id and owner = p_owner;
-end $$;
-
-
 -- A session's last items before a position, last first: at most p_limit, and no more once they have passed p_bytes.
--- Also whether there are earlier ones, and when the first that it returns was stored.
+-- Also whether there are earlier ones, and when and by which turn the first that it returns was stored.
 create or replace function read_transcript(p_owner text, p_session_id text, p_before bigint, p_limit int, p_bytes int)
 returns json
 language plpgsql stable as $$
@@ -44,19 +34,25 @@ declare
     v_item record;
     v_items json[] := '{}';
     v_written_at timestamptz;
+    v_written_by text;
     v_has_earlier boolean := false;
 begin
     for v_item in
-        select position, created_at, item from _items where session = v_session and position < p_before
+        select position, created_at, turn, item from _items where session = v_session and position < p_before
         order by position desc limit p_limit + 1
     loop
         v_has_earlier := cardinality(v_items) = p_limit or p_bytes <= 0;
         exit when v_has_earlier;
-        v_written_at := coalesce(v_written_at, v_item.created_at);
+        if v_written_at is null then
+            v_written_at := v_item.created_at;
+            v_written_by := v_item.turn;
+        end if;
         v_items := v_items || json_build_array(v_item.position, v_item.item::text);
         p_bytes := p_bytes - octet_length(v_items[cardinality(v_items)]::text);
     end loop;
-    return json_build_object('items', v_items, 'has_earlier', v_has_earlier, 'written_at', v_written_at);
+    return json_build_object(
+        'items', v_items, 'has_earlier', v_has_earlier, 'written_at', v_written_at, 'written_by', v_written_by
+    );
 end $$;
 
 

@@ -44,3 +44,15 @@ language plpgsql as $$
 begin
     return delete_memory(p_owner, jsonb_build_object('actor', p_actor, 'id', p_id))::boolean;
 end $$;
+
+
+-- When a session was last written to. That stays true until the commit.
+-- Locks: its row.
+create or replace function last_use_of(p_owner text, p_session_id text) returns timestamptz
+language plpgsql as $$
+declare
+    v_session bigint := lock_session(p_owner, p_session_id);
+begin
+    return greatest(used_at, (select created_at from _items where session = v_session order by position desc limit 1))
+    from _sessions where key = v_session;
+end $$;

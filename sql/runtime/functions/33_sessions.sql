@@ -12,7 +12,7 @@ create or replace function note_turns(p_rows _queue[], p_sender text) returns vo
 language plpgsql as $$
 declare
     v_hints text[];
-    v_any_headless boolean;
+    v_any_blocked boolean;
 begin
     with used as (
         insert into _sessions (owner, session_id, created_at, used_at)
@@ -22,12 +22,16 @@ begin
             where session_id is not null and state <> 'delayed' group by owner, session_id
         ) placed
         on conflict (session_id, owner) do update set used_at = excluded.used_at
-        returning owner, session_id, created_at = used_at as is_new
+        returning owner, session_id
     )
-    select array_agg('s' || session_lock(owner, session_id)), bool_or(is_new and not session_has_head(owner, session_id))
-    into v_hints, v_any_headless
+    select array_agg('s' || session_lock(owner, session_id)), (select bool_or(state = 'blocked') from unnest(p_rows))
+    into v_hints, v_any_blocked
     from used;
-    if v_any_headless then
+    if v_any_blocked then
+        perform from (select distinct owner, session_id from unnest(p_rows) where state = 'blocked' offset 0) behind
+        where not session_has_head(owner, session_id);
+    end if;
+    if v_any_blocked and found then
         -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
         raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
     elsif v_hints is not null then

@@ -134,6 +134,9 @@ begin
     end if;
     if v_hints is not null then
         perform send_hint('ended', p_worker, v_hints);
+        if format_of(p_worker) = 1 then
+            perform catalogue_interrupts(v_keys);
+        end if;
     end if;
     v_claims := vacate_queue(v_keys, p_worker, p_token, p_slots);
     if p_capped > 0 then
@@ -171,6 +174,12 @@ begin
     ), stored as (
         insert into _results (key, event_id, attempt, started_at, status, http_status, result)
         select key, last_event_id + 1, attempt, started_at, p_status, p_http_status, p_error from unfinished
+    ), listed as (
+        -- A session whose only turn never got its place must be found too, when it has gone unused.
+        insert into _sessions (owner, session_id, created_at, used_at)
+        select owner, session_id, now(), now() from unfinished
+        where session_id is not null and state::text in ('submitted', 'delayed')
+        on conflict do nothing
     )
     select array_agg(key) filter (where held), array_agg(key) filter (where not held),
            array_agg(key || ':' || last_event_id + 1), bool_or(state = 'active')

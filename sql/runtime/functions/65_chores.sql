@@ -51,8 +51,9 @@ end $$;
 
 -- Gives invocations their places in the queue, in the order in which submit() stored them or their run_at came.
 -- One that names no timeout gets the agent's here, because submit() may have run before any server had started.
--- One that cancel() has asked to stop is left to apply_cancel_requests().
--- Locks: sessions, then rows.
+-- One that cancel() has asked to stop is left to apply_cancel_requests(), and one whose session is being erased to
+-- a later round.
+-- Locks: sessions, then rows of _sessions, skipping any that are locked; then rows.
 create or replace function admit_submitted(p_limit int) returns int
 language plpgsql as $$
 declare
@@ -64,6 +65,12 @@ begin
         return 0;
     end if;
     perform lock_sessions(v_keys);
+    v_keys := array(
+        select unnest(keys)
+        from (select owner, session_id, array_agg(key) as keys from _queue where key = any(v_keys) group by 1, 2) q
+        where (select true from _sessions where session_id = q.session_id and owner = q.owner) is not distinct from
+              (select true from _sessions where session_id = q.session_id and owner = q.owner for update skip locked)
+    );
     for v_row in
         select * from (select * from _queue where key = any(v_keys) order by key for update) locked order by position
     loop

@@ -11,9 +11,10 @@ declare
 begin
     with gone as (
         delete from _queue where key = any(array(select key from _queue where key = any(p_keys) order by key for update))
-        returning key, last_event_id
+        returning key, last_event_id, state
     )
-    select array_agg(key || ':' || last_event_id + 1) into v_hints from gone;
+    -- A large erasure would flood every listener. The poll tells whoever follows one that has not started.
+    select array_agg(key || ':' || last_event_id + 1) filter (where is_head(state)) into v_hints from gone;
     delete from _letters where key = any(p_keys) and number is null;
     perform delete_stored(p_keys);
     if v_hints is not null then
@@ -44,33 +45,43 @@ begin
 end $$;
 
 
--- Cancels these invocations' descendants, and deletes all of them with their notices. Unless p_now, it deletes nothing
--- while a handler winds down or a notice has yet to be tried, and then returns false.
+-- Cancels these invocations' descendants, and deletes one batch of them all and their notices, newest first. Its verdict
+-- is deleted, or more if it must be called again. It deletes nothing if that is winding_down, because a handler has yet
+-- to stop or a notice to be tried, which p_now overrides; or unreported, because on_finish has yet to succeed.
 -- Locks: rows.
-create or replace function delete_family(p_keys bigint[], p_now boolean) returns boolean
+create or replace function delete_family(p_keys bigint[], p_now boolean) returns text
 language plpgsql as $$
 declare
     v_keys bigint[] := with_descendants(p_keys);
+    v_batch bigint[];
+    v_is_busy boolean;
+    v_is_unreported boolean;
 begin
     -- Until a parent has been cancelled, it may spawn another.
     while cancel_invocations(array(select key from _queue where key = any(v_keys))) > 0 loop
         v_keys := with_descendants(p_keys);
     end loop;
     v_keys := v_keys || array(select key from _invocations where subject = any(v_keys));
-    if not p_now and exists (select from _queue where key = any(v_keys) and state::text <> 'waiting') then
-        return false;
+    select bool_or(state::text <> 'waiting'), bool_or(agent = 'agentkit.on_finish') into v_is_busy, v_is_unreported
+    from _queue where key = any(v_keys);
+    if (v_is_busy or v_is_unreported) and not p_now then
+        return 'winding_down';
+    elsif v_is_unreported and (select has_on_finish from _agent) then
+        return 'unreported';
     end if;
-    perform delete_in_any_state(v_keys);
-    return true;
+    v_batch := within_rows(array(select unnest(v_keys) order by 1 desc limit 1000), 10000);
+    perform delete_in_any_state(v_batch);
+    return case when cardinality(v_batch) < cardinality(v_keys) then 'more' else 'deleted' end;
 end $$;
 
 
--- Its verdict is deleted, unknown, unfinished, or winding_down as delete_family() has it.
+-- Its verdict is unknown, unfinished, or that of delete_family().
 -- Locks: its session, then rows.
 create or replace function delete_invocation(p_id uuid, p_owner text, p_now boolean) returns text
 language plpgsql as $$
 declare
     v_found _invocations := i from invocation_by_id(p_id, p_owner) i where agent is distinct from 'agentkit.on_finish';
+    v_verdict text;
 begin
     if v_found.key is null then
         return 'unknown';
@@ -81,21 +92,20 @@ begin
         perform lock_sessions(array[v_found.key]);
         perform vacate_queue(array[v_found.key]);
     end if;
-    if not delete_family(array[v_found.key], p_now) then
-        return 'winding_down';
-    end if;
-    perform drop_if_empty(p_owner, v_found.session_id);
-    return 'deleted';
+    v_verdict := delete_family(array[v_found.key], p_now);
+    perform drop_if_empty(p_owner, v_found.session_id) where v_verdict = 'deleted';
+    return v_verdict;
 end $$;
 
 
 -- Cancels a session's work, and deletes its transcript and one batch of its invocations, newest first. Its verdict is
--- deleted, unknown, more if it must be called again, or winding_down as delete_family() has it.
+-- unknown, or as delete_family() has it.
 -- Locks: the session, then rows, then the memory schema's row for it.
 create or replace function delete_conversation(p_owner text, p_session_id text, p_now boolean) returns text
 language plpgsql as $$
 declare
     v_keys bigint[];
+    v_verdict text;
     v_had_transcript boolean;
 begin
     perform pg_advisory_xact_lock(session_lock(p_owner, p_session_id));
@@ -104,8 +114,9 @@ begin
     if p_now then
         perform vacate_queue(array(select key from _queue where key = any(v_keys)));
     end if;
-    if not delete_family(within_rows(v_keys, 10000), p_now) then
-        return 'winding_down';
+    v_verdict := delete_family(v_keys, p_now);
+    if v_verdict in ('winding_down', 'unreported') then
+        return v_verdict;
     end if;
     execute format('select %s($1, $2)', in_memory('forget_session')) into v_had_transcript using p_owner, p_session_id;
     delete from _purged_sessions where session_id = p_session_id and owner = p_owner;
@@ -118,8 +129,10 @@ end $$;
 
 
 -- Whether a session has had no turn placed or finished, and no item stored, since a time, and has no work ahead of it.
+-- The caller holds its lock.
+-- Locks: the memory schema's row for it.
 create or replace function is_unused_since(p_owner text, p_session_id text, p_since timestamptz) returns boolean
-language plpgsql stable as $$
+language plpgsql as $$
 declare
     v_kept_at timestamptz;
 begin
@@ -145,6 +158,7 @@ declare
     v_since timestamptz := now() - p_unused_for;
     v_session record;
     v_deleted int := 0;
+    v_after timestamptz;
 begin
     if (select uncatalogued_below from _agent) is not null then  -- some sessions' times are not known yet
         return json_build_object('deleted', 0, 'after', null);
@@ -165,8 +179,9 @@ begin
                 end case;
             end if;
         end if;
-        p_after := v_session.used_at;
+        v_after := v_session.used_at;
         exit when clock_timestamp() > now() + interval '50 milliseconds';
     end loop;
-    return json_build_object('deleted', v_deleted, 'after', case when found then p_after end);
+    -- Others may have the very time of the last that it has deleted.
+    return json_build_object('deleted', v_deleted, 'after', v_after - least(v_deleted, 1) * interval '1 microsecond');
 end $$;

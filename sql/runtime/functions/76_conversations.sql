@@ -29,38 +29,43 @@ $$;
 
 
 -- What is shown of a session in a list; null if nothing is stored for it. `opening` is the start of the JSON text in
--- which its first user's message is.
+-- which its first user's message is, without the data of its files, and `bytes` is the whole size of that.
 create or replace function summarize_session(p_owner text, p_session_id text) returns jsonb
 language plpgsql stable as $$
 declare
     v_own _sessions := s from _sessions s where session_id = p_session_id and owner = p_owner;
     v_first bigint := key from turns_of(p_owner, p_session_id) where position > 0 order by position limit 1;
     v_kept jsonb;
+    v_opening text;
 begin
     execute format('select %s($1, $2)', in_memory('summarize_transcript')) into v_kept using p_owner, p_session_id;
     if v_first is null and coalesce(v_kept -> 'is_empty', 'true')::boolean then
         return null;
     end if;
+    v_opening := coalesce(v_kept ->> 'first_message', (select input::text from _invocations where key = v_first));
     return jsonb_build_object(
         'owner', p_owner, 'session_id', p_session_id,
         'created_at', coalesce(least(v_own.created_at, (v_kept ->> 'created_at')::timestamptz), now()),
         'updated_at', coalesce(greatest(v_own.used_at, (v_kept ->> 'used_at')::timestamptz), now()),
         'active_invocation_id', (select id from _invocations where key = (head_of(p_owner, p_session_id)).key),
         'interrupts', coalesce(v_kept -> 'interrupts', '0'),
-        'opening', coalesce(v_kept ->> 'opening', (select left(input::text, 8192) from _invocations where key = v_first))
+        'opening', left(regexp_replace(v_opening, ';base64,[A-Za-z0-9+/=]*', '', 'g'), 32768),
+        'bytes', coalesce(octet_length(v_opening), 0)
     );
 end $$;
 
 
 -- One page of sessions, and where the next begins. It reads twice the page from each schema, and stops where the
--- first of them ran out, so a page may be short.
+-- first of them ran out, or once it has read 4 MiB for titles. So a page may be short.
 create or replace function list_sessions(p_owner text, p_from jsonb, p_limit int) returns json
 language plpgsql stable as $$
 declare
     v_from _sessions := jsonb_populate_record(null::_sessions, p_from);
     v_reach int := 2 * p_limit + 1;
     v_seen record;
+    v_summary jsonb;
     v_sessions jsonb[] := '{}';
+    v_bytes bigint := 0;
 begin
     for v_seen in
         select * from (
@@ -72,12 +77,15 @@ begin
         ) both_schemas
         order by used_at desc, session_id collate "C" desc, owner collate "C" desc, ordinality desc
     loop
-        if v_seen.ordinality = v_reach or v_seen.counts and cardinality(v_sessions) = p_limit then
+        if v_seen.ordinality = v_reach or v_seen.counts and (cardinality(v_sessions) = p_limit or v_bytes > 4194304) then
             return json_build_object('sessions', v_sessions, 'next', json_build_object(
                 'used_at', v_seen.used_at, 'session_id', v_seen.session_id, 'owner', v_seen.owner
             ));
         elsif v_seen.counts then
-            v_sessions := v_sessions || array_remove(array[summarize_session(v_seen.owner, v_seen.session_id)], null);
+            v_summary := summarize_session(v_seen.owner, v_seen.session_id);
+            continue when v_summary is null;
+            v_sessions := v_sessions || v_summary;
+            v_bytes := v_bytes + (v_summary -> 'bytes')::bigint;
         end if;
     end loop;
     return json_build_object('sessions', v_sessions, 'next', null);
@@ -89,14 +97,19 @@ create or replace function describe_turn(p_key bigint, p_position bigint) return
 language plpgsql stable as $$
 begin
     return json_build_object(
-        'position', p_position, 'id', id, 'retry_of', retry_of, 'http_status', http_status, 'input', input::text,
+        'position', p_position, 'retry_of', retry_of, 'http_status', http_status, 'input', input::text,
         'result', chat.result,
+        'is_retried_next', status in ('failed', 'cancelled') and s.id is not distinct from (
+            select retry_of from _invocations where key = (
+                select key from turns_of(s.owner, s.session_id) where position > p_position order by position limit 1
+            )
+        ),
         'events', array(
-            select json_build_array(attempt, data::text) from _events
+            select json_build_object('id', id, 'attempt', attempt, 'type', type, 'data', data::text) from _events
             where key = p_key and type = 'message' and chat.result is null order by id
         )
     )
-    from _standings,
+    from _standings s,
     lateral (select case when status = 'completed' and result::text ~ '^\{"output": ?\[' then result::text end) chat (result)
     where key = p_key;
 end $$;
@@ -179,7 +192,10 @@ begin
                 0
             ),
             coalesce((
-                select id from _events where v_head_is_recorded and key = v_head.key and type = 'message'
+                -- Only an adapter stores each message before its event.
+                select id from _events
+                where v_head_is_recorded and v_transcript ->> 'written_by' is not null and key = v_head.key
+                  and type = 'message'
                 order by id desc limit 1
             ), 0)
         )

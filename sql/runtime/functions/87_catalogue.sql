@@ -1,8 +1,10 @@
 -- Format 1 kept no list of sessions, and did not store what an interrupt asks. Workers make up for that after the
 -- upgrade, in short batches and newest first. _agent.uncatalogued_below says how far they are, and is null at the end.
+-- What a worker of format 1 asks after that is taken over as its attempt finishes.
 
 
--- Hands the questions that these invocations asked or answered to the memory schema, newest first.
+-- Hands the questions that these invocations asked or answered to the memory schema.
+-- Locks: the memory schema's rows for their sessions.
 create or replace function catalogue_interrupts(p_keys bigint[]) returns void
 language plpgsql as $$
 declare
@@ -11,12 +13,20 @@ begin
     for v_turn in
         select i.key || ':' || i.id as turn, i.owner, i.session_id, r.finished_at,
                shown.output -> 'interrupts' as asked, shown.input #>> '{resume,interrupt_id}' as answered
-        from _invocations i
-        join _results r using (key),
-        lateral (select input, output from invocations where id = i.id and owner || '' = i.owner limit 1) shown
-        where i.key = any(p_keys) and r.status = 'completed'
-          and (r.result::text like '%"interrupts"%' or i.input::text like '%"interrupt_id"%')
-        order by i.key desc
+        from unnest(p_keys) k (key),
+        lateral (
+            select * from _invocations where key = k.key and session_id || '' is not null and retry_of is null limit 1
+        ) i,
+        lateral (
+            select finished_at from _results
+            where key = i.key and status || '' = 'completed'
+              and (result::text like '%"interrupts"%' or i.input::text like '%"interrupt_id"%')
+            limit 1
+        ) r,
+        lateral (
+            select input, output from invocations
+            where id = i.id and owner || '' = i.owner and r.finished_at is not null limit 1
+        ) shown
     loop
         execute format('select %s($1, $2, $3, $4, $5, $6)', in_memory('adopt_interrupts'))
         using v_turn.owner, v_turn.session_id, v_turn.turn, v_turn.finished_at, v_turn.asked, v_turn.answered;

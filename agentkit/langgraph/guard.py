@@ -76,7 +76,7 @@ class Guard(BaseCallbackHandler):
                 self._may_run.add(call)
             ledger.approved = list(dict.fromkeys([*ledger.approved, call]))
             ledger.spent = list(dict.fromkeys([*ledger.spent, call]))
-            ledger.notes |= {call: note} if note else {}
+            ledger.notes[call] = note
         self.order.put_first({task: call for each, task, call in ledger.asked if each == name})
         self._save()
 

@@ -64,6 +64,11 @@ def confirm_in_a_thread(key: str) -> str:
     return f"{key} got {interrupt(key)}"
 
 
+def work_in_a_thread(key: str) -> str:
+    """Is not async either, and asks nothing."""
+    return f"did {key}"
+
+
 async def report(key: str) -> str:
     """Writes its progress."""
     for progress in ({"type": "message", "done": 0.5}, "nearly", {"left": {1}, "at": Path("here")}):
@@ -216,7 +221,7 @@ def reviewed():
 
 
 def by_hand():
-    tools = [work, ask, wait_for_file, confirm, confirm_in_a_thread]
+    tools = [work, ask, wait_for_file, confirm, confirm_in_a_thread, work_in_a_thread]
     graph = StateGraph(MessagesState).add_node(respond).add_node("tools", ToolNode(tools))
     graph.add_edge(START, "respond").add_conditional_edges("respond", tools_condition).add_edge("tools", "respond")
     return graph.compile()
@@ -226,6 +231,11 @@ GRAPHS = {
     "by hand": by_hand(),
     "manager": create_agent(MODEL, [delegate, consult]),
     "gated manager": create_agent(MODEL, [delegate], middleware=[HumanInTheLoopMiddleware({"delegate": True})]),
+    "unedited": create_agent(
+        MODEL,
+        [pay],
+        middleware=[HumanInTheLoopMiddleware({"pay": {"allowed_decisions": ["approve"]}}, interrupt_mode="per_call")],
+    ),
     "own model": create_agent(ChatOpenAI(model="scripted"), []),
     "persistent": create_agent(MODEL, [], middleware=[ModelRetryMiddleware(initial_delay=0.05, jitter=False)]),
     "polite": chain(MessagesState, respond_politely),

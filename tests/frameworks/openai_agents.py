@@ -4,6 +4,7 @@ from agents import (
     Agent,
     GuardrailFunctionOutput,
     Model,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     RunContextWrapper,
     RunHooks,
@@ -14,6 +15,7 @@ from agents import (
     handoff,
     input_guardrail,
     output_guardrail,
+    set_default_openai_api,
     tool_output_guardrail,
 )
 from agents.tracing import get_trace_provider
@@ -89,6 +91,7 @@ def make(name, **options):
     return Agent(name, **{"model": MODEL, "instructions": f"You are {name}.", "tools": own, **options})
 
 
+set_default_openai_api("chat_completions")  # for a model that is given by its name
 MODEL = chat_model()
 CLERK = make("clerk")
 POLITE = make("polite", output_guardrails=[no_swearing])
@@ -97,6 +100,8 @@ AGENTS = {
     "desk": make("desk", tools=[], handoffs=[handoff(CLERK)]),
     "manager": make("manager", tools=[CLERK.as_tool("delegate", "Asks the clerk."), consult]),
     "own model": make("own model", model=OpenAIChatCompletionsModel("scripted", AsyncOpenAI())),
+    "named": make("named", model="scripted", model_settings=ModelSettings(include_usage=True)),
+    "typed": make("typed", output_type=tools.Verdict),
     "persistent": make("persistent", model=Persistent()),
     "structured": make(
         "structured",

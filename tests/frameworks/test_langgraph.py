@@ -255,10 +255,10 @@ def test_an_answer_reaches_the_call_that_asked_and_a_second_asker_fails_the_turn
     assert said(model.history(f"After {quick}")) == [REJECTED, UNKNOWN_OUTCOME]
 
 
-@pytest.mark.parametrize("tool", ["confirm", "confirm_in_a_thread"])
-def test_one_asker_among_a_plain_tool_nodes_calls_gets_its_answer(replicas, tool):
+@pytest.mark.parametrize("kind", ["", "_in_a_thread"])
+def test_one_asker_among_a_plain_tool_nodes_calls_gets_its_answer(replicas, kind):
     chat, free, asking = Chat(*replicas, graph="by hand"), new_key(), new_key()
-    [question] = chat.say(use(**{free: "work", asking: tool}))["interrupts"]
+    [question] = chat.say(use(**{free: f"work{kind}", asking: f"confirm{kind}"}))["interrupts"]
 
     first, second = said(chat.answer(question, "yes")["output"])
     assert first == f"did {free}" and asking in second and second.endswith("yes")
@@ -290,6 +290,15 @@ def test_however_a_call_was_approved_it_is_not_run_again(replicas, project, grap
 
     assert said(wait_for(chat.server, chat.retry(id))["output"]["output"]) == [UNKNOWN_OUTCOME]
     assert len(project.runs(name)) == 1
+
+
+def test_a_decision_that_the_agent_does_not_allow_leaves_the_question_as_it_was(replicas):
+    chat, name = Chat(*replicas, graph="unedited"), new_key()
+    [question] = chat.say(use(**{name: "pay"}))["interrupts"]
+    edit = {"approve": True, "reason": "Less", "arguments": {"key": "other"}}
+
+    assert failure(chat.send(resume(question, edit))) == (422, "INVALID_INPUT")
+    assert said(chat.answer(question, True)["output"]) == [f"did {name}"]
 
 
 def test_a_batch_takes_new_arguments_only_if_it_is_of_one_call(replicas, project):

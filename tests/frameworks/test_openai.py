@@ -239,6 +239,16 @@ def test_the_model_is_told_of_an_image_that_chat_completions_cannot_carry(replic
     assert "A dot" in answer and "also returned an image" in answer
 
 
+def test_a_model_that_is_given_by_its_name_is_followed_too(replicas):
+    result = ChatWith("named", *replicas).say("quirk same-ids", using("work", "named-1", "named-2"))
+    assert (said(result["output"]), result["usage"]["total_tokens"]) == (["did named-1", "did named-2"], 30)
+
+
+def test_a_models_own_structured_answer_is_not_said_twice(replicas):
+    result = ChatWith("typed", *replicas).say('say {"refund": 40}')
+    assert (texts(result["output"]), result["final_output"]) == (['{"refund": 40}'], {"refund": 40})
+
+
 def test_a_client_may_send_back_a_results_messages_and_an_image(replicas, model):
     chat = Chat(*replicas, session_id=None, variant="trusting")
     output = chat.say(using("work", "resent"))["output"]

@@ -59,6 +59,12 @@ def test_a_refused_answer_leaves_the_question_open(ann):
     assert ann.answer("s", "ok", True).status_code == 200
 
 
+def test_an_adapters_question_is_no_question_of_another_agent(ann):
+    opening = "from agentkit.memory.conversation import Conversation", "talk = await Conversation.open(context, 's')"
+    [id] = ann.say("s", python(*opening, "ids = talk.ask({'pay': None})", "talk.save()", "return ids"))["output"]
+    assert error_of(ann.answer("s", id, True, agent="guarded"), 409, "STALE_INTERRUPT")
+
+
 def test_after_a_failure_only_one_retry_gets_the_answer_again(ann):
     ann.say("s", "ask ok")
     failed = ann.answer("s", "ok", "crash").json()

@@ -104,12 +104,14 @@ class Chat:
             self._left_open, self._left_open_id = last.entry, id
 
     def _retract(self, id: str | None) -> None:
+        """The item stays open, since a second try that repeats its text need not send that again."""
         self._reasoning.retract(id)
         if draft := self._drafts.pop(id, None):
-            self.output.withdraw(draft.entry)
-        elif self._left_open and self._left_open_id == id:
-            self.output.withdraw(self._left_open)
-            self._left_open = None
+            if self._left_open:
+                self.output.abandon(self._left_open)
+            self._left_open, self._left_open_id = draft.entry, id
+        if self._left_open and self._left_open_id == id:
+            self._left_open.is_retracted = True
 
     def _matched(self, messages: list[Message]) -> list[_Said]:
         """A message of the result that no event's id names is matched by what it says, the latest first."""

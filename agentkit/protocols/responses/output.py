@@ -17,6 +17,7 @@ class Entry:
     item: Item
     sent: list[str] = field(default_factory=list)
     """The pieces of text that a message or a reasoning item has streamed."""
+    is_retracted: bool = False
 
 
 class Output:
@@ -59,11 +60,8 @@ class Output:
         entry.sent.clear()
 
     def abandon(self, entry: Entry) -> None:
-        self.close_text(entry, text_item("".join(entry.sent), "incomplete"))
-
-    def withdraw(self, entry: Entry) -> None:
         """The protocol cannot take an item back, but a client that goes by its closing events is left with no text."""
-        self.close_text(entry, text_item("", "incomplete"))
+        self.close_text(entry, text_item("" if entry.is_retracted else "".join(entry.sent), "incomplete"))
 
     def open_reasoning(self) -> Entry:
         entry = self._open({"type": "reasoning", "summary": [], "status": "in_progress"})
@@ -120,6 +118,7 @@ class Draft:
         overlap = min(len(text), len(self._unrepeated))
         if text[:overlap] == self._unrepeated[:overlap]:
             self._unrepeated = self._unrepeated[overlap:]
+            self.entry.is_retracted &= bool(self._unrepeated)
             self._output.write(self.entry, text[overlap:])
         else:
             self._start_anew()

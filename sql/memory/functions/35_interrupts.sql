@@ -4,6 +4,13 @@
 -- hand-written agent are decided here. They are kept once answered, which tells a second answer from an unknown id.
 
 
+-- An adapter's id ends with the name of the agent that asked.
+create or replace function agent_in(p_id text) returns text
+language sql immutable as $$
+    select coalesce(substring(p_id from '-(.*)'), '')
+$$;
+
+
 -- Makes these, [{id, name, answered_by, approver, value}], the adapters' questions. A known one keeps its value.
 create or replace function set_interrupts(p_session bigint, p_owner text, p_turn text, p_interrupts jsonb) returns void
 language plpgsql as $$
@@ -13,7 +20,7 @@ begin
       and id <> all(array(select jsonb_array_elements(p_interrupts) ->> 'id'));
     insert into _interrupts as stored (session, id, name, answered_by, approver, value, owner, agent, asked_by, asked_at)
     select p_session, id, name, answered_by, approver, value::json, p_owner,
-           coalesce(substring(id from '-(.*)'), ''), p_turn, clock_timestamp()
+           agent_in(id), p_turn, clock_timestamp()
     from jsonb_to_recordset(p_interrupts) as (id text, name text, answered_by text, approver text, value text)
     on conflict (session, id) do update
     set answered_by = excluded.answered_by, approver = excluded.approver, owner = excluded.owner,
@@ -48,7 +55,7 @@ begin
         return case when exists (select from _interrupts where session = p_session and is_handwritten)
             then 'stale' else 'unknown' end;
     elsif not v_asked.is_handwritten then
-        return 'adapter';
+        return case when agent_in(v_asked.id) = p_change ->> 'agent' then 'adapter' else 'stale' end;
     elsif v_asked.agent <> p_change ->> 'agent'
           or v_asked.answered_by <> v_turn
              and split_part(v_asked.answered_by, ':', 2) is distinct from p_change ->> 'retry_of'

@@ -53,7 +53,8 @@ class Responses(BaseCallbackHandler):
         reasoning = chunk.additional_kwargs.get("reasoning_content") or reasoning_in(chunk.content)
         if reasoning and isinstance(reasoning, str) and chunk.id not in self._failed:
             await self._reply.reasoning(reasoning, chunk.id)
-        if (text := chunk.text) and chunk.id not in self._failed:
+        text = chunk.content if type(chunk.content) is str else chunk.text  # which is slow, and this is each token
+        if text and chunk.id not in self._failed:
             self._keeper.save_if_due()  # a turn that interrupts these words must find the question too
             await self._reply.delta(str(text), chunk.id)
 
@@ -121,7 +122,7 @@ def _set_aside_malformed(message: AIMessage, pieces: list[AIMessageChunk]) -> No
     """LangChain completes streamed arguments that were cut short, so a tool could run with half of a number."""
     if not pieces:
         return
-    streamed = (pieces[0] + pieces[1:]).tool_call_chunks
+    streamed = (pieces[0] + pieces[1:] if pieces[1:] else pieces[0]).tool_call_chunks
     if all(is_json_object(each["args"] or "") for each in streamed):
         return
     sound = [each for each in streamed if is_json_object(each["args"] or "")]

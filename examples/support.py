@@ -10,7 +10,7 @@ From another terminal with the same secret, ask as a customer, and approve as a 
     CUSTOMER=$(python support.py customer-1) SUPERVISOR=$(python support.py supervisor-1 supervisor)
     AGENTKIT_API_TOKEN=$CUSTOMER agentkit invoke 'Please refund order A-100.' --session refund
     curl 'localhost:8000/api/interrupts?all_owners=true' -H "Authorization: Bearer $SUPERVISOR"
-    AGENTKIT_API_TOKEN=$SUPERVISOR agentkit invoke '{"resume": {"interrupt_id": "ITS ID", "value": true}}' \\
+    AGENTKIT_OPERATOR_TOKEN=$SUPERVISOR agentkit invoke '{"resume": {"interrupt_id": "ITS ID", "value": true}}' \\
       --session refund --owner customer-1
 """
 

@@ -140,6 +140,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": URL}}
     [
         ([{"type": "input_text", "text": "a"}, {"type": "text", "text": "b"}], "ab"),
         ([{"text": "a", "score": 1}], '[{"text": "a", "score": 1}]'),
+        ([{"type": "text", "text": "a", "page": 7}], '[{"type": "text", "text": "a", "page": 7}]'),
+        ([{"type": "image", "url": "a.png", "price": 3}], '[{"type": "image", "url": "a.png", "price": 3}]'),
         (["a", "é"], '["a", "é"]'),
         ({"total": 0}, '{"total": 0}'),
         (0, "0"),

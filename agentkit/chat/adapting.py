@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from agentkit.chat.convention import Message, Reply, invalid_input
 from agentkit.context import InvocationContext
@@ -16,6 +16,10 @@ from agentkit.service.waiting import current_tool_call
 UNKNOWN_OUTCOME = "This tool call was cut short. Its outcome is unknown: it may or may not have taken effect."
 REJECTED = "The user did not approve this tool call, so it was not run."
 MALFORMED = "This tool call was not run, because its arguments were not a valid JSON object. Call it again."
+TOO_LARGE = "This tool call was run, but its result was too large to keep, so it is left out."
+
+_BYTES_ROUND_A_RESULT = 512
+_T = TypeVar("_T")
 
 log = logging.getLogger("agentkit")
 
@@ -134,10 +138,19 @@ async def sharing_commits(context: InvocationContext) -> AsyncIterator[None]:
     await outbox.flush()
 
 
-def well_encoded(messages: Sequence[Message]) -> list[Message]:
-    """Half an emoji, as a client that cut its text short sends it, cannot be put in a request to a model."""
-    text = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return list(json.loads(text))
+def well_encoded(value: _T) -> _T:
+    """Half an emoji, which is left when text is cut short, cannot be put in a request to a model. `value` is JSON."""
+    if not isinstance(value, str):
+        return cast(_T, json.loads(well_encoded(json.dumps(value, ensure_ascii=False))))
+    return cast(_T, value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def is_too_large(result: Any, max_bytes: int) -> bool:
+    """Whether a tool's result would make a message that cannot be stored."""
+    room = max_bytes - _BYTES_ROUND_A_RESULT
+    if isinstance(result, str) and len(result) * len(r"\u0000") <= room:
+        return False
+    return len(json.dumps(result, ensure_ascii=False, default=str).encode(errors="backslashreplace")) > room
 
 
 def require_paired(messages: Sequence[Message], waiting: Iterable[str] = ()) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from agentkit.chat.adapting import REJECTED, bad_answer, well_encoded
-from agentkit.memory.conversation import Approver
+from agentkit.context import InvocationContext
+from agentkit.memory.conversation import Approver, stale_retry
 
 _LONGEST_REASON = 10_000
 
@@ -24,7 +25,7 @@ class Approval(BaseModel):
         if not isinstance(value, bool | dict):
             raise bad_answer('for an approval it must be true or false, or {"approve", "reason", "arguments"}')
         try:
-            approval = cls.model_validate(well_encoded([value])[0] if isinstance(value, dict) else {"approve": value})
+            approval = cls.model_validate(well_encoded(value) if isinstance(value, dict) else {"approve": value})
         except ValidationError as error:
             raise bad_answer(first_problem(error)) from None
         if approval.arguments is not None and not approval.approve:
@@ -49,6 +50,26 @@ class Approval(BaseModel):
     @classmethod
     def _blank_is_none(cls, reason: str | None) -> str | None:
         return (reason or "").strip() or None
+
+
+def require_fitting(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
+    """Raises 422 unless they fit a tool's JSON Schema."""
+    # Only the frameworks' extras install this.
+    from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
+    from jsonschema.exceptions import best_match  # type: ignore[import-untyped]
+
+    if error := best_match(Draft202012Validator(schema).iter_errors(arguments)):
+        raise bad_answer(": ".join(["arguments", *map(str, error.absolute_path), error.message])[:300])
+
+
+def require_latest_try(context: InvocationContext, latest: str | None) -> None:
+    """Comes before an approved call that has waited is run again. `latest` is the invocation that last ran it.
+
+    A retry has only the steps of the invocation that it names, so it would repeat those of any later try.
+    """
+    id, retry_of = (latest or "").partition(":")[2], context._attempt.claim.retry_of
+    if id and retry_of and id not in (context.invocation_id, retry_of):
+        raise stale_retry(f"its approved call has gone on in the invocation {id}, and only that one can be")
 
 
 def checked_approver(approver: Approver) -> Approver:

@@ -10,6 +10,12 @@ Content = str | list[dict[str, Any]]
 
 _TEXTS = ("text", "input_text", "output_text")
 _REASONING = ("reasoning", "thinking", "reasoning_content", "redacted_thinking")
+_TYPES_OF_RECORDS_TOO = ("text", "image", "file", "audio", "video")
+_PART_FIELDS = {
+    *("type", "id", "index", "text", "annotations", "citations", "cache_control", "extras", "meta", "_meta"),
+    *("url", "image_url", "source", "source_type", "data", "base64", "detail", "filename", "file_id"),
+    *("mime_type", "mimeType", "media_type"),
+}
 # The types under which providers put calls, the work of their own tools and their own state in a model's content.
 _BOOKKEEPING = re.compile(
     r"^text$|tool|call|mcp|search|code_exec|executable|compaction|container|cache|guard|non_standard"
@@ -21,10 +27,17 @@ def content_of(value: Any) -> Content:
     if value is None or isinstance(value, str):
         return value or ""
     listed = value if isinstance(value, list) else [value]
-    if not any(isinstance(each, dict) and part_of(each) for each in listed):
+    if not any(isinstance(each, dict) and whole_part_of(each) for each in listed):
         return as_json(value) if value != [] else ""
-    parts = [part_of(each) or {"type": "text", "text": as_json(each)} for each in listed]
+    parts = [whole_part_of(each) or {"type": "text", "text": as_json(each)} for each in listed]
     return "".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
+
+
+def whole_part_of(given: Any) -> dict[str, Any] | None:
+    """None too for a record that has the `type` of a part, and fields of its own which a part would lose."""
+    part = part_of(given)
+    is_record = isinstance(given, dict) and given.get("type") in _TYPES_OF_RECORDS_TOO and given.keys() - _PART_FIELDS
+    return None if is_record and part != given else part
 
 
 def part_of(given: Any) -> dict[str, Any] | None:

@@ -89,9 +89,10 @@ class ChatInput(BaseModel):
 
     def _as_untrusted(self) -> "ChatInput":
         try:
-            for name in ("instructions", "actor"):
-                if getattr(self, name):
-                    raise NotAllowed(name)
+            if self.instructions:
+                raise NotAllowed("instructions")
+            if self.actor:
+                raise NotAllowed("actor", "this caller may not send it, nor the Responses API's user, which sets it")
             messages = [users_own(message, f"messages.{index}") for index, message in enumerate(self.messages)]
         except NotAllowed as error:
             raise AgentError("INVALID_INPUT", f"The input is not allowed: {error}.", 422) from None

@@ -127,7 +127,7 @@ def _items_of_entry(entry: dict[str, Any]) -> list[Item]:
     if "type" in entry or entry.keys() == {"role", "content"}:
         return [entry]
     try:
-        return items_of(well_encoded([entry])[0]) if "role" in entry else []
+        return items_of(well_encoded(entry)) if "role" in entry else []
     except AgentError:  # content that only the other framework knows
         if entry["role"] == "user":
             return [{"role": "user", "content": _output_of(entry.get("content"))}]

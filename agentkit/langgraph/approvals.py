@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, ValidationError
 
 from agentkit.chat.adapting import bad_answer
-from agentkit.chat.approvals import Approval, first_problem
+from agentkit.chat.approvals import Approval, first_problem, require_fitting
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ def _decision(approval: Approval, actions: list[Any], find_tool: Callable[[str],
             schema.model_validate(approval.arguments)
         except ValidationError as error:
             raise bad_answer(first_problem(error, "arguments")) from None
+    elif isinstance(schema, dict):  # as the tools of an MCP server have
+        require_fitting(approval.arguments, schema)
     return {"type": "edit", "edited_action": {"name": name, "args": approval.arguments}}
 
 

@@ -8,13 +8,12 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
-from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolInvocationError
-from langgraph.types import Command
 
 from agentkit.chat.adapting import UNKNOWN_OUTCOME
 from agentkit.errors import AgentError
+from agentkit.langgraph.results import mend_result
 
 _SECONDS_FOR_THE_ASKER_TO_START = 30
 
@@ -49,7 +48,8 @@ class Guard(BaseCallbackHandler):
     run_inline = raise_error = True
     ignore_chain = ignore_llm = ignore_chat_model = True
 
-    def __init__(self, stored: dict[str, Any], store: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, stored: dict[str, Any], store: Callable[[dict[str, Any]], None], max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self.ledger = Ledger(**stored)
         self.order = _Order()
         self._store = store
@@ -123,12 +123,7 @@ class Guard(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         task, call = self._running.pop(run_id, ("", ""))
         self.order.note_end(task, call)
-        if note := self.ledger.notes.get(call):
-            update = output.update if isinstance(output, Command) and isinstance(output.update, dict) else {}
-            for message in update.get("messages") or [output]:
-                if isinstance(message, ToolMessage) and message.tool_call_id == call:
-                    said = message.content
-                    message.content = note + said if isinstance(said, str) else [{"type": "text", "text": note}, *said]
+        mend_result(output, call, self.ledger.notes.get(call, ""), self._max_bytes)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         task, call = self._running.pop(run_id, ("", ""))

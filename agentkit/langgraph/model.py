@@ -9,7 +9,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from agentkit.chat.adapting import MALFORMED
-from agentkit.chat.completions import is_json_object, sendable_arguments, split_content
+from agentkit.chat.completions import sendable_arguments, split_content
 from agentkit.chat.models import find_endpoint
 
 
@@ -54,14 +54,12 @@ def _sendable(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for message in messages:
         if message["role"] == "assistant" and isinstance(message["content"], list):
             message["content"], _ = split_content(message)
-        malformed = [
-            each for each in message.get("tool_calls", ()) if not is_json_object(each["function"]["arguments"])
-        ]
         yield message
-        for call in malformed:
-            call["function"] = {**call["function"], "arguments": sendable_arguments(call["function"]["arguments"])}
-            if call["id"] not in answered:
-                yield {"role": "tool", "tool_call_id": call["id"], "content": MALFORMED}
+        for call in message.get("tool_calls", ()):
+            if (arguments := sendable_arguments(call["function"]["arguments"])) != call["function"]["arguments"]:
+                call["function"] = {**call["function"], "arguments": arguments}
+                if call["id"] not in answered:
+                    yield {"role": "tool", "tool_call_id": call["id"], "content": MALFORMED}
 
 
 def _blocking(token: Callable[[], Awaitable[str]]) -> Callable[[], str]:

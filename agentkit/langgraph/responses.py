@@ -11,7 +11,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.outputs import LLMResult
 
-from agentkit.chat.adapting import Relay
+from agentkit.chat.adapting import Relay, well_encoded
 from agentkit.chat.completions import is_json_object, unique_call_id
 from agentkit.chat.content import answer_in, reasoning_in
 from agentkit.langgraph.keeping import TurnKeeper
@@ -88,6 +88,8 @@ class Responses(BaseCallbackHandler):
             self._record(model, call.usage or message.usage_metadata)
             if call.speaks_openai:
                 _flatten(message)
+            if isinstance(message.content, str):  # an emoji may have come as two tokens
+                message.content = well_encoded(message.content)
             if message.tool_calls or message.invalid_tool_calls:
                 _set_aside_malformed(message, call.pieces)
                 self._rename_calls(message, call.history)

@@ -57,6 +57,11 @@ class Transcript:
         return self.has_begun and self._notes.is_finished
 
     @property
+    def invocation(self) -> str | None:
+        """The one that last worked on the session."""
+        return self._notes.invocation
+
+    @property
     def repairs(self) -> list[Message]:
         """What this turn says for earlier ones: their tool calls' results, and what it has interrupted."""
         return self._notes.repairs

@@ -11,7 +11,7 @@ from langgraph.types import StateSnapshot
 from pydantic import ValidationError
 
 from agentkit.chat.adapting import bad_answer, require_paired
-from agentkit.chat.approvals import checked_approver, first_problem
+from agentkit.chat.approvals import checked_approver, first_problem, require_latest_try
 from agentkit.chat.convention import ChatInput, Message, Resume
 from agentkit.chat.steering import Steering
 from agentkit.context import InvocationContext
@@ -59,7 +59,7 @@ async def run_turn(
     config = merge_configs(config, {"metadata": {"thread_id": context.session_id or ""}})
     async with keeping(context) as keeper:
         transcript = Transcript(context, keeper, given)
-        guard = Guard(transcript.calls, transcript.note_calls)
+        guard = Guard(transcript.calls, transcript.note_calls, context._attempt.settings.max_payload_bytes)
         saver = Saver(keeper, name, transcript.thread_id, graph.trigger_to_nodes)
         saver.before_commit = guard.arm
         thread = Thread(graph, saver, config, run_context)
@@ -68,6 +68,7 @@ async def run_turn(
         follower = Follower(context, keeper, thread, transcript, guard)
         turn = _Turn(context, thread, transcript, keeper, keeper.conversation, offers, guard, follower, approver)
         if context._attempt.claim.has_history or transcript.has_begun:  # a handler may call this again
+            await turn.require_steps_of_waiting_calls()
             await transcript.recall()
             await offers.recall()
         async with transcript.reply.leaving_no_drafts():
@@ -88,6 +89,11 @@ class _Turn:
     guard: Guard
     follower: Follower
     approver: Approver
+
+    async def require_steps_of_waiting_calls(self) -> None:
+        waited = self.guard.ledger.waited
+        if waited and any(call["id"] in waited for call in await self.thread.open_calls()):
+            require_latest_try(self.context, self.transcript.invocation)
 
     async def start(self, given: list[Message]) -> None:
         state = await self.thread.read()

@@ -4,11 +4,9 @@ import json
 from typing import Any
 
 from agents import Agent, FunctionTool, RunContextWrapper, RunResult, RunResultStreaming, RunState, ToolApprovalItem
-from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
-from jsonschema.exceptions import best_match  # type: ignore[import-untyped]
 
 from agentkit.chat.adapting import bad_answer
-from agentkit.chat.approvals import Approval
+from agentkit.chat.approvals import Approval, require_fitting
 from agentkit.chat.convention import Resume
 from agentkit.chat.items import CALL
 from agentkit.memory.conversation import Approver, session_required, stale_interrupt
@@ -57,7 +55,7 @@ async def resume(
     if note := approval.note if approval.approve else approval.rejection:
         progress.notes[answered] = note
     for call in state.get_interruptions():
-        if _name_of(call) != answered or answered in progress.answers:
+        if _name_of(call) != answered or (answered in progress.answers and not _is_sure_not_begun(journal, answered)):
             _settle_if_begun(journal, state, call)
         elif approval.approve:
             state.approve(call)
@@ -87,13 +85,17 @@ def _settle_if_begun(journal: Journal, state: RunState[Any], call: ToolApprovalI
         state.reject(call, rejection_message=journal.outcome_of(name))
 
 
+def _is_sure_not_begun(journal: Journal, name: str) -> bool:
+    """The hooks see a function tool start, unless it belongs to an agent that is used as a tool."""
+    return name not in journal.progress.started and journal.is_open(name)
+
+
 async def _require_fitting(arguments: dict[str, Any], call: ToolApprovalItem, run_context: Any) -> None:
     tools = await call.agent.get_all_tools(RunContextWrapper(run_context))
     tool = next((each for each in tools if isinstance(each, FunctionTool) and each.name == call.name), None)
     if tool is None:
         raise bad_answer("arguments: only those of a function tool can be replaced")
-    if error := best_match(Draft202012Validator(tool.params_json_schema).iter_errors(arguments)):
-        raise bad_answer(": ".join(["arguments", *map(str, error.absolute_path), error.message])[:300])
+    require_fitting(arguments, tool.params_json_schema)
 
 
 def _with_arguments(state: Any, call_id: str, arguments: str) -> Any:

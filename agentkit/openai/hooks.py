@@ -87,7 +87,7 @@ class Hooks(RunHooks[Any]):
             and context.tool_call
             and (is_plain_function(tool) or not _is_empty(result))
         ):
-            self._journal.progress.draft.append(ItemHelpers.tool_call_output_item(context.tool_call, result))
+            self._journal.note_output(ItemHelpers.tool_call_output_item(context.tool_call, result))
             await self._journal.save()
         await self._theirs.on_tool_end(context, agent, tool, result)
 

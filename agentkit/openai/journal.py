@@ -7,7 +7,7 @@ from typing import Any
 
 from agents import SessionSettings
 
-from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME, Relay
+from agentkit.chat.adapting import REJECTED, TOO_LARGE, UNKNOWN_OUTCOME, Relay, is_too_large
 from agentkit.chat.content import as_json, content_of, jsonable
 from agentkit.chat.convention import Message, text_of
 from agentkit.chat.interruption import invocation_of
@@ -53,13 +53,15 @@ class TurnState:
     steered: int = 0
     """How many steering messages the history has from this turn."""
     notes: dict[str, str] = field(default_factory=dict)
-    """By call, what its approval has to say: ahead of its output, or in its place. They last until the next message."""
+    """By call, what goes ahead of its output or in its place, as an approval's reason does. A message clears them."""
     final_output: Any = None
     """The run's, if it is not text."""
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "TurnState":
-        return cls(**stored.get("openai", {}), **stored.get("openai_2", {}))
+        first = stored.get("openai", {})
+        # Format 1 did not note which calls had started, so any that was answered may have.
+        return cls(**first, **(stored.get("openai_2") or {"started": list(first.get("answers", ()))}))
 
     def written(self) -> dict[str, Any]:
         """Format 1 refuses the fields that it does not know, so they are kept apart."""
@@ -104,7 +106,8 @@ class Journal:
         """Whether the turn has got past its input."""
         if not self.has_begun:
             progress.turn, progress.finished, progress.agent, progress.messages = turn_of(context), False, "", []
-            progress.steered, progress.started, progress.waited, progress.final_output = 0, [], [], None
+            progress.steered, progress.waited, progress.final_output = 0, [], None
+            progress.started = [call for call in progress.started if call in progress.answers]
         self.progress = progress
         self.unanswered = Unanswered(progress.turn, invocation_of(context))
         self.after_round: Callable[[], Awaitable[None]] | None = None
@@ -161,8 +164,19 @@ class Journal:
         self.progress.draft, self._finished_earlier = items, set()
         self.progress.messages.append(assistant_message(self.narrator.name_response(), items))
 
+    def note_output(self, item: Item) -> None:
+        if is_too_large(item["output"], self._attempt.settings.max_payload_bytes):
+            notes, call_id = self.progress.notes, item["call_id"]
+            notes[call_id] = notes.get(call_id, "").removesuffix(TOO_LARGE) + TOO_LARGE
+            item = self.with_note(item)
+        self.progress.draft.append(item)
+
     def output_of(self, call_id: str) -> Item | None:
         return by_call_id([*latest_exchange(self._items), *self.progress.draft], OUTPUT).get(call_id)
+
+    def is_open(self, call_id: str) -> bool:
+        """Whether it is a function call of the turn's own agents that has no output."""
+        return call_id in open_calls([*self._items, *self.progress.draft])
 
     def outcome_of(self, call_id: str) -> str:
         """What to tell the model about a call that will not be run now."""
@@ -175,6 +189,8 @@ class Journal:
         """The item as a model and a client are to see it."""
         if item.get("type") != OUTPUT or not (note := self.progress.notes.get(item["call_id"])):
             return item
+        if note.endswith(TOO_LARGE):
+            return {**item, "output": note}
         output, part = item["output"], {"type": "input_text", "text": note}
         if isinstance(output, str):
             return item if output.startswith(note) else {**item, "output": note + output}

@@ -3,6 +3,7 @@
 from agents import Agent
 
 from agentkit.chat.adapting import Relay
+from agentkit.chat.approvals import require_latest_try
 from agentkit.chat.interruption import last_words
 from agentkit.chat.items import CALL, Item, by_call_id, items_of, items_of_transcript, with_unique_ids
 from agentkit.chat.scratch import Scratch
@@ -21,6 +22,8 @@ async def open_journal(context: InvocationContext, agent: Agent[object], given: 
     stored = {name: conversation.state_of(name) for name in ("openai", "openai_2")}
     history = with_unique_ids(items_of_transcript(for_the_model(conversation.earlier_items())), by_call_id(given, CALL))
     journal = Journal(context, reply, conversation, history, stored)
+    if any(journal.progress.answers.get(call) and not journal.output_of(call) for call in journal.progress.waited):
+        require_latest_try(context, conversation.state_of("openai_input").get("invocation"))
     if given and not journal.has_begun:
         if context._attempt.claim.origin and given[-1] in await conversation.read_items(conversation.turn):
             raise stale_retry()

@@ -1,7 +1,8 @@
 """How a turn gets between the SDK and whichever models its agents have.
 
 The SDK has no hook for that: a run's hooks miss the agents that are used as tools, and see a response only after its
-calls' ids have been judged. So a model is given a subclass of its own class, which changes nothing outside a turn.
+calls' ids have been judged. So a model is given a subclass of its own class. Outside a turn, that only mends what
+would make a request or a response fail.
 """
 
 from collections.abc import AsyncIterator
@@ -19,12 +20,14 @@ from agents import (
     ModelProvider,
     ModelResponse,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
 )
 from openai import AsyncStream
 from openai.types.chat import ChatCompletion
 
-from agentkit.chat.completions import sendable_arguments, split_content, unique_call_id
+from agentkit.chat.adapting import well_encoded
+from agentkit.chat.completions import mended_arguments, sendable_arguments, split_content, unique_call_id
 from agentkit.chat.items import CALL, OUTPUT, by_call_id
 from agentkit.openai.journal import Journal
 
@@ -39,7 +42,8 @@ class _Turn:
 
 
 _turn: ContextVar[_Turn | None] = ContextVar("agentkit turn", default=None)
-_last_seen: ContextVar[object] = ContextVar("agentkit response", default=None)
+_calls: ContextVar[tuple["_Call", ...]] = ContextVar("agentkit calls to models", default=())
+"""Those in progress. A model that passes its work on to another has its call ahead of the other's."""
 
 
 @asynccontextmanager
@@ -72,14 +76,22 @@ def watch(first: Agent[Any]) -> None:
 
 
 def _watch_model(model: object) -> None:
-    if isinstance(model, Model) and not isinstance(model, _Watched):
+    if issubclass(type(model), Model) and not isinstance(model, _Watched):  # a mock only claims to be one
         object.__setattr__(model, "__class__", _watched_class(type(model)))
 
 
 @cache
 def _watched_class(kind: type) -> type:
-    mixin = WatchedCompletions if issubclass(kind, OpenAIChatCompletionsModel) else _Watched
-    return type(kind.__name__, (mixin, kind), {"__module__": kind.__module__})
+    """Its objects are compared as those of `kind`, and their copies and pickles are of `kind`."""
+
+    def reduce(model: Any, protocol: int) -> Any:
+        make, arguments, *rest = model._unwatched.__reduce_ex__(protocol)
+        return make, tuple(kind if each is type(model) else each for each in arguments), *rest
+
+    mixins = {OpenAIChatCompletionsModel: WatchedCompletions, OpenAIResponsesModel: _WatchedRequests, Model: _Watched}
+    mixin = next(mixin for base, mixin in mixins.items() if issubclass(kind, base))
+    members = {"__module__": kind.__module__, "__class__": property(lambda _: kind), "__reduce_ex__": reduce}
+    return type(kind.__name__, (mixin, kind), members)
 
 
 class _Provider(ModelProvider):
@@ -124,7 +136,9 @@ class _Call:
         self.listed, self.named = listed, named
         self._turn = turn = _turn.get()
         self._name = str(getattr(model, "model", None) or type(model).__name__)
-        self._seen_before = _last_seen.get()
+        self._outer, self._is_reported = _calls.get(), False
+        if turn:
+            _calls.set((*self._outer, self))
         self._opening: object = None
         self._items: list[Any] = []
         input = listed[1] if len(listed) > 1 else named.get("input")
@@ -143,20 +157,24 @@ class _Call:
             self.end(event.response.output or self._items, event.response.usage)
 
     def fail(self) -> None:
+        _calls.set(self._outer)
         if self._turn and self._opening:
             narrator = self._turn.journal.narrator
             narrator.reply.soon(narrator.abandon(self._opening))
 
     def end(self, output: list[Any], usage: Any) -> None:
         """A model that passes its work on to others has nothing to add to what they have reported."""
-        if self._turn is None or _last_seen.get() is not self._seen_before:
+        _calls.set(self._outer)
+        if self._turn is None or self._is_reported:
             return
-        _last_seen.set(object())
+        for each in (*self._outer, self):
+            each._is_reported = True
         if calls := [item for item in output if item.type == CALL]:
             taken = self._turn.call_ids
             taken.update(self._turn.journal.call_ids(), by_call_id(self._input, CALL))
             for call in calls:
                 call.call_id = unique_call_id(call.call_id, taken)
+                call.arguments = mended_arguments(call.arguments)
         if usage and (usage.input_tokens or usage.output_tokens):
             reply = self._turn.journal.narrator.reply
             reply.soon(
@@ -170,11 +188,19 @@ class _Call:
             )
 
 
-class WatchedCompletions(_Watched):
+class _WatchedRequests(_Watched):
+    async def _fetch_response(self, system_instructions: str | None, input: Any, *rest: Any, **named: Any) -> Any:
+        try:
+            return await self._unwatched._fetch_response(system_instructions, input, *rest, **named)
+        except UnicodeEncodeError:  # a tool or the model has put half an emoji in the history, so nothing was sent
+            return await self._unwatched._fetch_response(system_instructions, well_encoded(input), *rest, **named)
+
+
+class WatchedCompletions(_WatchedRequests):
     async def _fetch_response(self, system_instructions: str | None, input: Any, *rest: Any, **named: Any) -> Any:
         if isinstance(input, list):
             input = [_sendable(item) for item in input]
-        fetched = await self._unwatched._fetch_response(system_instructions, input, *rest, **named)
+        fetched = await super()._fetch_response(system_instructions, input, *rest, **named)
         if not isinstance(fetched, ChatCompletion):
             return fetched[0], _Chunks(fetched[1])
         for choice in fetched.choices or ():

@@ -2,6 +2,7 @@
 
 from tests.frameworks.conduct import Approvals, Drafts, Misbehaviour, Outputs, UntrustedCallers, Usage
 from tests.frameworks.long_turns import Interrupting, Retrying, Steering, WaitingTools
+from tests.frameworks.spoilers import Spoilers
 from tests.frameworks.turns import Turns
 
 
@@ -17,5 +18,6 @@ class Behaviour(
     Drafts,
     Misbehaviour,
     Outputs,
+    Spoilers,
 ):
     pass

@@ -5,7 +5,7 @@ import pytest
 from agentkit import AgentKitClient
 from tests.support.model import Model
 
-pytest.register_assert_rewrite("tests.frameworks.turns", "tests.frameworks.long_turns", "tests.frameworks.conduct")
+pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in ("turns", "long_turns", "conduct", "spoilers")))
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,7 @@ from tests.frameworks.tools import CONTEXT, Verdict, ask, pay, wait_for_file, wo
 
 MODEL = chat_model()
 STUMBLED = set()
+PAY_SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
 
 
 async def explode(key: str) -> str:
@@ -231,6 +232,11 @@ GRAPHS = {
     "by hand": by_hand(),
     "manager": create_agent(MODEL, [delegate, consult]),
     "gated manager": create_agent(MODEL, [delegate], middleware=[HumanInTheLoopMiddleware({"delegate": True})]),
+    "json schema": create_agent(
+        MODEL,
+        [tool(args_schema=PAY_SCHEMA)(pay)],
+        middleware=[HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")],
+    ),
     "unedited": create_agent(
         MODEL,
         [pay],

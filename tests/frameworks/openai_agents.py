@@ -1,5 +1,7 @@
 """Agents of other shapes than the template's. A request's metadata chooses one."""
 
+import asyncio
+
 from agents import (
     Agent,
     GuardrailFunctionOutput,
@@ -16,6 +18,7 @@ from agents import (
     input_guardrail,
     output_guardrail,
     set_default_openai_api,
+    tool_input_guardrail,
     tool_output_guardrail,
 )
 from agents.tracing import get_trace_provider
@@ -26,6 +29,7 @@ from agentkit.openai import Session, chat_model, run_turn
 from tests.frameworks import tools
 
 SECRET = "a-secret-in-the-run-context"
+CHECKED = set()
 
 
 @function_tool(needs_approval=True)
@@ -55,6 +59,14 @@ def no_rude_answer(data):
     return ToolGuardrailFunctionOutput.reject_content("censored") if is_rude else ToolGuardrailFunctionOutput.allow()
 
 
+@tool_input_guardrail
+def down_at_first(data):
+    if data.context.tool_call_id not in CHECKED:
+        CHECKED.add(data.context.tool_call_id)
+        raise RuntimeError("the fraud check is down")
+    return ToolGuardrailFunctionOutput.allow()
+
+
 @function_tool
 async def consult(input: str) -> str:
     return (await Runner.run(Agent("adviser", model=MODEL), input)).final_output
@@ -80,6 +92,19 @@ class Persistent(Model):
                 yield event
 
 
+class Delegating(Persistent):
+    """Has the other model called in a task of its own, as a model with a timeout may."""
+
+    async def stream_response(self, *arguments, **options):
+        events = MODEL.stream_response(*arguments, **options)
+        for event in await asyncio.create_task(_all_of(events)):
+            yield event
+
+
+async def _all_of(events):
+    return [event async for event in events]
+
+
 class NoteTools(RunHooks):
     async def on_tool_start(self, context, agent, tool):
         await tools.work(f"hook-{tool.name}")
@@ -103,6 +128,7 @@ AGENTS = {
     "named": make("named", model="scripted", model_settings=ModelSettings(include_usage=True)),
     "typed": make("typed", output_type=tools.Verdict),
     "persistent": make("persistent", model=Persistent()),
+    "delegating": make("delegating", model=Delegating()),
     "structured": make(
         "structured",
         tools=[judge],
@@ -110,6 +136,7 @@ AGENTS = {
         tool_use_behavior=lambda _, results: ToolsToFinalOutputResult(True, results[0].output),
     ),
     "checked": make("checked", input_guardrails=[slow_check]),
+    "wary": make("wary", tools=[function_tool(tools.pay, needs_approval=True, tool_input_guardrails=[down_at_first])]),
     "polite": POLITE,
     "porter": make("porter", tools=[], handoffs=[POLITE]),
     "terse": make("terse", output_guardrails=[no_swearing], tool_use_behavior="stop_on_first_tool"),

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.skipif(not find_spec("langgraph"), reason="LangChain ne
 
 ADDITIONS = {
     "agent/tools.py": "from tests.frameworks.tools import APPROVED, FREE\n"
-    "TOOLS += FREE + APPROVED\nNEED_APPROVAL += ['pay', 'buy']",
+    "TOOLS += FREE + APPROVED\nNEED_APPROVAL += [each.__name__ for each in APPROVED]",
     "runtime/adapter.py": "from tests.frameworks.graphs import beside\nrun = beside(run)",
 }
 
@@ -74,6 +74,14 @@ def failure(reply):
 
 class TestTurns(Behaviour):
     pass
+
+
+def test_replaced_arguments_must_fit_a_json_schema_such_as_mcp_tools_have(replicas):
+    chat, key = Chat(*replicas, graph="json schema"), new_key()
+    [interrupt] = chat.say(use(**{new_key(): "pay"}))["interrupts"]
+    assert failure(chat.send(resume(interrupt, {"approve": True, "arguments": {"key": 1}}))) == (422, "INVALID_INPUT")
+    [result] = said(chat.answer(interrupt, {"approve": True, "arguments": {"key": key}})["output"])
+    assert result.endswith(f"did {key}")
 
 
 def test_the_transcript_has_the_messages_of_the_results(replicas, sessions):

@@ -7,6 +7,7 @@ import pytest
 from agentkit.chat.adapting import REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.behaviour import Behaviour
 from tests.frameworks.chats import Chat, Project, resume, roles, said
+from tests.frameworks.conduct import cost_of
 from tests.frameworks.long_turns import (
     long_turns_that_survive,
     new_key,
@@ -64,6 +65,20 @@ def delegating(order):
 
 class TestTurns(Behaviour):
     pass
+
+
+def test_a_call_that_a_model_passes_on_in_another_task_is_counted_once(replicas):
+    assert ChatWith("delegating", *replicas).say(using("work", new_key()))["usage"] == cost_of(2)
+
+
+def test_an_approved_call_that_had_not_begun_runs_in_the_retry(replicas, runs):
+    chat, key = ChatWith("wary", replicas[0]), new_key()
+    [interrupt] = chat.say(using("pay", key))["interrupts"]
+    id = chat.send(resume(interrupt, True), background=True).json()["id"]
+    assert (wait_for(chat.server, id)["status"], runs(key)) == ("failed", 0)
+
+    assert said(chat.result(chat.retry(id))["output"]) == [f"did {key}"]
+    assert (said(chat.result(chat.retry(id))["output"]), runs(key)) == ([f"did {key}"], 1)
 
 
 def test_the_template_exports_no_trace(replicas):

@@ -57,6 +57,24 @@ async def buy(key: str) -> str:
     return await ask(key)
 
 
+async def refund_later(key: str) -> str:
+    """Needs approval, and has a step between two waits."""
+    context = CONTEXT.get()
+    await context.wait_for("go")
+    await context.step(f"refund {key}", work, key)
+    return await context.wait_for("confirmed")
+
+
+async def cut_short() -> str:
+    """Returns text that ends with half an emoji."""
+    return "Thanks \ud83d"
+
+
+async def dump_everything() -> str:
+    """Returns more than can be stored."""
+    return "x" * 17_000_000
+
+
 async def note(key: str) -> None:
     """Returns nothing."""
     await work(key)
@@ -81,4 +99,5 @@ class Verdict(BaseModel):
     refund: int
 
 
-FREE, APPROVED = [work, wait_for_file, research, ask, note, break_down, list_orders, draw], [pay, buy]
+FREE = [work, wait_for_file, research, ask, note, break_down, list_orders, draw, cut_short, dump_everything]
+APPROVED = [pay, buy, refund_later]

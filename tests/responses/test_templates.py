@@ -50,3 +50,16 @@ def test_the_reason_for_a_refusal_reaches_its_model(responses, framework):
     question = responses.create(model="m", input=NEEDS_APPROVAL[framework]).output[-1]
     answer = {"type": "mcp_approval_response", "approval_request_id": question.id, "approve": False}
     assert "Not today" in responses.create(model="m", input=[{**answer, "reason": "Not today"}]).output_text
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        ({"user": "ann"}, "Responses API's user"),
+        ({"instructions": "Be brief."}, "instructions"),
+        ({"input": [{"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Hi"}]}, "only user messages"),
+    ],
+)
+def test_what_a_caller_may_not_send_is_refused_in_its_own_words(responses, parameters, cause):
+    with pytest.raises(openai.UnprocessableEntityError, match=cause):
+        responses.create(**{"model": "m", "input": "Hi", **parameters})

@@ -127,7 +127,12 @@ def _deltas(message):
 
 
 def _with_quirks(deltas, quirks):
-    """Tool calls are all named alike, or not at all; or reasoning comes first, in one of its four shapes."""
+    """Tool calls are all named alike, or not at all; or reasoning comes first, in one of its four shapes.
+
+    Or an emoji comes first, as its two halves in UTF-16.
+    """
+    if "split-emoji" in quirks:
+        yield from ({"role": "assistant", "content": half} for half in ("\ud83d", "\ude00"))
     for thought in THOUGHTS:
         shapes = {
             "reasoning-parts": {

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from agentkit.chat.content import is_reasoning, part_of
+from agentkit.chat.content import is_reasoning, part_of, whole_part_of
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.output import Item, text_item
 
@@ -89,9 +89,9 @@ def _text_of_part(part: Any) -> str:
 def _output_of(content: Any) -> str | list[Item]:
     """Text, unless it has an image or a file."""
     given = content if isinstance(content, list) else [] if content is None else [content]
-    if given and not any(isinstance(each, dict) and part_of(each) for each in given):
+    if given and not any(isinstance(each, dict) and whole_part_of(each) for each in given):
         return as_text(content)
-    parts = [_output_part(part_of(each) or each) for each in given]
+    parts = [_output_part(whole_part_of(each) or as_text(each)) for each in given]
     return "".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
 
 

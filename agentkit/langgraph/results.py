@@ -17,5 +17,13 @@ def mend_result(output: Any, call: str, note: str, max_bytes: int) -> None:
             said = TOO_LARGE if is_too_large(message.content, max_bytes) else message.content
             if isinstance(said, str):
                 message.content = note + well_encoded(said)
-            elif note:
-                message.content = [{"type": "text", "text": note}, *said]
+            else:
+                message.content = [*([{"type": "text", "text": note}] if note else []), *map(_well_encoded_part, said)]
+
+
+def _well_encoded_part(part: Any) -> Any:
+    return (
+        {**part, "text": well_encoded(part["text"])}
+        if isinstance(part, dict) and type(part.get("text")) is str
+        else part
+    )

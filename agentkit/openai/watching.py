@@ -76,8 +76,9 @@ def watch(first: Agent[Any]) -> None:
 
 
 def _watch_model(model: object) -> None:
-    if issubclass(type(model), Model) and not isinstance(model, _Watched):  # a mock only claims to be one
-        object.__setattr__(model, "__class__", _watched_class(type(model)))
+    kind: type = type(model)  # a mock only claims to be a `Model`
+    if issubclass(kind, Model) and not issubclass(kind, _Watched):
+        object.__setattr__(model, "__class__", _watched_class(kind))
 
 
 @cache

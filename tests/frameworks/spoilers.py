@@ -28,8 +28,10 @@ class Spoilers:
         assert "JSON" in refusal and (result, project.runs(refused)) == (f"did {name}", [])
         assert said(chat.say("Again")["output"], "assistant") == ["You said: Again"]
 
-    def test_half_an_emoji_in_a_tools_result_is_replaced_for_the_model(self, chat):
-        assert chat.say("call cut_short")["output"][-1]["content"] == "The tools said: Thanks \ufffd"
+    @pytest.mark.parametrize("as_part", [False, True])
+    def test_half_an_emoji_in_a_tools_result_is_replaced_for_the_model(self, chat, as_part):
+        output = chat.say(f"call cut_short {json.dumps({'as_part': as_part})}")["output"]
+        assert output[-1]["content"] == "The tools said: Thanks \ufffd"
         assert said(chat.say("Again")["output"], "assistant") == ["You said: Again"]
 
     def test_an_emoji_that_is_split_between_two_tokens_is_whole_in_the_history(self, chat, model):

@@ -65,9 +65,9 @@ async def refund_later(key: str) -> str:
     return await context.wait_for("confirmed")
 
 
-async def cut_short() -> str:
+async def cut_short(as_part: bool) -> str | list:
     """Returns text that ends with half an emoji."""
-    return "Thanks \ud83d"
+    return [{"type": "text", "text": "Thanks \ud83d"}] if as_part else "Thanks \ud83d"
 
 
 async def dump_everything() -> str:

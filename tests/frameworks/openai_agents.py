@@ -1,6 +1,7 @@
 """Agents of other shapes than the template's. A request's metadata chooses one."""
 
 import asyncio
+from pathlib import Path
 
 from agents import (
     Agent,
@@ -29,7 +30,6 @@ from agentkit.openai import Session, chat_model, run_turn
 from tests.frameworks import tools
 
 SECRET = "a-secret-in-the-run-context"
-CHECKED = set()
 
 
 @function_tool(needs_approval=True)
@@ -61,8 +61,9 @@ def no_rude_answer(data):
 
 @tool_input_guardrail
 def down_at_first(data):
-    if data.context.tool_call_id not in CHECKED:
-        CHECKED.add(data.context.tool_call_id)
+    checked = Path(f"{data.context.tool_call_id}.checked")  # a file, since either replica may get the retry
+    if not checked.exists():
+        checked.touch()
         raise RuntimeError("the fraud check is down")
     return ToolGuardrailFunctionOutput.allow()
 

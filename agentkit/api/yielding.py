@@ -14,18 +14,20 @@ log = logging.getLogger("agentkit")
 _PARAMETER = "{}"
 
 
-def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> list[HTTPRouteHandler]:
-    """Returns those that it has registered. Litestar cannot take a route back, so the program's own must come first."""
-    registered = []
+def register_where_free(app: Litestar, handlers: Iterable[HTTPRouteHandler]) -> None:
     for handler in handlers:
-        (own_path,) = handler.paths
-        path = join_paths([app.path, own_path])
-        if rival := next((route for route in app.routes if _would_displace(handler, path, route)), None):
-            log.info("The built-in route %s gives way to the program's %s.", path, rival.path)
-        else:
-            app.register(deepcopy(handler))  # registering ties a handler to one application
-            registered.append(handler)
-    return registered
+        register_if_free(app, handler)
+
+
+def register_if_free(app: Litestar, handler: HTTPRouteHandler) -> bool:
+    """Returns whether it did. Litestar cannot take a route back, so call this once the program has added its own."""
+    (own_path,) = handler.paths
+    path = join_paths([app.path, own_path])
+    if rival := next((route for route in app.routes if _would_displace(handler, path, route)), None):
+        log.info("The built-in route %s gives way to the program's %s.", path, rival.path)
+        return False
+    app.register(deepcopy(handler))  # registering ties a handler to one application
+    return True
 
 
 def register_if_all_free(app: Litestar, prefix: str, handlers: Iterable[HTTPRouteHandler]) -> None:

@@ -11,7 +11,7 @@ from agentkit.api.access import listed_owner
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply
-from agentkit.api.yielding import register_where_free
+from agentkit.api.yielding import register_if_free, register_where_free
 from agentkit.conversations import schemas, sessions
 from agentkit.conversations.paths import keeping_ids_encoded
 from agentkit.conversations.sessions import BAD_QUERY, TAGS, conversations_of, describe_interrupt
@@ -101,5 +101,5 @@ def register(app: Litestar) -> None:
         ("GET", "/events"): sessions.stream_session,
         ("DELETE", ""): sessions.delete_session,
     }
-    ours = {route for route, handler in with_ids.items() if register_where_free(app, [handler])}
+    ours = {route for route, handler in with_ids.items() if register_if_free(app, handler)}
     app.asgi_handler = keeping_ids_encoded(app.asgi_handler, app.path, ours)

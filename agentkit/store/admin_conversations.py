@@ -10,7 +10,7 @@ from psycopg import sql
 from psycopg.rows import class_row, scalar_row
 
 from agentkit.store.admin import Admin
-from agentkit.store.sessions import PAGE_BYTES, MemoryListings, SessionFunctions, StoredMemory, StoredSession, TurnPage
+from agentkit.store.sessions import PAGE_BYTES, ListedMemory, MemoryListings, SessionFunctions, StoredSession, TurnPage
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ _HOLDINGS = """
 
 
 @dataclass(slots=True)
-class OwnedMemory(StoredMemory):
+class OwnedMemory(ListedMemory):
     owner: str
 
 

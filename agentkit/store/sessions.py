@@ -56,7 +56,7 @@ class InterruptPage:
 
 
 @dataclass(slots=True)
-class StoredMemory:
+class ListedMemory:
     id: str
     actor: str
     content: str
@@ -66,8 +66,8 @@ class StoredMemory:
 
 @dataclass(slots=True)
 class MemoryPage:
-    memories: list[StoredMemory]
-    next: StoredMemory | None
+    memories: list[ListedMemory]
+    next: ListedMemory | None
 
 
 @dataclass(slots=True)

@@ -111,3 +111,24 @@ setup_chromium() {
         apt_install chromium || say "Chromium could not be installed"
     fi
 }
+
+install_node() {
+    if have apt-get; then apt_install nodejs npm
+    elif have dnf; then as_root dnf install -y nodejs npm
+    elif have brew; then brew install node
+    fi
+}
+
+# Installs the packages of tests/node, unless nothing changed since the last time. Only tests need Node.
+setup_node() {
+    local stamp=tests/node/node_modules/installed.stamp wanted
+    have npm || install_node || true
+    have npm || { say "Node could not be installed"; return; }
+    wanted="$(node --version) $(cat tests/node/package.json tests/node/package-lock.json | cksum)"
+    if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+        say "Installing Node packages"
+        if (cd tests/node && npm ci --ignore-scripts --no-audit --no-fund >&2); then echo "$wanted" >"$stamp"
+        else say "The Node packages could not be installed"
+        fi
+    fi
+}

@@ -57,6 +57,7 @@ class ChatInput(BaseModel):
     instructions: str | None = None
     custom_inputs: dict[str, Any] = {}
     resume: Resume | None = None
+    model_settings: dict[str, Any] = {}
 
     @classmethod
     def read(cls, input: Any, *, trusted: bool = True) -> "ChatInput":

@@ -62,13 +62,13 @@ class DurableAgentServer(Litestar):
         options.setdefault("cors_config", cors_config(self.settings, authenticate))
         options.setdefault("logging_config", None)  # Litestar's own would replace the program's root handlers
         options.setdefault("openapi_config", openapi_config(self.settings.name))
-        routers = [invocations.router, probes.router, metrics.router]
+        routers: list[ControllerRouterHandler] = [invocations.router, probes.router, metrics.router]
         if self.settings.has_console:
             routers.append(console.router())
         if self.settings.responses:
             from agentkit.protocols.responses import routes
 
-            routers += routes.routers()
+            routers += routes.handlers()
         self._has_yielding_routes = False
         super().__init__([*routers, *(route_handlers or ())], **options)
 
@@ -227,6 +227,10 @@ class DurableAgentServer(Litestar):
                 from agentkit.conversations.routes import register
 
                 register(self)
+            if self.settings.responses:
+                from agentkit.protocols.responses import routes
+
+                routes.register(self, self.settings)
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         return self._team.run(input, attempt)

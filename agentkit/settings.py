@@ -5,7 +5,7 @@ import re
 import unicodedata
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, NoDecode, SettingsConfigDict
@@ -81,6 +81,7 @@ class Settings(_Source):
     allowed_origins: Annotated[tuple[str, ...], NoDecode] = ()
     console: bool | None = None
     responses: bool = False
+    responses_style: Literal["mlflow", "openai"] = "mlflow"
     conversations: bool | None = None
     schedules: bool | None = None
     webhook_urls: Annotated[tuple[AnyHttpUrl, ...], NoDecode] = ()

@@ -7,6 +7,7 @@ from litestar.types import Scope
 from agentkit.api.access import credential_of, is_operator, owner_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.errors import AgentError
+from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations
 from agentkit.service.process import Process
 from agentkit.telemetry import spans
@@ -35,6 +36,10 @@ def invocations_of(request: AnyRequest) -> Invocations:
         invocations.by_operator = invocations.reaches_private = is_operator(scope)
         invocations.trace = spans.read_headers(scope["headers"])
     return invocations
+
+
+def conversations_of(request: AnyRequest) -> Conversations:
+    return process_of(request).conversations(invocations_of(request))
 
 
 def opened_by(scope: Scope) -> Invocations | None:

@@ -30,14 +30,15 @@ def register_if_free(app: Litestar, handler: HTTPRouteHandler) -> bool:
     return True
 
 
-def register_if_all_free(app: Litestar, prefix: str, handlers: Iterable[HTTPRouteHandler]) -> None:
+def register_if_all_free(app: Litestar, prefix: str, handlers: Iterable[HTTPRouteHandler]) -> bool:
     """For routes that belong together. They all give way if the program has any route at or under their prefix."""
     ours = _shape(join_paths([app.path, prefix]))
     rivals = (route for route in app.routes if _shape(route.path)[: len(ours)] in (ours, [*ours[:-1], _PARAMETER]))
     if rival := next(rivals, None):
         log.info("The built-in routes under %s give way to the program's %s.", prefix, rival.path)
-    else:
-        register_where_free(app, handlers)
+        return False
+    register_where_free(app, handlers)
+    return True
 
 
 def _would_displace(handler: HTTPRouteHandler, path: str, route: BaseRoute) -> bool:

@@ -47,6 +47,8 @@ class History:
     session: StoredSession
     messages: list[Message]
     """Oldest first."""
+    marks: list[Mark]
+    """Those of the messages. The last page may end with some that have none yet."""
     earlier: Mark | None
     """For the page before this one."""
     stream_at: tuple[int, int]
@@ -66,15 +68,18 @@ async def load(reads: Reads, session_id: str, before: Mark | None, limit: int) -
     session = await reads.read_session(session_id, position, 0 if from_turns else 2 * limit + _SPARE_ITEMS)
     if session is None:
         return None
-    messages, earlier = ([], None) if from_turns else _last(*_of_transcript(session), limit)
-    if messages or (before and not from_turns):
+    last, earlier = ([], None) if from_turns else _last(*_of_transcript(session), limit)
+    if last or (before and not from_turns):
         unrecorded = [] if before else [message for input in session.unrecorded for message in _given_in(input)]
-        return History(session, messages + unrecorded, earlier, session.stream_at)
-    page = await reads.read_turns(session_id, position, limit + 1)
-    marked = _of_turns(page.turns[::-1], before)
-    if marked or not earlier:  # or else the transcript only ends in many items that are no messages
-        messages, earlier = _last(marked, None if page.earlier is None else Mark("turns", page.earlier), limit)
-    return History(session, messages, earlier, _end_of(page) or session.stream_at)
+        stream_at = session.stream_at
+    else:
+        page = await reads.read_turns(session_id, position, limit + 1)
+        marked = _of_turns(page.turns[::-1], before)
+        if marked or not earlier:  # or else the transcript only ends in many items that are no messages
+            last, earlier = _last(marked, None if page.earlier is None else Mark("turns", page.earlier), limit)
+        unrecorded, stream_at = [], _end_of(page) or session.stream_at
+    messages = [*(message for _, message in last), *unrecorded]
+    return History(session, messages, [mark for mark, _ in last], earlier, stream_at)
 
 
 def _end_of(page: TurnPage) -> tuple[int, int] | None:
@@ -111,8 +116,8 @@ def _start_of(text: str) -> Any:
         return None
 
 
-def _last(marked: _Marked, earlier: Mark | None, limit: int) -> tuple[list[Message], Mark | None]:
-    return [message for _, message in marked[-limit:]], marked[-limit][0] if len(marked) > limit else earlier
+def _last(marked: _Marked, earlier: Mark | None, limit: int) -> tuple[_Marked, Mark | None]:
+    return marked[-limit:], marked[-limit][0] if len(marked) > limit else earlier
 
 
 def _of_transcript(session: StoredSession) -> tuple[_Marked, Mark | None]:

@@ -8,13 +8,14 @@ from litestar.types import ASGIApp
 
 from agentkit.api import parsing
 from agentkit.api.access import listed_owner
+from agentkit.api.binding import conversations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
+from agentkit.api.paths import keep_ids_encoded
 from agentkit.api.replies import JsonReply
 from agentkit.api.yielding import register_if_free, register_where_free
 from agentkit.conversations import schemas, sessions
-from agentkit.conversations.paths import keeping_ids_encoded
-from agentkit.conversations.sessions import BAD_QUERY, TAGS, conversations_of, describe_interrupt
+from agentkit.conversations.sessions import BAD_QUERY, TAGS, describe_interrupt
 from agentkit.service.conversations import no_such_memory
 
 
@@ -102,4 +103,4 @@ def register(app: Litestar) -> None:
         ("DELETE", ""): sessions.delete_session,
     }
     ours = {route for route, handler in with_ids.items() if register_if_free(app, handler)}
-    app.asgi_handler = keeping_ids_encoded(app.asgi_handler, app.path, ours)
+    keep_ids_encoded(app, sessions.SESSIONS, lambda method, end: (method, end) in ours)

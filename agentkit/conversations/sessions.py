@@ -11,17 +11,18 @@ from litestar.types import ASGIApp
 
 from agentkit.api import parsing
 from agentkit.api.access import listed_owner
-from agentkit.api.binding import invocations_of, process_of
+from agentkit.api.binding import conversations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
+from agentkit.api.paths import decoded_id
 from agentkit.api.replies import JsonReply
 from agentkit.api.sse import SessionStream
 from agentkit.chat import history
 from agentkit.conversations import schemas
-from agentkit.conversations.paths import SESSIONS, decoded_id
-from agentkit.service.conversations import Conversations, Cursor, no_such_session
+from agentkit.service.conversations import Cursor, no_such_session
 from agentkit.store.sessions import OpenInterrupt, SessionSummary
 
+SESSIONS = "/api/sessions"
 TAGS = ["Conversations"]
 BAD_QUERY = {422: refusal("A parameter is unknown or invalid.")}
 _ONE = SESSIONS + "/{id:str}"
@@ -112,10 +113,6 @@ async def stream_session(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
 )
 async def delete_session(request: AnyRequest, id: FromPath[str]) -> None:
     await conversations_of(request).delete_session(decoded_id(id))
-
-
-def conversations_of(request: AnyRequest) -> Conversations:
-    return process_of(request).conversations(invocations_of(request))
 
 
 def describe_interrupt(interrupt: OpenInterrupt) -> dict[str, Any]:

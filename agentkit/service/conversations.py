@@ -12,7 +12,17 @@ from agentkit.errors import AgentError
 from agentkit.service.invocations import not_found
 from agentkit.store.budgets import Hold
 from agentkit.store.errors import Contended
-from agentkit.store.sessions import PAGE_BYTES, InterruptPage, MemoryPage, Place, SessionPage, StoredSession, TurnPage
+from agentkit.store.records import Json
+from agentkit.store.sessions import (
+    PAGE_BYTES,
+    Additions,
+    InterruptPage,
+    MemoryPage,
+    Place,
+    SessionPage,
+    StoredSession,
+    TurnPage,
+)
 
 Cursor: TypeAlias = sessions.Cursor
 SessionSubscription: TypeAlias = sessions.SessionSubscription
@@ -28,6 +38,7 @@ class Conversations:
         self._store = worker.store
         self._feed = worker.session_feed
         self._metrics = worker.metrics
+        self._max_bytes = worker.settings.max_payload_bytes
         self._owner = owner
         self._hold = hold
 
@@ -55,6 +66,20 @@ class Conversations:
         return await self._store.listings.read_within(
             self._hold, lambda reads: reads.list_memories(self._owner, actor, start, limit)
         )
+
+    async def read_additions(self, session_id: str) -> Additions:
+        return await self._store.listings.read_within(
+            self._hold, lambda reads: reads.read_additions(self._owner, session_id)
+        )
+
+    async def add_to_session(self, session_id: str, cover: Json | None, items: list[tuple[str, Json]]) -> None:
+        added = Additions(cover, items)
+        if not await self._store.spare_in_memory.add_to_session(self._owner, session_id, added, self._max_bytes):
+            message = f"The items that wait for the next turn would pass max_payload_bytes ({self._max_bytes})."
+            raise AgentError("PAYLOAD_TOO_LARGE", message, 413)
+
+    async def drop_additions(self, session_id: str, ids: list[str]) -> bool:
+        return await self._store.spare_in_memory.drop_additions(self._owner, session_id, ids)
 
     def follow(self, session_id: str, after: Cursor) -> SessionSubscription:
         """Whoever gets it must `unsubscribe`."""

@@ -119,11 +119,18 @@ class NextTurns:
 
 
 @dataclass(slots=True)
+class Additions:
+    cover: Json | None
+    items: list[tuple[str, Json]]  # with their ids, oldest first
+
+
+@dataclass(slots=True)
 class Expiry:
     deleted: int
     after: str | None  # where the sweep goes on
 
 
+_ADDITIONS = msgspec.json.Decoder(Additions)
 _BOOLEAN = msgspec.json.Decoder(bool)
 _COUNT = msgspec.json.Decoder(int)
 _EXPIRY = msgspec.json.Decoder(Expiry)
@@ -190,6 +197,16 @@ class MemoryListings(SchemaCalls):
 
     async def forget_memory(self, owner: str, actor: str, id: UUID) -> bool:
         return await self._call("forget_memory", _BOOLEAN, owner, actor, id)
+
+    async def read_additions(self, owner: str, session_id: str) -> Additions:
+        return await self._call("read_additions", _ADDITIONS, owner, session_id)
+
+    async def add_to_session(self, owner: str, session_id: str, added: Additions, max_bytes: int) -> bool:
+        items = msgspec.json.encode(added.items)
+        return await self._call("add_to_session", _BOOLEAN, owner, session_id, added.cover, items, max_bytes)
+
+    async def drop_additions(self, owner: str, session_id: str, ids: Sequence[str]) -> bool:
+        return await self._call("drop_additions", _BOOLEAN, owner, session_id, msgspec.json.encode(ids))
 
 
 def _encoded(place: Place | None) -> bytes:

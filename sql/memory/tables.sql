@@ -22,6 +22,7 @@ create table _sessions (
     turn text,                                            -- the latest to write; null once the session is cleared
     graph_version uuid,                                   -- of its rows in _graph_rows; null while it has none
     used_at timestamptz default clock_timestamp(),        -- null until a worker has dated one of format 1
+    cover json,                                           -- what a client says of it. See functions/55_additions.sql
     constraint _sessions_one_per_id unique (session_id, owner)
 );
 -- The condition keeps a search for one session, which does not name that column, away from this index.
@@ -35,6 +36,15 @@ create table _items (
     turn text,                                     -- the invocation that a framework's adapter wrote it for
     item json not null,
     primary key (session, position)
+);
+
+-- Items that wait for a session's next turn. See functions/55_additions.sql.
+create table _additions (
+    session bigint not null references _sessions on delete cascade,
+    position bigint generated always as identity,
+    id text collate "C" not null,
+    item text not null,  -- JSON
+    primary key (session, id)
 );
 
 -- A LangGraph thread. See functions/30_turns.sql.

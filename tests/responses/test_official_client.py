@@ -165,6 +165,21 @@ def test_a_refusal_with_a_reason_is_still_false_to_an_agents_own_question(one, i
     assert (given["resume"]["value"], given["custom_inputs"]) == (False, {"approval_reason": "Dear"})
 
 
+@pytest.mark.parametrize("repeats_questions", [False, True])
+def test_several_approvals_are_one_turn(one, repeats_questions):
+    result = {"output": [], "status": "interrupted", "interrupts": [{"id": id, "value": "?"} for id in "ab"]}
+    items = []
+    for question, approve in zip(one.create(**doing(script(output=result))).output, (True, False), strict=True):
+        items += [{"type": "item_reference", "id": question.id}] if repeats_questions else []
+        items.append({"type": "mcp_approval_response", "approval_request_id": question.id, "approve": approve})
+    answered = one.create(model="m", input=[*items[:-1], {**items[-1], "reason": "Dear"}])
+    given = told(answered)["input"]
+    assert given["resume"] == [{"interrupt_id": "a", "value": True}, {"interrupt_id": "b", "value": False}]
+    assert given["custom_inputs"] == {"approval_reasons": {"b": "Dear"}}
+    listed = one.input_items.list(answered.id, order="asc")
+    assert [item.to_dict() | {"id": 0} for item in listed] == [item | {"id": 0} for item in items if "approve" in item]
+
+
 def used(input_tokens, output_tokens):
     counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cached_tokens": 2, "reasoning_tokens": 1}
     return "emit", {"type": "usage", "model": "m", **counts}
@@ -227,7 +242,7 @@ def test_another_user_can_neither_see_nor_continue_a_response(servers, client_of
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"temperature": 0.2}, "temperature"),
+        ({"temperature": "warm"}, "temperature"),
         ({"tools": [{"type": "web_search"}]}, "tools"),
         ({"text": {"format": {"type": "json_object"}}}, "text"),
         ({"never_heard_of": 1}, "never_heard_of"),
@@ -250,7 +265,7 @@ def test_what_is_not_supported_gets_a_400_that_names_it(one, fields, param):
 def test_the_routes_are_documented_once(servers):
     paths = servers[0].http.get("/schema/openapi.json", headers={"X-Forwarded-User": "first"}).json()["paths"]
     assert {path for path in paths if "responses" in path} == {
-        f"/v1/responses{rest}" for rest in ("", "/{id}", "/{id}/cancel")
+        f"/v1/responses{rest}" for rest in ("", "/{id}", "/{id}/cancel", "/{id}/input_items")
     }
 
 

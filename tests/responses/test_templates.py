@@ -55,7 +55,6 @@ def test_the_reason_for_a_refusal_reaches_its_model(responses, framework):
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
-        ({"user": "ann"}, "Responses API's user"),
         ({"instructions": "Be brief."}, "instructions"),
         ({"input": [{"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Hi"}]}, "only user messages"),
     ],

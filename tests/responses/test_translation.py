@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from openai.lib.streaming.responses import ResponseStreamState
 from openai.types import responses as types
 
+from agentkit.protocols.responses.hosted import HostedCalls
 from agentkit.protocols.responses.translation import Translation
 from agentkit.store.records import Event, Invocation
 from tests.support.calls import new_id
@@ -38,11 +39,12 @@ chat_events = st.one_of(
 results = junk | st.fixed_dictionaries({"output": st.lists(messages, max_size=3), "interrupts": junk})
 
 
-def translate(emitted, result, ending="run.completed"):
+def translate(emitted, result, ending="run.completed", hosted=False):
     """Returns the stream's events, once the client's types and its stream helper have taken them."""
     stored = [RESTART, *emitted, {"type": ending, "output": result}]
     events = [Event(id, 1 if id == 1 else 2, data["type"], json.dumps(data)) for id, data in enumerate(stored, 1)]
-    stream, piecemeal = Translation(INVOCATION).hear(events), Translation(INVOCATION)
+    whole, piecemeal = (Translation(INVOCATION, hosted=HostedCalls() if hosted else None) for _ in range(2))
+    stream = whole.hear(events)
     assert stream == [notice for event in events for notice in piecemeal.hear([event])]
     state = ResponseStreamState(input_tools=openai.omit, text_format=openai.omit)
     for notice in stream:
@@ -86,9 +88,9 @@ def final_of(emitted, result, ending="run.completed"):
 
 
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
-@given(st.lists(chat_events, max_size=12), results, st.sampled_from(["run.completed", "run.cancelled"]))
-def test_every_item_is_opened_once_and_closed_once(emitted, result, ending):
-    stream = translate(emitted, result, ending)
+@given(st.lists(chat_events, max_size=12), results, st.sampled_from(["run.completed", "run.cancelled"]), st.booleans())
+def test_every_item_is_opened_once_and_closed_once(emitted, result, ending, hosted):
+    stream = translate(emitted, result, ending, hosted)
     added, done = (
         sorted(each["item"]["id"] for each in stream if each["type"] == f"response.output_item.{kind}")
         for kind in ("added", "done")

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from agentkit.chat.content import reasoning_in
 from agentkit.chat.convention import Message
+from agentkit.protocols.responses.hosted import HostedCalls
 from agentkit.protocols.responses.items import approval_item, as_text, items_of, text_in
 from agentkit.protocols.responses.names import approval_id
 from agentkit.protocols.responses.output import Draft, Entry, Item, Output
@@ -26,8 +27,9 @@ class _Said:
 
 
 class Chat:
-    def __init__(self, invocation_id: UUID) -> None:
+    def __init__(self, invocation_id: UUID, hosted: HostedCalls | None) -> None:
         self.output = Output(invocation_id.hex)
+        self._hosted = hosted
         self._invocation_id = invocation_id
         self._said: dict[object, _Said] = {}
         self._drafts: dict[str | None, Draft] = {}
@@ -84,6 +86,8 @@ class Chat:
         thoughts = self._reasoning.finish({said.key for said in kept}, status)
         self._abandon_drafts()
         entries = [*(entry for said in kept for entry in said.entries.values()), *self._approvals.values(), *unfinished]
+        if self._hosted and not self._approvals:
+            entries += map(self.output.add, self._hosted.unfinished(said.message for said in kept))
         return [entry.item for entry in merge(thoughts, dict.fromkeys(entries), key=lambda entry: entry.index)]
 
     def _say_drafts(self) -> list[_Said]:
@@ -143,7 +147,7 @@ class Chat:
             self._reasoning.extend(id, thought)
         self._reasoning.conclude(id, key)
         entries = {}
-        for purpose, item in items_of(message).items():
+        for purpose, item in (self._hosted.items_of if self._hosted else items_of)(message).items():
             entry = earlier.entries.get(purpose) if earlier else None
             if entry and entry.item["type"] == item["type"]:
                 # A closed item cannot be reopened, so only the final response shows a change.
@@ -151,8 +155,10 @@ class Chat:
             elif purpose is None:
                 draft = self._drafts.pop(id, None) or self._drafts.pop(None, None) or self._new_draft()
                 entry = draft.close(item)
-            else:
+            elif "call_id" in item:
                 entry = self.output.add({**item, "call_id": self._call_id(purpose, item)})
+            else:
+                entry = self.output.add(item)
             entries[purpose] = entry
         said = self._said[key] = _Said(key, message, entries)
         return said

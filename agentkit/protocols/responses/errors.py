@@ -3,12 +3,24 @@
 import json
 
 from litestar import MediaType, Response
+from pydantic import BaseModel
 
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import FINAL, as_agent_error, headers_for
 from agentkit.errors import AgentError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class _Error(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorReply(BaseModel):
+    error: _Error
 
 
 class BadParameter(AgentError):

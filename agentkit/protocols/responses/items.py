@@ -8,6 +8,8 @@ from agentkit.chat.content import is_reasoning, part_of, whole_part_of
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.output import Item, text_item
 
+SERVER_LABEL = "agent"
+
 _COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 _CALLS = ("tool_use", "tool_call", "function_call")  # as parts, these repeat the message's `tool_calls`
 
@@ -31,6 +33,26 @@ def items_of(message: Message) -> dict[str | None, Item]:
     return items
 
 
+def given_item(message: Message) -> Item:
+    """A message as a list of input items has it."""
+    content, role = message.get("content"), message["role"]
+    if role == "assistant":
+        return text_item(text_in(content))
+    parts = [_output_part(whole_part_of(each) or each) for each in _listed(content)] or [_output_part(content or "")]
+    return {"type": "message", "role": role, "status": "completed", "content": parts}
+
+
+def approvals_in(input: Any) -> dict[str, bool]:
+    """Whether a turn's input says yes to each question that it answers, by that question's id."""
+    resume = input.get("resume") if isinstance(input, dict) else None
+    approvals = {}
+    for answer in resume if isinstance(resume, list) else [resume]:
+        match answer:
+            case {"interrupt_id": str(id), "value": {"approve": value}} | {"interrupt_id": str(id), "value": value}:
+                approvals[id] = bool(value)
+    return approvals
+
+
 def text_in(content: Any) -> str:
     """A message of a response has only text, so an image is given in Markdown, and anything else as JSON."""
     parts = content if isinstance(content, list) else [] if content is None else [content]
@@ -45,7 +67,7 @@ def approval_item(id: str, value: Any) -> Item:
             pass
         case _:  # several calls that are approved together, or a question of the agent's own
             name, arguments = "interrupt", value if isinstance(value, dict) else {"value": value}
-    fields = {"server_label": "agent", "name": name, "arguments": as_text(arguments)}
+    fields = {"server_label": SERVER_LABEL, "name": name, "arguments": as_text(arguments)}
     return {"id": id, "type": "mcp_approval_request", **fields}
 
 

@@ -21,6 +21,16 @@ def invocation_id_in(response_id: str) -> UUID | None:
         return None
 
 
+def conversation_id(id: UUID) -> str:
+    return f"conv_{id.hex}"
+
+
+def invocation_of_item(item_id: object) -> UUID | None:
+    """The invocation in whose response an output item is."""
+    match = re.match(r"(?:msg|fc|fco|rs|mcp|mcpr)_([0-9a-f]{32})_", item_id) if isinstance(item_id, str) else None
+    return UUID(match[1]) if match else None
+
+
 def approval_id(invocation_id: UUID, interrupt_id: str) -> str:
     return f"mcpr_{invocation_id.hex}_{interrupt_id}"
 

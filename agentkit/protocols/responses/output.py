@@ -8,7 +8,13 @@ Item = dict[str, Any]
 Notice = dict[str, Any]
 """A stream event, before it gets its sequence number."""
 
-_PREFIXES = {"message": "msg", "function_call": "fc", "function_call_output": "fco", "reasoning": "rs"}
+_PREFIXES = {
+    "function_call": "fc",
+    "function_call_output": "fco",
+    "mcp_call": "mcp",
+    "message": "msg",
+    "reasoning": "rs",
+}
 
 
 @dataclass(eq=False)
@@ -25,8 +31,8 @@ class Output:
 
     def __init__(self, stem: str) -> None:
         self.notices: list[Notice] = []
+        self.entries: list[Entry] = []
         self._stem = stem
-        self._count = 0
 
     def add(self, item: Item) -> Entry:
         """An item that is whole from the start, and is no message."""
@@ -34,6 +40,12 @@ class Output:
             entry = self._open({**item, "arguments": "", "status": "in_progress"})
             self._tell(entry, "function_call_arguments.delta", delta=item["arguments"])
             self._tell(entry, "function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+        elif item["type"] == "mcp_call":
+            entry = self._open({**item, "arguments": "", "output": None, "status": "in_progress"})
+            self._tell(entry, "mcp_call.in_progress")
+            self._tell(entry, "mcp_call_arguments.delta", delta=item["arguments"])
+            self._tell(entry, "mcp_call_arguments.done", arguments=item["arguments"])
+            self._tell(entry, "mcp_call.completed" if item["status"] == "completed" else "mcp_call.failed")
         else:
             entry = self._open(item)
         self._close(entry, item)
@@ -80,9 +92,9 @@ class Output:
         entry.sent.clear()
 
     def _open(self, item: Item) -> Entry:
-        id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._stem}_{self._count}"
-        entry = Entry(self._count, {"id": id, **item})
-        self._count += 1
+        id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._stem}_{len(self.entries)}"
+        entry = Entry(len(self.entries), {"id": id, **item})
+        self.entries.append(entry)
         self.notices.append({"type": "response.output_item.added", "output_index": entry.index, "item": entry.item})
         return entry
 

@@ -1,11 +1,16 @@
-"""What a request may say. Whatever would change the answer, and cannot, is refused by name."""
+"""What a request may say. Hints on sampling go to the handler. What no agent could honour is refused by name."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from agentkit.api import parsing
+from agentkit.api.binding import invocations_of
 from agentkit.protocols.responses.errors import BadParameter
 from agentkit.service.options import SessionId, TagName, TagValue
+from agentkit.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
 
 OWN_TAGS = "responses."
 """Starts the invocation's tags that hold what a response repeats of its request."""
@@ -31,7 +36,31 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "truncation": ("disabled",),
 }
 
-Actor = Annotated[TagValue, Field(description="Reaches the handler as actor.")]
+Actor = Annotated[TagValue, Field(description="Reaches the handler as actor, or in the style openai as a hint.")]
+
+
+class PlainText(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    verbosity: str | None = None
+
+
+class Hints(BaseModel):
+    """They reach the handler as `model_settings`."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    temperature: float | None = None
+    top_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    seed: int | None = None
+    max_output_tokens: int | None = None
+    max_tool_calls: int | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning: dict[str, Any] | None = None
+    text: PlainText | None = None
+    truncation: str | None = None
 
 
 class MlflowContext(BaseModel):
@@ -41,9 +70,7 @@ class MlflowContext(BaseModel):
     user_id: Actor | None = None
 
 
-class Parameters(BaseModel):
-    model_config = ConfigDict(strict=True)
-
+class Parameters(Hints):
     input: Any = Field(description="A string, or a list of items.")
     model: str | None = None
     instructions: str | None = None
@@ -56,6 +83,21 @@ class Parameters(BaseModel):
     metadata: dict[TagName, TagValue] = Field({}, max_length=16)
     user: Actor | None = None
     context: MlflowContext = MlflowContext()
+
+    def for_handler(self, settings: Settings) -> dict[str, Any]:
+        """The keys of a chat turn's input, but for its messages."""
+        hints = self.model_dump(include=set(Hints.model_fields), exclude_none=True)
+        actor = self.user or self.context.user_id
+        if actor and settings.responses_style == "openai":  # where it is no identity, only the caller's word
+            hints["user"], actor = actor, None
+        passed = {
+            "actor": actor,
+            "model": self.model,
+            "instructions": self.instructions,
+            "custom_inputs": self.custom_inputs,
+            "model_settings": hints or None,
+        }
+        return {name: value for name, value in passed.items() if value is not None}
 
     @field_validator("conversation", mode="before")
     @classmethod
@@ -70,14 +112,31 @@ class Parameters(BaseModel):
         return value
 
 
+async def read_body(request: parsing.AnyRequest) -> dict[str, Any]:
+    invocations = invocations_of(request)
+    return await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold)
+
+
 def read_parameters(body: dict[str, Any]) -> Parameters:
-    given = {name: value for name, value in body.items() if value is not None and name not in _NO_EFFECT_ON_THE_ANSWER}
+    given = {
+        name: value
+        for name, value in body.items()
+        if not (value is None or name in _NO_EFFECT_ON_THE_ANSWER or value in _DEFAULTS.get(name, ()))
+    }
     for name, value in given.items():
-        if name not in Parameters.model_fields and value not in _DEFAULTS.get(name, ()):
-            problem = "this parameter is not supported. The agent chooses its own model settings and tools."
+        if name not in Parameters.model_fields or (name == "text" and _asks_for_a_format(value)):
+            problem = "this parameter is not supported. The agent chooses its own tools and the form of its answer."
             raise BadParameter(name[:80], problem, "UNSUPPORTED_PARAMETER")
+    return validated(Parameters, given)
+
+
+def validated(model: type[Model], fields: dict[str, Any]) -> Model:
     try:
-        return Parameters.model_validate({name: given[name] for name in given.keys() & Parameters.model_fields.keys()})
+        return model.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
         raise BadParameter(".".join(map(str, first["loc"]))[:80], first["msg"].removeprefix("Value error, ")) from None
+
+
+def _asks_for_a_format(text: object) -> bool:
+    return isinstance(text, dict) and text.get("format") not in (None, {"type": "text"})

@@ -1,193 +1,135 @@
-"""The routes under /responses, /v1/responses and /api/responses."""
+"""The routes for responses, OpenAI's and MLflow's, and adding all of this package's to a server."""
 
 import json
+from collections.abc import Iterator
 from uuid import UUID
 
-import msgspec
-from litestar import Router, get, post
+from litestar import Litestar
+from litestar.handlers import HTTPRouteHandler
 from litestar.params import FromPath
 from litestar.types import ASGIApp
 
-from agentkit.api import parsing
-from agentkit.api.binding import invocations_of
-from agentkit.api.openapi import Documented, operation
+from agentkit.api import parsing, yielding
+from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest
-from agentkit.api.replies import JsonReply, as_agent_error
-from agentkit.api.sse import EventStream
-from agentkit.api.watch import DisconnectWatch
+from agentkit.api.paths import keep_ids_encoded
+from agentkit.api.replies import as_agent_error
+from agentkit.chat.convention import ChatInput
 from agentkit.errors import AgentError
-from agentkit.protocols.responses import names
-from agentkit.protocols.responses.errors import BadParameter, FinalError, handle_error
-from agentkit.protocols.responses.parameters import Parameters, read_parameters
-from agentkit.protocols.responses.translation import BACKGROUND_TAG, PREVIOUS_TAG, Translation
-from agentkit.protocols.responses.turns import Turn, input_with_reason, read_turn
-from agentkit.service.invocations import Invocations, not_found
-from agentkit.store.errors import StoreError, Unavailable
-from agentkit.store.records import Invocation, Request
+from agentkit.protocols.responses import conversations, listing, names
+from agentkit.protocols.responses.errors import BadParameter, FinalError
+from agentkit.protocols.responses.items import approvals_in
+from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.parameters import Parameters, read_body, read_parameters
+from agentkit.protocols.responses.reading import Reader, reply
+from agentkit.protocols.responses.routing import PREFIXES, Route
+from agentkit.protocols.responses.starting import Start
+from agentkit.protocols.responses.translation import ASKED_TAG, MLFLOW_TAG
+from agentkit.settings import Settings
+from agentkit.store.errors import StoreError
+from agentkit.store.records import Invocation
 
-_RESPONSE = {200: Documented("The response or, with stream, its events, in OpenAI's shapes.", streams=True)}
-_QUERY = {"stream": "true for the events.", "starting_after": "The sequence number of the last event seen."}
 
-
-@post(operation_class=operation(_RESPONSE, body=Parameters), operation_id="createResponse", summary="Run the agent")
 async def create(request: AnyRequest) -> ASGIApp:
-    invocations = invocations_of(request)
-    parameters = read_parameters(
-        await parsing.read_json(request, invocations.settings.max_payload_bytes, invocations.body_hold)
-    )
-    key = request.headers.get("idempotency-key")
-    asked = await _invocation_for(invocations, parameters, names.new_invocation_id(key))
-    parameters.input = parameters.custom_inputs = None  # parsed, they may be large
-    try:
-        accepted = await invocations.accept(asked)
-    except AgentError as error:
-        if error.code == "ID_CONFLICT":
-            raise FinalError(error.code, "That Idempotency-Key was already used for another request.", 409) from None
-        raise
-    except Unavailable:
-        if key:
-            raise
-        message = f"The database is unavailable, and {names.response_id(asked.id)} may or may not have been stored."
-        raise FinalError("UNAVAILABLE", f"{message} Retrieve it by that id to find out.", 503) from None
-    try:
-        invocation = await invocations.read(accepted.key, ["input"])
-        if parameters.stream:
-            return _stream(invocations, invocation)
-        if parameters.background:
-            return await _as_it_stands(request, invocation)
-        return await _when_finished(request, invocation)
-    except (AgentError, StoreError) as cause:
-        if key or isinstance(cause, FinalError):
-            raise
-        message = f"This server cannot wait for {names.response_id(asked.id)}, which goes on. Retrieve it by that id."
-        raise FinalError(as_agent_error(cause).code, message, 503) from None
+    return await _run(request, {})
 
 
-@get(
-    "/{id:str}",
-    operation_class=operation(_RESPONSE, query=_QUERY),
-    operation_id="getResponse",
-    summary="Get a response",
-)
+async def invoke(request: AnyRequest) -> ASGIApp:
+    return await _run(request, {MLFLOW_TAG: "true"})
+
+
+async def describe_agent(request: AnyRequest) -> ASGIApp:
+    return reply({"name": invocations_of(request).settings.name, "use_case": "agent", "agent_api": "responses"})
+
+
 async def retrieve(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     streams = request.query_params.get("stream", "").lower()
     if streams not in ("", "true", "false"):
         raise BadParameter("stream", "must be true or false.")
-    invocation = await _find(request, id)
+    reader = Reader(request)
+    invocation = await reader.find(id)
     if streams != "true":
-        return await _as_it_stands(request, invocation)
+        return await reader.as_it_stands(invocation)
     after = request.query_params.get("starting_after", "").strip()
-    starting_after = -1 if after in ("", "-1") else parsing.read_cursor(after, "starting_after")
-    return _stream(invocations_of(request), invocation, starting_after)
+    return await reader.stream(invocation, -1 if after in ("", "-1") else parsing.read_cursor(after, "starting_after"))
 
 
-@post(
-    "/{id:str}/cancel",
-    operation_class=operation({200: Documented("The response, now finished.")}),
-    operation_id="cancelResponse",
-    summary="Cancel a response",
-)
 async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
-    cancelled = await invocations_of(request).cancel(await _find(request, id), ["input"])
-    return await _as_it_stands(request, cancelled)
+    reader = Reader(request)
+    return await reader.as_it_stands(await reader.invocations.cancel(await reader.find(id), ["input"]))
 
 
-def routers() -> list[Router]:
-    """OpenAI's clients add /responses to their base URL, and on Databricks Apps a token reaches only /api."""
-    return [
-        Router(
-            f"{prefix}/responses",
-            route_handlers=[create, retrieve, cancel],
-            exception_handlers={Exception: handle_error},
-            include_in_schema=prefix == "/v1",
-            tags=["Responses"],
-        )
-        for prefix in ("", "/v1", "/api")
-    ]
+async def delete(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    invocation_id = UUID((await Reader(request).find(id)).id)
+    await conversations_of(request).delete_invocation(invocation_id)
+    return reply({"id": names.response_id(invocation_id), "object": "response.deleted", "deleted": True})
 
 
-async def _invocation_for(invocations: Invocations, parameters: Parameters, id: UUID) -> Request:
-    turn, tags = read_turn(parameters), dict(parameters.metadata)
-    session_id = parameters.conversation or parameters.context.conversation_id
-    if parameters.previous_response_id is not None:
-        if session_id:
-            raise BadParameter("previous_response_id", "cannot be given together with a conversation.")
-        previous = names.invocation_id_in(parameters.previous_response_id)
-        session_id = await _session_of(invocations, previous, "previous_response_id")
-        tags[PREVIOUS_TAG] = names.response_id(previous) if previous else ""
-    elif turn.asked_by and not session_id:
-        session_id = await _session_of(invocations, turn.asked_by, "input")
-    if parameters.background:
-        tags[BACKGROUND_TAG] = "true"
-    return Request(
-        id=id,
-        owner=invocations.owner,
-        # Every stored response gets a session, since a later request may continue from it.
-        session_id=session_id or (f"conv_{id.hex}" if parameters.store else None),
-        input=parsing.encode_input(await _input_of(invocations, turn)),
-        metadata=tags,
-        priority=0,
-        timeout=invocations.settings.timeout,
-        on_busy="enqueue",
-        agent=parameters.model if parameters.model and invocations.may_name(parameters.model) else msgspec.UNSET,
-    )
+async def list_input(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
+    query = parsing.read_query(request, listing.PageQuery)
+    return reply(await listing.page_of(listing.backwards(_input_items(await Reader(request).find(id))), query))
 
 
-async def _input_of(invocations: Invocations, turn: Turn) -> object:
-    if not (turn.reason and turn.asked_by):
-        return turn.input
-    asking = await invocations.look_up(turn.asked_by, ["output"])
-    return input_with_reason(turn, asking.result if asking else None)
-
-
-async def _session_of(invocations: Invocations, id: UUID | None, parameter: str) -> str:
-    earlier = id and await invocations.look_up(id)
-    if not (earlier and earlier.session_id):
-        problem = "it names no earlier response that can be continued."
-        raise BadParameter(parameter, problem, "PREVIOUS_RESPONSE_NOT_FOUND")
-    return earlier.session_id
-
-
-async def _find(request: AnyRequest, response_id: str) -> Invocation:
-    if (id := names.invocation_id_in(response_id)) is None:
-        raise not_found()
-    return await invocations_of(request).find(id, ["input"])
-
-
-def _stream(invocations: Invocations, invocation: Invocation, starting_after: int = -1) -> EventStream:
-    translation = Translation(invocation, starting_after)
-    subscription = invocations.follow(invocation, after=0)
-    return EventStream(invocations, subscription, translation.frames, opening=translation.frames([]))
-
-
-async def _as_it_stands(request: AnyRequest, invocation: Invocation) -> JsonReply:
-    if invocation.finished_at:
-        return _reply((await _translate(request, invocation)).response)
-    return _reply(Translation(invocation).snapshot("in_progress" if invocation.attempt else "queued"))
-
-
-async def _when_finished(request: AnyRequest, invocation: Invocation) -> JsonReply:
-    response = (await _translate(request, invocation)).response
-    if error := response["error"]:
-        failed = await invocations_of(request).read(invocation.key)
-        raise FinalError(error["type"], error["message"], failed.http_status or 500)
-    return _reply(response)
-
-
-async def _translate(request: AnyRequest, invocation: Invocation) -> Translation:
-    """Follows the events to their end."""
-    invocations, translation = invocations_of(request), Translation(invocation)
-    subscription = invocations.follow(invocation, after=0)
+async def _run(request: AnyRequest, tags: dict[str, str]) -> ASGIApp:
+    reader, key = Reader(request), request.headers.get("idempotency-key")
+    parameters, start = read_parameters(await read_body(request)), Start(reader, conversations_of(request), key, tags)
+    accepted = await start.accept(parameters)
     try:
-        with DisconnectWatch(request.receive, subscription):
-            while events := await subscription.read():
-                translation.hear(events)
-                if events[-1].is_final:
-                    return translation
-    finally:
-        invocations.unsubscribe(subscription)
-    raise invocations.why_cut_short()
+        invocation = await reader.invocations.read(accepted, ["input"])
+        if parameters.stream:
+            return await reader.stream(invocation)
+        return await (reader.as_it_stands if parameters.background else reader.when_finished)(invocation)
+    except (AgentError, StoreError) as cause:
+        if key or isinstance(cause, FinalError):
+            raise
+        message = f"This server cannot wait for {names.response_id(start.id)}, which goes on. Retrieve it by that id."
+        raise FinalError(as_agent_error(cause).code, message, 503) from None
 
 
-def _reply(response: object) -> JsonReply:
-    return JsonReply(msgspec.Raw(json.dumps(response)))  # msgspec itself refuses lone surrogates
+def _input_items(invocation: Invocation) -> Iterator[Item]:
+    input, stem = json.loads(invocation.input or "null"), UUID(invocation.id).hex
+    if approvals := approvals_in(input):
+        asked_by = names.invocation_id_in(invocation.metadata.get(ASKED_TAG, ""))
+        for index, (id, approve) in enumerate(approvals.items()):
+            answer = {"approval_request_id": names.approval_id(asked_by, id) if asked_by else id, "approve": approve}
+            yield {"id": f"item_{stem}_{index}", "type": "mcp_approval_response", **answer}
+        return
+    try:
+        messages = ChatInput.read(input).messages
+    except AgentError:  # it came through the other API, and is no chat's
+        messages = [{"role": "user", "content": invocation.input}]
+    for index, message in enumerate(messages):
+        yield from listing.named_items(message, f"{stem}_{index}")
+
+
+_ONE = "/responses/{id:str}"
+_QUERY = {"stream": "true for the events.", "starting_after": "The sequence number of the last event seen."}
+
+_FIRST_ROUTES = [
+    Route("POST", "/responses", create, "createResponse", "Run the agent", Parameters, streams=True),
+    Route("GET", _ONE, retrieve, "getResponse", "Get a response", query=_QUERY, streams=True),
+    Route("POST", _ONE + "/cancel", cancel, "cancelResponse", "Cancel a response"),
+]
+_LIST_INPUT = Route("GET", _ONE + "/input_items", list_input, "listInput", "List its input", query=listing.PageQuery)
+_DELETE = Route("DELETE", _ONE, delete, "deleteResponse", "Delete a finished response")
+_MLFLOWS = [
+    Route("POST", "/invocations", invoke, "predict", "Run the agent, for MLflow's clients", Parameters, streams=True),
+    Route("GET", "/agent/info", describe_agent, "getAgentInfo", "Tell MLflow's clients what is served"),
+]
+
+
+def handlers() -> list[HTTPRouteHandler]:
+    """Those of the first release, which a program cannot replace."""
+    return [route.under(prefix) for prefix in PREFIXES for route in _FIRST_ROUTES]
+
+
+def register(app: Litestar, settings: Settings) -> None:
+    """The others, which give way to routes of the program's own."""
+    yielding.register_where_free(app, [route.under("", is_documented=True) for route in _MLFLOWS])
+    for prefix in PREFIXES:
+        yielding.register_if_free(app, _LIST_INPUT.under(prefix))
+        if settings.has_conversation_routes:
+            yielding.register_if_free(app, _DELETE.under(prefix))
+            together = [route.under(prefix) for route in conversations.ROUTES]
+            if yielding.register_if_all_free(app, f"{prefix}/conversations", together):
+                keep_ids_encoded(app, f"{prefix}/conversations", lambda *_: True)

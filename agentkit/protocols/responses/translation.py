@@ -6,6 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from agentkit.protocols.responses.chat import Chat
+from agentkit.protocols.responses.hosted import HostedCalls
 from agentkit.protocols.responses.items import tokens_in, usage_of
 from agentkit.protocols.responses.names import response_id
 from agentkit.protocols.responses.output import Item, Notice
@@ -14,15 +15,19 @@ from agentkit.store.records import Event, Invocation
 
 BACKGROUND_TAG = f"{OWN_TAGS}background"
 PREVIOUS_TAG = f"{OWN_TAGS}previous_response_id"
+ASKED_TAG = f"{OWN_TAGS}asked_by"  # the response whose questions this one answers
+DIGEST_TAG = f"{OWN_TAGS}digest"  # of a request that had an Idempotency-Key
+MLFLOW_TAG = f"{OWN_TAGS}mlflow"  # it came by MLflow's route
 
 
 class Translation:
     """Is given the events from the first on. What it makes of them depends on nothing but what is stored, so every
     replica and every replay numbers the stream alike."""
 
-    def __init__(self, invocation: Invocation, starting_after: int = -1) -> None:
+    def __init__(self, invocation: Invocation, starting_after: int = -1, hosted: HostedCalls | None = None) -> None:
         self._constants = _constants_of(invocation)
-        self._chat = Chat(UUID(invocation.id))
+        self._chat = Chat(UUID(invocation.id), hosted)
+        self._closing = "data: [DONE]\n\n" if MLFLOW_TAG in invocation.metadata else ""
         self._notices = self._chat.output.notices
         self._tokens: Counter[str] = Counter()
         self._numbered = 0
@@ -30,6 +35,11 @@ class Translation:
         self.response = self.snapshot("queued" if self._constants["background"] else "in_progress")
         """As of the latest event. Its output is empty until the end."""
         self._notices.append({"type": "response.created", "response": self.response})
+
+    @property
+    def items(self) -> list[Item]:
+        """All that its stream has had, which is more than the output if a draft was given up."""
+        return [entry.item for entry in self._chat.output.entries]
 
     def snapshot(self, status: str, output: list[Item] | None = None, **fields: Any) -> dict[str, Any]:
         usage = usage_of(self._tokens) if self._tokens else None
@@ -47,7 +57,8 @@ class Translation:
 
     def frames(self, events: list[Event]) -> bytes:
         """The JSON is ASCII, so no text can forge a frame."""
-        return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in self.hear(events)).encode()
+        text = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in self.hear(events))
+        return (text + self._closing if events and events[-1].is_final else text).encode()
 
     def _hear(self, event: Event, data: dict[str, Any]) -> None:
         match event.type:

@@ -1,4 +1,4 @@
-"""Turns a request's parameters into a chat turn."""
+"""Reads a request's input items as the messages of a chat turn, or as answers to its questions."""
 
 import json
 import re
@@ -9,57 +9,113 @@ from uuid import UUID
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.errors import BadParameter
 from agentkit.protocols.responses.names import split_approval_id
-from agentkit.protocols.responses.parameters import Parameters
+from agentkit.protocols.responses.output import Item
 
 _ANSWER = "mcp_approval_response"
 _QUESTION = "mcp_approval_request"
+_REFERENCE = "item_reference"
+_AGENTS_TYPES = (_QUESTION, _REFERENCE, "function_call", "function_call_output", "mcp_call")
 _ADAPTERS_ID = re.compile(r"[0-9a-f]{24}(-.+)?")  # as a `Conversation` makes them
 
 
 @dataclass(frozen=True)
-class Turn:
-    input: dict[str, Any]
-    asked_by: UUID | None = None
-    """The invocation whose interrupt it answers."""
-    reason: str = ""
-    """Given with the answer, and not yet in `input`."""
+class Answer:
+    asked_by: UUID
+    interrupt_id: str
+    approve: bool
+    reason: str
 
 
-def read_turn(parameters: Parameters) -> Turn:
-    passed = {
-        "actor": parameters.user or parameters.context.user_id,
-        "model": parameters.model,
-        "instructions": parameters.instructions,
-        "custom_inputs": parameters.custom_inputs,
-    }
-    rest = {name: value for name, value in passed.items() if value is not None}
-    items = [{"role": "user", "content": parameters.input}] if isinstance(parameters.input, str) else parameters.input
+def read_items(input: Any) -> list[Item]:
+    items = [{"role": "user", "content": input}] if isinstance(input, str) else input
     if not (isinstance(items, list) and items and all(isinstance(item, dict) for item in items)):
         raise BadParameter("input", "must be a string, or a list of one or more items.")
-    # A client that keeps the history sends old approvals too. Those are followed by what the agent then said.
-    start = max((index + 1 for index, item in enumerate(items) if _is_the_agents(item)), default=0)
-    if all(item.get("type") != _ANSWER for item in items[start:]):
-        return Turn({"messages": _messages(items), **rest})
-    match items[start:]:
-        case [{"approval_request_id": str(id), "approve": bool(approve)}] if found := split_approval_id(id):
-            if not isinstance(reason := items[start].get("reason"), str | None):
-                raise BadParameter(f"input[{start}].reason", "must be text.")
-            resume = {"interrupt_id": found[1], "value": approve}
-            return Turn({"resume": resume, **rest}, asked_by=found[0], reason=(reason or "").strip())
-        case [_]:
-            raise BadParameter(
-                f"input[{start}]", f"needs approve, and the id of an {_QUESTION} as approval_request_id."
-            )
-    raise BadParameter("input", f"an {_ANSWER} must be a request's only new item. Send the rest in later requests.")
+    return items
 
 
-def input_with_reason(turn: Turn, asking_result: str | None) -> dict[str, Any]:
-    """Only an adapter's approval gets the reason in its answer. Other code may ask `if value:`, and would then take a
-    refusal with a reason for a yes."""
-    resume = turn.input["resume"]
-    if _is_adapters_approval(resume["interrupt_id"], json.loads(asking_result or "null")):
-        return {**turn.input, "resume": {**resume, "value": {"approve": resume["value"], "reason": turn.reason}}}
-    return {**turn.input, "custom_inputs": {**turn.input.get("custom_inputs", {}), "approval_reason": turn.reason}}
+def is_reference(item: Item) -> bool:
+    """Its type may be left out."""
+    return item.get("type") == _REFERENCE or (item.get("type") is None and item.keys() - {"type"} == {"id"})
+
+
+def is_the_agents(item: Item) -> bool:
+    return item.get("role") == "assistant" or item.get("type") in _AGENTS_TYPES or is_reference(item)
+
+
+def answers_in(items: list[Item]) -> list[Answer]:
+    """The new ones. A client that keeps the history sends old answers too, followed by what the agent then said."""
+    new: list[int] = []
+    for index in range(len(items)):
+        if not is_the_agents(items[index]):
+            new.append(index)
+        elif not _is_between_answers(items, index):
+            new.clear()
+    if all(items[index].get("type") != _ANSWER for index in new):
+        return []
+    return [_answer(items[index], f"input[{index}]") for index in new]
+
+
+def resume_with(answers: list[Answer], asking_result: str | None, custom_inputs: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a turn's input that carry these answers.
+
+    Only an adapter's approval gets the reason in its value. Other code may ask `if value:`, and would then take a
+    refusal with a reason for a yes.
+    """
+    result, resumes, reasons = json.loads(asking_result or "null"), [], {}
+    for answer in answers:
+        value: object = answer.approve
+        if answer.reason and _is_adapters_approval(answer.interrupt_id, result):
+            value = {"approve": answer.approve, "reason": answer.reason}
+        elif answer.reason:
+            reasons[answer.interrupt_id] = answer.reason
+        resumes.append({"interrupt_id": answer.interrupt_id, "value": value})
+    keys: dict[str, Any] = {"resume": resumes if len(resumes) > 1 else resumes[0]}
+    if reasons:
+        given = {"approval_reasons": reasons} if len(answers) > 1 else {"approval_reason": answers[0].reason}
+        keys["custom_inputs"] = {**custom_inputs, **given}
+    return keys
+
+
+def messages_of(items: list[Item], parameter: str = "input") -> list[Message]:
+    messages: list[Message] = []
+    for index, item in enumerate(items):
+        place = f"{parameter}[{index}]"
+        match {"type": "message", **item}:
+            case {"type": "message", "role": "user" | "assistant" | "system" | "developer" as role, "content": content}:
+                messages.append({"role": role, "content": _content(content, f"{place}.content")})
+            case {"type": "function_call", "call_id": str(id), "name": str(name), "arguments": str(arguments)}:
+                _add_call(messages, id, name, arguments)
+            case {"type": "function_call_output", "call_id": str(id), "output": output}:
+                messages.append({"role": "tool", "tool_call_id": id, "content": _content(output, f"{place}.output")})
+            case {"type": "mcp_call", "name": str(name), "arguments": str(arguments)}:
+                id = f"call_{index}"  # the item's own is longer than some providers take
+                _add_call(messages, id, name, arguments)
+                output = _content(item.get("output") or "", f"{place}.output")
+                messages.append({"role": "tool", "tool_call_id": id, "content": output})
+            case {"type": "reasoning" | "mcp_approval_request" | "mcp_approval_response"}:
+                pass  # part of a history, with no counterpart among messages
+            case _:
+                raise BadParameter(place, "must be a whole message, function_call, function_call_output or mcp_call.")
+    return messages
+
+
+def _is_between_answers(items: list[Item], index: int) -> bool:
+    """Vercel's client repeats each question just before its answer."""
+    if not 0 < index < len(items) - 1 or items[index + 1].get("approval_request_id") != items[index].get("id"):
+        return False
+    before, after = (split_approval_id(str(items[index + step].get("approval_request_id"))) for step in (-1, 1))
+    return bool(before and after and before[0] == after[0] and items[index - 1].get("type") == _ANSWER)
+
+
+def _answer(item: Item, place: str) -> Answer:
+    if item.get("type") != _ANSWER:
+        raise BadParameter("input", f"an {_ANSWER} can go only with others. Send the rest in a later request.")
+    match item:
+        case {"approval_request_id": str(id), "approve": bool(approve)} if found := split_approval_id(id):
+            if not isinstance(reason := item.get("reason"), str | None):
+                raise BadParameter(f"{place}.reason", "must be text.")
+            return Answer(*found, approve, (reason or "").strip())
+    raise BadParameter(place, f"needs approve, and the id of an {_QUESTION} as approval_request_id.")
 
 
 def _is_adapters_approval(id: str, result: Any) -> bool:
@@ -71,31 +127,11 @@ def _is_adapters_approval(id: str, result: Any) -> bool:
     return False
 
 
-def _is_the_agents(item: dict[str, Any]) -> bool:
-    return item.get("role") == "assistant" or item.get("type") in (_QUESTION, "function_call", "function_call_output")
-
-
-def _messages(items: list[dict[str, Any]]) -> list[Message]:
-    messages: list[Message] = []
-    for index, item in enumerate(items):
-        place = f"input[{index}]"
-        match {"type": "message", **item}:
-            case {"type": "message", "role": "user" | "assistant" | "system" | "developer" as role, "content": content}:
-                messages.append({"role": role, "content": _content(content, f"{place}.content")})
-            case {"type": "function_call", "call_id": str(id), "name": str(name), "arguments": str(arguments)}:
-                if not messages or messages[-1]["role"] != "assistant":
-                    messages.append({"role": "assistant", "content": ""})
-                call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                messages[-1].setdefault("tool_calls", []).append(call)
-            case {"type": "function_call_output", "call_id": str(id), "output": output}:
-                messages.append({"role": "tool", "tool_call_id": id, "content": _content(output, f"{place}.output")})
-            case {"type": "reasoning" | "mcp_approval_request" | "mcp_approval_response"}:
-                pass  # part of a history, with no counterpart among messages
-            case _:
-                raise BadParameter(place, "must be a whole message, function_call or function_call_output.")
-    if not messages:
-        raise BadParameter("input", "has no message.")
-    return messages
+def _add_call(messages: list[Message], id: str, name: str, arguments: str) -> None:
+    if not messages or messages[-1]["role"] != "assistant":
+        messages.append({"role": "assistant", "content": ""})
+    call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    messages[-1].setdefault("tool_calls", []).append(call)
 
 
 def _content(content: Any, place: str) -> str | list[dict[str, Any]]:

@@ -57,6 +57,7 @@ create or replace function empty_session(p_session bigint) returns void
 language plpgsql as $$
 begin
     delete from _items where session = p_session;
+    delete from _additions where session = p_session;
     delete from _interrupts where session = p_session;
     delete from _graph_rows where session = p_session;
     perform delete_format_1_threads(array[p_session::text]);

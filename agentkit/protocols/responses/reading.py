@@ -1,0 +1,92 @@
+"""Reads stored invocations as responses, for one request."""
+
+import json
+from collections.abc import Sequence
+
+import msgspec
+
+from agentkit.api.binding import invocations_of
+from agentkit.api.parsing import AnyRequest
+from agentkit.api.replies import JsonReply
+from agentkit.api.sse import EventStream
+from agentkit.api.watch import DisconnectWatch
+from agentkit.protocols.responses import names
+from agentkit.protocols.responses.errors import BadParameter, FinalError
+from agentkit.protocols.responses.hosted import HostedCalls
+from agentkit.protocols.responses.items import approvals_in
+from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.translation import ASKED_TAG, MLFLOW_TAG, Translation
+from agentkit.protocols.responses.turns import is_reference
+from agentkit.service.invocations import not_found
+from agentkit.store.records import Invocation
+
+_MOST_REFERENCED_RESPONSES = 500
+
+
+class Reader:
+    def __init__(self, request: AnyRequest) -> None:
+        self._receive = request.receive
+        self.invocations = invocations_of(request)
+
+    async def find(self, response_id: str) -> Invocation:
+        if (id := names.invocation_id_in(response_id)) is None:
+            raise not_found()
+        return await self.invocations.find(id, ["input"])
+
+    async def stream(self, invocation: Invocation, starting_after: int = -1) -> EventStream:
+        translation = await self._translation(invocation, starting_after)
+        subscription = self.invocations.follow(invocation, after=0)
+        return EventStream(self.invocations, subscription, translation.frames, opening=translation.frames([]))
+
+    async def as_it_stands(self, invocation: Invocation) -> JsonReply:
+        if invocation.finished_at:
+            return reply((await self._to_the_end(invocation)).response)
+        return reply(Translation(invocation).snapshot("in_progress" if invocation.attempt else "queued"))
+
+    async def when_finished(self, invocation: Invocation) -> JsonReply:
+        response = (await self._to_the_end(invocation)).response
+        if error := response["error"]:
+            failed = await self.invocations.read(invocation.key)
+            raise FinalError(error["type"], error["message"], failed.http_status or 500)
+        return reply(response)
+
+    async def resolve(self, items: Sequence[Item], parameter: str = "input") -> list[Item]:
+        """Puts the output items of finished responses in place of references to them."""
+        ids = dict.fromkeys(names.invocation_of_item(item.get("id")) for item in items if is_reference(item))
+        if len(ids) > _MOST_REFERENCED_RESPONSES:
+            raise BadParameter(parameter, f"may refer to the items of at most {_MOST_REFERENCED_RESPONSES} responses.")
+        known: dict[str, Item] = {}
+        for id in filter(None, ids):
+            if (invocation := await self.invocations.look_up(id, ["input"])) and invocation.finished_at:
+                known |= {item["id"]: item for item in (await self._to_the_end(invocation)).items}
+        for index, item in enumerate(items):
+            if is_reference(item) and str(item.get("id")) not in known:
+                raise BadParameter(f"{parameter}[{index}]", "it refers to no item of a finished response.")
+        return [known[item["id"]] if is_reference(item) else item for item in items]
+
+    async def _translation(self, invocation: Invocation, starting_after: int = -1) -> Translation:
+        if self.invocations.settings.responses_style == "mlflow" or MLFLOW_TAG in invocation.metadata:
+            return Translation(invocation, starting_after)
+        hosted, asked_by = HostedCalls(), names.invocation_id_in(invocation.metadata.get(ASKED_TAG, ""))
+        if asked_by:
+            asking = await self.invocations.look_up(asked_by, ["output"])
+            if asking:
+                hosted.recall(asking, approvals_in(json.loads(invocation.input or "null")))
+        return Translation(invocation, starting_after, hosted)
+
+    async def _to_the_end(self, invocation: Invocation) -> Translation:
+        translation = await self._translation(invocation)
+        subscription = self.invocations.follow(invocation, after=0)
+        try:
+            with DisconnectWatch(self._receive, subscription):
+                while events := await subscription.read():
+                    translation.hear(events)
+                    if events[-1].is_final:
+                        return translation
+        finally:
+            self.invocations.unsubscribe(subscription)
+        raise self.invocations.why_cut_short()
+
+
+def reply(document: object) -> JsonReply:
+    return JsonReply(msgspec.Raw(json.dumps(document)))  # msgspec itself refuses lone surrogates

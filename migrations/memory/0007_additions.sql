@@ -1,0 +1,9 @@
+alter table _sessions add cover json;
+
+create table _additions (
+    session bigint not null references _sessions on delete cascade,
+    position bigint generated always as identity,
+    id text collate "C" not null,
+    item text not null,
+    primary key (session, id)
+);

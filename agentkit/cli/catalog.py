@@ -18,6 +18,7 @@ _ENTRIES = {
     "deploy": _Entry("deploy", "Run this project on Databricks Apps, and print its URL."),
     "deployments": _Entry("deployments", "List and delete what `agentkit deploy` has put in a workspace."),
     "dev": _Entry("dev.command", "Serve APP with reload, on a private local Postgres unless a database is configured."),
+    "doctor": _Entry("doctor", "Check sign-in, the database, the schema, the model and the tools, changing nothing."),
     "erase": _Entry("erase", "Stop an owner's work, and delete all that is stored for them."),
     "init": _Entry("init", "Write a new project into DIR."),
     "interrupts": _Entry("sessions", "List the questions that wait for an answer, oldest first."),

@@ -1,0 +1,1 @@
+"""The checks of `agentkit doctor`. None of them changes anything."""

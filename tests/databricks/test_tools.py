@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from agentkit.cli import main
 from agentkit.config.project import find_project
-from agentkit.databricks.tools import path_of, user_scopes
+from agentkit.databricks.tools import check_scopes, path_of, user_scopes
 from agentkit.errors import SetupError
 
 COMMENTED = """\
@@ -44,11 +44,11 @@ def tools(*arguments, status=0):
 @pytest.mark.parametrize(
     ("arguments", "name", "path", "scope"),
     [
-        ("genie", "genie", "/api/2.0/mcp/genie", "genie"),
+        ("genie", "genie", "/ai-gateway/mcp-services/system.ai.genie_one_mcp", "ai-gateway"),
         ("genie 01ef", "genie", "/api/2.0/mcp/genie/01ef", "genie"),
         ("SQL", "sql", "/api/2.0/mcp/sql", "sql"),
-        ("ai-search main.docs.pages", "pages", "/api/2.0/mcp/ai-search/main/docs/pages", "ai-search"),
-        ("uc-function `main`.`my-db`.`tax`", "tax", "/api/2.0/mcp/functions/main/my-db/tax", "unity-catalog"),
+        ("ai-search main.docs.pages", "pages", "/api/2.0/mcp/ai-search/main/docs/pages", "vector-search"),
+        ("uc-function `main`.`my-db`.`tax`", "tax", "/api/2.0/mcp/functions/main/my-db/tax", "mcp.functions"),
         ("mcp system.ai.dbsql", "dbsql", "/ai-gateway/mcp-services/system.ai.dbsql", "ai-gateway"),
         ("sandbox", "sandbox", "/ai-gateway/mcp-services/system.ai.sandbox", "ai-gateway"),
     ],
@@ -58,6 +58,7 @@ def test_a_tool_of_each_kind_acts_as_the_user_by_default(arguments, name, path, 
     project = find_project()
     [tool] = project.tools
     assert (tool.name, path_of(tool), user_scopes(project), project.acts_as_user) == (name, path, [scope], True)
+    check_scopes(project)
 
 
 def test_a_tool_that_acts_as_the_app_asks_for_no_scope():
@@ -73,6 +74,18 @@ def test_a_tools_own_scopes_replace_the_inferred_ones(file):
     assert user_scopes(find_project()) == ["files", "mcp.genie", "sql"]
     tools("remove", "g")
     assert user_scopes(find_project()) == ["files", "sql"]
+
+
+def test_every_scope_that_apps_refuses_is_named_with_its_place_and_cure(file):
+    file.write_text(
+        'tools = [{name = "tax", kind = "sql", scopes = ["unity-catalog"]}]\n'
+        '[auth.user]\nadditional_api_scopes = ["Vector_Search", "a-scope-of-next-year"]'
+    )
+    with pytest.raises(SetupError) as refusal:
+        check_scopes(find_project())
+    assert 'the tool "tax". Use mcp.functions' in str(refusal.value)
+    assert "additional_api_scopes. Write it as vector-search." in str(refusal.value)
+    assert "next-year" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -47,7 +47,7 @@ def test_agent_toml_names_the_agent_and_asks_for_its_scopes(tmp_path):
     project = find_project()
     assert (DurableAgentServer().settings.name, project.agent.app) == ("support", "runtime.main:app")
     assert project.acts_as_user
-    assert user_scopes(project) == ["files.files", "unity-catalog"]
+    assert user_scopes(project) == ["files.files", "mcp.functions"]
 
 
 @pytest.mark.usefixtures("configured")

@@ -6,7 +6,7 @@
     fail               answers 400
     poison             answers 400, to this request and to any other that has it in its history
 
-    quirk NAME         behaves for the whole turn as some servers do: see `_with_quirks`
+    quirk NAME         behaves for the whole turn as some servers do: see `_with_quirks`; so does the header X-Quirks
 
 Each line is one reply, apart from `stall` and `quirk`. The history tells which is due, so a replayed request is
 answered alike. Every reply costs `USAGE`.
@@ -151,6 +151,13 @@ def _with_quirks(deltas, quirks):
         yield {**delta, "content": [{"type": "text", "text": delta["content"]}]} if is_listed else delta
 
 
+def _with_reasoning_parts(message):
+    """A whole reply of Databricks' reasoning models (its documentation, "Query reasoning models")."""
+    reasoning = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "".join(THOUGHTS)}]}
+    text = [{"type": "text", "text": message["content"]}] if message["content"] else []
+    return {**message, "content": [reasoning, *text]}
+
+
 def _quirks_in(messages):
     said = next(text_of(message["content"]) for message in reversed(messages) if message["role"] == "user")
     return set(re.findall(r"(?m)^quirk (\S+)$", said))
@@ -178,10 +185,12 @@ class _Handler(BaseHTTPRequestHandler):
             return model.closing.wait() if fault == "silence" else self._send(fault, {"error": {"message": "Not now."}})
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
         end = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        quirks = _quirks_in(request["messages"]) | set(self.headers.get("X-Quirks", "").split())
         if not request.get("stream"):
+            message = _with_reasoning_parts(message) if "reasoning-parts" in quirks else message
             whole = {"object": "chat.completion", "choices": [{**end, "message": message}], "usage": USAGE}
             return self._send(200, {**head, **whole})
-        quirks, head["object"] = _quirks_in(request["messages"]), "chat.completion.chunk"
+        head["object"] = "chat.completion.chunk"
         deltas = _with_quirks(_deltas(message), quirks)
         self._start(200, "text/event-stream", length=10**6 if fault else None)
         for choice in [*({"index": 0, "delta": delta} for delta in deltas), {**end, "delta": {}}]:

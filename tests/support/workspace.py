@@ -11,12 +11,8 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-
-class Refusal(Exception):
-    """Raised by a route, and sent in the workspace's shape for errors."""
-
-    def __init__(self, status, code, message):
-        self.status, self.body = status, {"error_code": code, "message": message}
+from tests.support.replies import Raw, Refusal
+from tests.support.serving import Serving
 
 
 @dataclass
@@ -34,7 +30,7 @@ class Call:
 
 
 class Workspace:
-    """A context manager. `calls` records every request."""
+    """A context manager. `calls` records every request, and `serving` holds its models."""
 
     def __init__(self):
         self.calls = []
@@ -47,6 +43,7 @@ class Workspace:
         self.route("GET", "/oidc/.well-known/oauth-authorization-server", self._describe_oauth)
         self.route("POST", "/oidc/v1/token", self._issue_token)
         self.route("GET", "/api/2.0/preview/scim/v2/Me", lambda call: {"userName": call.user})
+        self.serving = Serving(self)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -57,7 +54,7 @@ class Workspace:
         self._server.server_close()
 
     def route(self, method, pattern, answer):
-        """`answer(call, *groups)` returns the reply's JSON, or raises `Refusal`. A later route wins."""
+        """`answer(call, *groups)` returns the reply's JSON or a `Raw`, or raises `Refusal`. A later route wins."""
         self._routes.insert(0, (method, re.compile(pattern), answer))
 
     def token_for(self, user):
@@ -82,7 +79,7 @@ class Workspace:
 
     def answer(self, call):
         self.calls.append(call)
-        if call.path.startswith("/api/") and call.user is None:
+        if call.path.startswith(("/api/", "/ai-gateway/", "/serving-endpoints/")) and call.user is None:
             raise Refusal(401, "UNAUTHENTICATED", "Invalid access token.")
         for method, pattern, answer in self._routes:
             if method == call.method and (match := pattern.fullmatch(call.path)):
@@ -120,13 +117,14 @@ def _handler_for(workspace):
                 status, reply = 200, workspace.answer(call)
             except Refusal as refusal:
                 status, reply = refusal.status, refusal.body
-            content = json.dumps(reply or {}).encode()
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(content)))
+            if not isinstance(reply, Raw):
+                reply = Raw(status, "application/json", json.dumps(reply or {}).encode())
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.media_type)
+            self.send_header("Content-Length", str(len(reply.content)))
             self.end_headers()
             with suppress(ConnectionError):  # the caller may have stopped waiting
-                self.wfile.write(content)
+                self.wfile.write(reply.content)
 
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 

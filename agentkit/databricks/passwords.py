@@ -21,7 +21,7 @@ log = logging.getLogger("agentkit")
 
 _SECONDS_BETWEEN_MINTS = 1.0
 _REQUEST_SECONDS = 10
-# Some of the SDK's ways to sign in heed no time limit, so a mint can hang for ever.
+# A mint is several requests, each with a limit of its own. After this long, new callers start another.
 _SECONDS_UNTIL_LOST = 60.0
 # Shares of a password's lifetime.
 _RENEW_AFTER = 0.5

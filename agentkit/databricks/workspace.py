@@ -4,6 +4,7 @@ import configparser
 import os
 from typing import TYPE_CHECKING, Any
 
+from agentkit.config import signing_in
 from agentkit.errors import SetupError
 from agentkit.settings import read_env_file
 
@@ -25,11 +26,16 @@ def workspace_client(profile: str | None = None) -> "WorkspaceClient":
 
 
 def sign_in(**options: Any) -> "WorkspaceClient":
-    """`options` are those of the SDK's `Config`."""
+    """`options` are those of the SDK's `Config`. Neither this nor a later renewal waits without limit."""
     from databricks.sdk import WorkspaceClient
 
+    from agentkit.databricks.credentials import LimitedCredentials
+
+    given = {name: value for name, value in options.items() if value}
+    # The SDK would renew a token early in an executor, where a renewal that hangs keeps the process from ending.
+    given |= {"credentials_strategy": LimitedCredentials(), "disable_async_token_refresh": True}
     try:
-        return WorkspaceClient(config=load_config(**{name: value for name, value in options.items() if value}))
+        return WorkspaceClient(config=signing_in.outcome(signing_in.begin(lambda: load_config(**given))))
     except ValueError as error:
         raise SetupError(f"No Databricks credentials were found: {str(error).rstrip('.')}. {HOW_TO_SIGN_IN}") from None
 

@@ -37,7 +37,7 @@ def deploy(name: str | None, database: str | None, allow_user_scope_update: bool
         return
     report(f"Deploying {name} to {client.config.host}")
     run_steps(rollout.steps, report)
-    terminal.write(str(rollout.url))
+    terminal.write(str(rollout.app and rollout.app.url))
 
 
 def report(line: str) -> None:

@@ -27,7 +27,7 @@ class Removal:
         of_schemas, of_project = self._plan_data(found) if found else ([], [])
         if self._app:
             stop = Step(f"Stop the app {name}", lambda: if_found(partial(apps.stop, client, name)))
-            delete = Step(f"Delete the app {name} and its service principal", partial(apps.delete, client, name))
+            delete = Step(f"Delete the app {name} and its service principal", self._delete_app)
             self.steps = [stop, *of_schemas, *self._source_steps(), delete, *of_project]
         else:
             self.steps = [*of_schemas, *of_project]
@@ -72,6 +72,13 @@ class Removal:
                 f"again, and `agentkit deployments delete {self._name}{option} --delete-memory` deletes them."
             )
         return before, []
+
+    def _delete_app(self) -> None:
+        if not apps.delete(self._client, self._name):
+            self.kept.append(
+                "Databricks is still removing the app, which can take 20 minutes. Until then `agentkit deployments "
+                "list` shows it as deleting, and a deploy of that name waits for it."
+            )
 
     def _source_steps(self) -> Iterator[Step]:
         paths = {folders.folder_of(self._user, self._name)}

@@ -1,7 +1,7 @@
 """Plans a deploy. Planning only reads, and makes every refusal it can before the first step changes anything."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.service.apps import App, ComputeState
@@ -39,27 +39,38 @@ class Rollout:
         allow_scopes: bool,
     ) -> None:
         self._client, self._name, self._files = client, name, files
-        self._server, self._scopes, self._forward = project.agent.server, user_scopes(project), project.acts_as_user
+        self._server, self._scopes, self._as_users = project.agent.server, user_scopes(project), project.acts_as_user
         self._user = str(client.current_user.me().user_name)
         self._app = apps.find(client, name)
+        waiting = []
+        if self._app and apps.compute_of(self._app) == ComputeState.DELETING:
+            waiting = [Step(f"Wait until the old app {name} is deleted", lambda: apps.wait_until_gone(client, name))]
+            self._app = None
         if self._app:
             self._require_same_kind(self._app)
+            self._require_tokens(self._app)
             if not allow_scopes:
                 self._require_no_new_access(self._app)
         self._chosen = self._choose_database(database)
         self._has_database = self._server == "agentkit" or self._chosen is not None
         if self._server == "custom" and self._has_database:
             self._files = files_for(project, name, with_database=True)
-        self.steps = [*self._database_steps(), *self._app_steps()]
-        self.url: str | None = None
+        self.steps = [*waiting, *self._plan()]
+        self.app = self._app  # as it was last seen
 
     def _require_same_kind(self, app: App) -> None:
-        if apps.compute_of(app) == ComputeState.DELETING:
-            raise SetupError(f'The app "{app.name}" is being deleted. Deploy again once it has gone.')
         if apps.server_of(app) != self._server:
             raise SetupError(
                 f'"{app.name}" was deployed with server = "{apps.server_of(app)}", and agent.toml now says '
                 f'"{self._server}". Deploy under another name, or first run `agentkit deployments delete {app.name}`.'
+            )
+
+    def _require_tokens(self, app: App) -> None:
+        """Some workspaces refuse an update of this field, and some do not show it."""
+        if self._as_users and app.forward_user_access_token is False:
+            raise SetupError(
+                f'The app "{app.name}" is set not to get its users\' tokens, which user authorization needs. Turn on '
+                "its forward_user_access_token and stop it, then deploy again. Or deploy under another name."
             )
 
     def _require_no_new_access(self, app: App) -> None:
@@ -72,7 +83,7 @@ class Rollout:
     def _new_access(self, app: App | None) -> str:
         """Describes it for the user, or is empty if there is none."""
         changes = []
-        if self._forward and (app is None or apps.withholds_tokens(app)):
+        if self._as_users and not (app and apps.acts_as_users(app)):
             changes.append("turn on user authorization")
         if scopes := apps.missing_scopes(app, self._scopes) if app else self._scopes:
             changes.append(f"request the scopes {', '.join(scopes)}")
@@ -103,42 +114,47 @@ class Rollout:
     def _schemas(self) -> Schemas:
         return Schemas(self._client, self._database, self._user, self._name)
 
-    def _database_steps(self) -> Iterator[Step]:
-        if not self._has_database:
-            return
-        client, name = self._client, self._name
-        place = self._chosen.name if self._chosen else project_of(name)
-        if not (self._chosen or databases.is_provided(client, name)):
-            databases.require_free_project_name(client, name)
-            yield Step(f"Create the Lakebase project {place}", lambda: databases.provide(client, name))
-        # Before the app, so that a database which will not do is never attached to it.
-        yield Step(f"Prepare the schema {schema_of(name)} in {place}", lambda: self._schemas.create())
-
-    def _app_steps(self) -> Iterator[Step]:
+    def _plan(self) -> Iterator[Step]:
         client, name, app = self._client, self._name, self._app
-        folder = folders.folder_of(self._user, name)
         access = self._new_access(app)
-        if app is None:
-            yield Step(f"Create the app {name}" + (access and f": {access}"), self._create)
+        create = f"Create the app {name}" + (access and f": {access}")
+        place = self._chosen.name if self._chosen else project_of(name)
+        is_new = self._has_database and not (self._chosen or databases.is_provided(client, name))
+        if is_new:
+            databases.require_free_project_name(client, name)
+            if app is None:  # Apps judges the name, the scopes and its quota before there is a project to pay for
+                yield Step(create, partial(self._create, attach=False))
+            yield Step(f"Create the Lakebase project {place}", lambda: databases.provide(client, name))
+        if self._has_database:
+            # This comes first so that a database which will not do is never attached to the app.
+            yield Step(f"Prepare the schema {schema_of(name)} in {place}", lambda: self._schemas.create())
+        if app is None and not is_new:
+            yield Step(create, partial(self._create, attach=True))
+        elif app and access:
+            yield Step(f"Update the app {name}: {access}", self._update)
+        elif self._has_database and not (app and apps.database_of(app)):
+            yield Step(f"Update the app {name}: attach the database", self._update)
+        yield from self._code_steps()
+
+    def _code_steps(self) -> Iterator[Step]:
+        client, name = self._client, self._name
+        folder = folders.folder_of(self._user, name)
         size = f"{len(self._files):,} files ({sum(map(len, self._files.values())) / 1e6:.1f} MB)"
         yield Step(f"Upload {size} to {folder}", lambda: self._upload(folder))
-        # After the upload, because an update may stop the app.
-        if app and (access or (self._has_database and not apps.database_of(app))):
-            restart = ", which restarts it" if self._forward and apps.withholds_tokens(app) else ""
-            yield Step(f"Update the app {name}{restart}: {access or 'attach the database'}", self._update)
         schemas = ", and give the app its schemas" if self._has_database else ""
         yield Step(f"Start the app's compute if need be{schemas}", self._start)
         health_path = "/readyz" if self._server == "agentkit" and not has_health_check(self._files) else None
         check = f"wait until {health_path} answers" if health_path else "wait until it runs"
         yield Step(f"Deploy the code, and {check}", lambda: apps.release(client, name, folder, health_path))
 
-    def _create(self) -> None:
+    def _create(self, *, attach: bool) -> None:
+        database = self._attached if attach else None
         apps.create(
-            self._client, self._name, self._attached, server=self._server, scopes=self._scopes, forward=self._forward
+            self._client, self._name, database, server=self._server, scopes=self._scopes, as_users=self._as_users
         )
 
     def _update(self) -> None:
-        apps.update(self._client, self._name, self._attached, scopes=self._scopes, forward=self._forward)
+        apps.update(self._client, self._name, self._attached, scopes=self._scopes, as_users=self._as_users)
 
     def _upload(self, folder: str) -> None:
         apps.wait_for_earlier_deployment(self._client, self._name)  # it may still be reading the folder
@@ -148,4 +164,4 @@ class Rollout:
         app = apps.start(self._client, self._name)
         if self._has_database:
             self._schemas.admit(str(app.service_principal_client_id))
-        self.url = app.url
+        self.app = app

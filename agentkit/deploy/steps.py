@@ -17,6 +17,10 @@ PATIENCE = 20 * 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 5.0
 
 
+class OutOfPatience(SetupError):
+    """A wait has reached its limit."""
+
+
 @dataclass(frozen=True)
 class Step:
     """`text` is an order, such as "Create the app shop". Running a step twice does no harm."""
@@ -47,12 +51,13 @@ def explained(task: str) -> Iterator[None]:
         raise SetupError(f"Could not {task}: {reason}.{_cure(error)}") from None
 
 
-def wait_for(what: str, probe: Callable[[], T | None]) -> T:
+def wait_for(what: str, probe: Callable[[], T | None], seconds: float | None = None) -> T:
     """The first true value of `probe`. The SDK's own waiters miss a cancellation, and some never give up."""
-    deadline, pause = time.monotonic() + PATIENCE, _FIRST_PAUSE
+    seconds = PATIENCE if seconds is None else seconds
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
     while not (found := probe()):
         if time.monotonic() > deadline:
-            raise SetupError(f"Gave up waiting for {what} after {PATIENCE / 60:g} minutes.")
+            raise OutOfPatience(f"Gave up waiting for {what} after {seconds / 60:g} minutes.")
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
     return found

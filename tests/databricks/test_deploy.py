@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentkit.deploy import apps as deployed_apps
 from agentkit.deploy import steps
 from tests.support.deploying import BROUGHT, DELETE, FOLDER, OWNER, SCHEMAS, database_of
 from tests.support.workspace import Refusal
@@ -17,9 +18,10 @@ def test_a_first_deploy_provides_a_database_and_an_app_and_prints_the_url(agentk
 
     app = apps.apps["shop"]
     assert result.stdout == f"{app['url']}\n", result.output
-    assert "[1/6] Create the Lakebase project projects/agentkit-shop" in result.stderr
+    assert "[2/7] Create the Lakebase project projects/agentkit-shop" in result.stderr
     assert database_of(app) == "projects/agentkit-shop/branches/trunk/databases/databricks-postgres"
-    assert (app["user_api_scopes"], apps.forwarding["shop"]) == (["files.files", "genie"], True)
+    assert app["user_api_scopes"] == ["files.files", "genie"]
+    assert app["description"] == "Deployed by AgentKit (server: agentkit). User authorization: on."
     assert app["active_deployment"]["health_check"] == {"path": "/readyz"}
     assert apps.snapshots["shop"]["main.py"] == (agentkit.root / "main.py").read_bytes()
     assert ".env" not in apps.snapshots["shop"]
@@ -63,7 +65,7 @@ def test_new_access_as_the_user_needs_the_flag_and_keeps_what_others_added(agent
         "deploy"
     )
     agentkit("deploy", "--allow-user-scope-update")
-    assert apps.forwarding["shop"]
+    assert "Update" not in agentkit("deploy", "--dry-run")
 
     agentkit.configure(GENIE)
     assert "request the scopes genie" in agentkit.refusal("deploy", "--dry-run")
@@ -75,7 +77,7 @@ def test_new_access_as_the_user_needs_the_flag_and_keeps_what_others_added(agent
 
 
 def test_a_workspace_without_the_forwarding_switch_takes_redeploys_and_new_scopes(agentkit, apps):
-    apps.has_forwarding_switch = False
+    apps.shows_forwarding = False
     agentkit.configure(GENIE)
     agentkit("deploy")
     assert "Update" not in agentkit("deploy", "--dry-run")
@@ -83,6 +85,47 @@ def test_a_workspace_without_the_forwarding_switch_takes_redeploys_and_new_scope
     assert "request the scopes sql" in agentkit.refusal("deploy")
     agentkit("deploy", "--allow-user-scope-update")
     assert apps.apps["shop"]["user_api_scopes"] == ["genie", "sql"]
+
+
+def test_an_app_without_a_record_of_user_authorization_is_judged_by_its_scopes(agentkit, apps):
+    app = apps.add("shop", description="Deployed by AgentKit (server: agentkit)", forward_user_access_token=True)
+    agentkit.configure("[auth.user]\nrequired = true\n")
+    assert "turn on user authorization" in agentkit.refusal("deploy")
+    app["user_api_scopes"] = ["sql"]
+    assert "user authorization" not in agentkit("deploy", "--dry-run")
+    app["forward_user_access_token"] = False
+    assert "Turn on its forward_user_access_token" in agentkit.refusal("deploy", "--allow-user-scope-update")
+
+
+@pytest.mark.parametrize("refusal", [(409, "RESOURCE_CONFLICT"), (400, "BAD_REQUEST")], ids=str)
+def test_a_deployment_that_gets_in_first_is_waited_for(agentkit, apps, workspace, monkeypatch, refusal):
+    agentkit("deploy")
+    answer, rivals = workspace.answer, ["one", "two"]
+
+    def after_a_rival(call):
+        if call.method == "POST" and call.path.endswith("/deployments") and rivals:
+            apps.redeploy("shop")
+            raise Refusal(*refusal, f"Deployment {rivals.pop()} is in progress.")
+        return answer(call)
+
+    monkeypatch.setattr(workspace, "answer", after_a_rival)
+    monkeypatch.setattr(deployed_apps, "_PAUSES_AFTER_CONFLICTS", (0, 0))
+    (agentkit.root / "new.txt").write_text("new")
+    agentkit("deploy")
+    assert (rivals, apps.snapshots["shop"]["new.txt"]) == ([], b"new")
+    rivals += ["one", "two", "three"]
+    assert "Deployment one is in progress." in agentkit.failure("deploy")
+
+
+def test_a_scope_that_only_apps_knows_to_be_wrong_is_refused_before_anything_is_billed(agentkit, apps):
+    agentkit.configure('[auth.user]\nadditional_api_scopes = ["geenie"]\n')
+    assert "The specified scope geenie is not a valid scope" in agentkit.failure("deploy")
+    assert (apps.apps, apps.projects.names) == ({}, [])
+
+    agentkit.configure()
+    apps.projects.failure = "No capacity."
+    agentkit.failure("deploy")
+    assert apps.apps["shop"]["compute_status"]["state"] == "STOPPED"
 
 
 def test_a_health_check_in_app_yaml_is_not_overridden(agentkit, apps):
@@ -183,7 +226,6 @@ def test_a_deploy_that_fails_at_any_change_can_be_run_again(agentkit, apps):
 def test_a_slow_operation_that_ends_badly_is_reported_with_its_reason(agentkit, apps):
     apps.projects.failure = "No capacity."
     assert "Lakebase failed: No capacity." in agentkit.failure("deploy")
-    apps.outcomes["start"] = ("ERROR", "Out of quota.")
     apps.outcomes["deployment"] = ("FAILED", "pip failed \x1b[2J")
     message = agentkit.failure("deploy")
     assert "The deployment failed: pip failed \\u001b[2J\nIts log is at https://shop.apps.example.com/logz" in message
@@ -194,10 +236,11 @@ def test_a_slow_operation_that_ends_badly_is_reported_with_its_reason(agentkit, 
     apps.outcomes["update"] = ("FAILED", "The scope is not allowed.")
     assert "update failed: The scope is not allowed." in agentkit.failure("deploy", "--allow-user-scope-update")
     assert apps.apps["shop"]["compute_status"]["state"] == "ACTIVE"
+    apps.apps["shop"]["compute_status"] = {"state": "STOPPED"}
     apps.outcomes["start"] = ("ERROR", "Out of quota.")
     assert "The app did not start: Out of quota." in agentkit.failure("deploy", "--allow-user-scope-update")
     agentkit("deploy")
-    assert apps.forwarding["shop"]
+    assert apps.apps["shop"]["user_api_scopes"] == ["genie"]
 
 
 def test_a_person_whom_postgres_does_not_know_is_told_so(agentkit, apps, workspace):

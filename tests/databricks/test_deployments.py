@@ -5,6 +5,7 @@ import json
 import psycopg
 import pytest
 
+from agentkit.deploy import apps as deployed_apps
 from agentkit.store.migrations.migrate import migrate
 from tests.support.deploying import BROUGHT, DELETE, FOLDER, OWNER, SCHEMAS, database_of
 
@@ -120,6 +121,22 @@ def test_a_deletion_that_fails_at_any_change_can_be_run_again(agentkit, apps):
     assert len(messages) == 8
     assert 'There is no deployment "shop"' in result.stderr  # the last reply that was lost was the project's
     assert (apps.apps, apps.files.contents, apps.projects.names, agentkit.schemas()) == ({}, {}, [], [])
+
+
+def test_a_slow_deletion_holds_up_only_the_next_deploy_of_its_name(agentkit, apps, monkeypatch):
+    agentkit("deploy")
+    principal = apps.apps["shop"]["service_principal_client_id"]
+    monkeypatch.setattr(deployed_apps, "_SECONDS_TO_WATCH_DELETION", 0)
+    apps.looks_to_delete = 12
+
+    for _ in range(2):
+        assert "Databricks is still removing the app" in agentkit(*DELETE, "--delete-memory")
+    assert (apps.projects.names, agentkit.schemas()) == ([], [])
+    assert "deleting" in agentkit("deployments", "list")
+
+    assert "[1/8] Wait until the old app shop is deleted" in agentkit.run("deploy").stderr
+    assert apps.apps["shop"]["service_principal_client_id"] != principal
+    assert agentkit.query_as_app("shop", "select current_user") == [("agentkit_shop_app",)]
 
 
 def test_an_app_whose_database_has_gone_can_still_be_deleted(agentkit, apps):

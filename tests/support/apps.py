@@ -1,11 +1,14 @@
-"""Databricks Apps for the stand-in workspace. It runs nothing, but says what an app would be started with."""
+"""Databricks Apps for the stand-in workspace. It runs nothing, but says what an app would be started with.
 
-import re
+A path in a comment is a file of github.com/databricks/cli.
+"""
+
 import uuid
 from collections import defaultdict
 
 import yaml
 
+from tests.support import app_rules
 from tests.support.files import Files
 from tests.support.projects import Projects
 from tests.support.workspace import Refusal, page
@@ -28,10 +31,12 @@ class Apps:
         self.apps = {}
         self.snapshots = {}
         self.outcomes = {}
-        self.forwarding = {}  # whether each app's compute forwards users' tokens, which is fixed when it starts
-        self.has_forwarding_switch = True  # older workspaces neither show that field nor take it in a mask
+        self.shows_forwarding = True  # some workspaces leave that field out (github.com/databricks/cli/issues/6496)
+        self.looks_to_delete = 2
+        self.url = None  # of new apps, if they are to be called
         self._workspace, self._lakebase = workspace, lakebase
         self._deployments = {}
+        self._last_active = {}
         self._updates = {}
         self._later = defaultdict(list)
         workspace.route("GET", _API, lambda call: page(call, "apps", list(self.apps.values())))
@@ -49,13 +54,19 @@ class Apps:
         """An app that is running, as anybody might have made it."""
         self.apps[name] = {
             "name": name,
-            "url": f"https://{name}.apps.example.com",
+            "url": self.url or f"https://{name}.apps.example.com",
             "service_principal_client_id": str(uuid.uuid4()),
             "compute_status": {"state": "ACTIVE"},
             "app_status": {"state": "UNAVAILABLE"},
             **fields,
         }
         return self.apps[name]
+
+    def redeploy(self, name):
+        """Begins the last active deployment again. It shows as active, not as pending, while it is in progress."""
+        deployment = {**self._last_active[name], "deployment_id": uuid.uuid4().hex, "status": {"state": "IN_PROGRESS"}}
+        self.apps[name]["active_deployment"] = self._deployments[deployment["deployment_id"]] = deployment
+        self._slowly(name, lambda: deployment.update(status={"state": "SUCCEEDED"}), looks=4)
 
     def command(self, name):
         return yaml.safe_load(self.snapshots[name]["app.yaml"])["command"]
@@ -90,8 +101,8 @@ class Apps:
             self._later[name].pop(0)()
         return self._get(name)
 
-    def _slowly(self, name, effect):
-        self._later[name] += [lambda: None, effect]
+    def _slowly(self, name, effect, looks=2):
+        self._later[name] += [*[lambda: None] * (looks - 1), effect]
 
     def _outcome(self, kind, well):
         state, message = self.outcomes.pop(kind, (well, "Done."))
@@ -113,13 +124,14 @@ class Apps:
     def _create(self, call):
         if call.json["name"] in self.apps:
             raise Refusal(409, "ALREADY_EXISTS", "An app with the same name already exists.")
-        if not re.fullmatch(r"[a-z0-9-]{2,30}", call.json["name"]):
-            raise Refusal(400, "INVALID_PARAMETER_VALUE", "The app's name is not valid.")
+        app_rules.require_valid_name(call.json["name"])
+        app_rules.require_known_scopes(call.json)
         app = self.add(**call.json, creator=call.user, compute_status={"state": "STOPPED"})
-        if not self.has_forwarding_switch:
-            app.pop(_FORWARD, None)
+        app[_FORWARD] = True  # whatever was asked for (libs/testserver/apps.go)
+        if not self.shows_forwarding:
+            del app[_FORWARD]
         self._attach(app)
-        return self._start(call, app["name"])
+        return app if call.query.get("no_compute") == "true" else self._start(call, app["name"])
 
     def _start(self, call, name):
         app = self._require_compute(name, "STOPPED", "ERROR")
@@ -127,9 +139,9 @@ class Apps:
 
         def started():
             app["compute_status"] = self._outcome("start", "ACTIVE")
-            self.forwarding[name] = app.get(_FORWARD, False)
-            if "active_deployment" in app and app["compute_status"]["state"] == "ACTIVE":
-                self._roll_out(app, app["active_deployment"], self.snapshots[name], {"state": "SUCCEEDED"})
+            # The SDK's `apps.start` says so, and bundle/direct/dresources/app.go waits for that deployment.
+            if name in self._last_active and app["compute_status"]["state"] == "ACTIVE":
+                self.redeploy(name)
 
         self._slowly(name, started)
         return app
@@ -137,15 +149,16 @@ class Apps:
     def _stop(self, call, name):
         app = self._require_compute(name, "ACTIVE")
         app["compute_status"] = {"state": "STOPPING"}
+        for field in ("active_deployment", "pending_deployment"):  # a stop clears both (libs/testserver/apps.go)
+            app.pop(field, None)
         self._slowly(name, lambda: app.update(compute_status={"state": "STOPPED"}))
         return app
 
     def _update(self, call, name):
         app = self._require_compute(name, "ACTIVE", "STOPPED", "ERROR")
         mask = call.json["update_mask"].split(",")
-        allowed = {"description", "resources", "user_api_scopes", *([_FORWARD] if self.has_forwarding_switch else [])}
-        if not set(mask) <= allowed:
-            raise Refusal(400, "INVALID_PARAMETER_VALUE", "Invalid update mask.")
+        app_rules.require_updatable(mask)
+        app_rules.require_known_scopes(call.json["app"])
         before = app["compute_status"]
         app["compute_status"] = {"state": "UPDATING"}
         update = self._updates[name] = {"status": {"state": "IN_PROGRESS"}}
@@ -162,8 +175,10 @@ class Apps:
 
     def _deploy(self, name, request):
         app = self._require_compute(name, "ACTIVE")
-        if "pending_deployment" in app:
-            raise Refusal(409, "RESOURCE_CONFLICT", f"Cannot deploy app {name} as there is a pending deployment.")
+        # Either kind is in the way (bundle/appdeploy/app.go). That file names no error code, so this one is a guess.
+        for kind in ("pending", "active"):
+            if app.get(f"{kind}_deployment", {}).get("status", {}).get("state") == "IN_PROGRESS":
+                raise Refusal(409, "RESOURCE_CONFLICT", f"Cannot deploy {name}: its {kind} deployment is in progress.")
         files = self.files.under(request["source_code_path"])
         return self._roll_out(app, request, files, self._outcome("deployment", "SUCCEEDED"))
 
@@ -173,9 +188,9 @@ class Apps:
 
         def ended():
             deployment["status"] = outcome
-            del app["pending_deployment"]
+            app.pop("pending_deployment", None)
             if outcome["state"] == "SUCCEEDED":
-                self.snapshots[app["name"]] = files
+                self.snapshots[app["name"]], self._last_active[app["name"]] = files, deployment
                 app.update(active_deployment=deployment, app_status={"state": "RUNNING"})
                 app["default_source_code_path"] = request["source_code_path"]
 
@@ -184,17 +199,19 @@ class Apps:
         return deployment
 
     def _delete(self, call, name):
+        """The app stays in view for up to 20 minutes, and refuses a second deletion (libs/testserver/apps.go)."""
         app = self._require_compute(name, "ACTIVE", "STOPPED", "ERROR")
         app["compute_status"] = {"state": "DELETING"}
 
         def deleted():
             del self.apps[name]
             self.snapshots.pop(name, None)
+            self._last_active.pop(name, None)
             # The worst that could become of the principal's role: it goes, with all that it owns.
             principal = app["service_principal_client_id"]
             if self._lakebase.tokens.pop(principal, None):
                 with self._lakebase.administer() as db:
                     db.execute(f'drop owned by "{principal}" cascade; drop role "{principal}"')
 
-        self._slowly(name, deleted)
+        self._slowly(name, deleted, self.looks_to_delete)
         return app

@@ -43,6 +43,7 @@ class Projects:
     def _create(self, call):
         id = call.query["project_id"]
         project = f"projects/{id}"
+        # Both rules are from the SDK's `postgres.create_project`. A project that is not purged keeps its ID.
         if not re.fullmatch(r"[a-z][a-z0-9-]{1,61}[a-z0-9]", id):
             raise Refusal(400, "INVALID_PARAMETER_VALUE", f"{id} is not a valid project ID.")
         if project in self._lakebase.resources:

@@ -26,7 +26,7 @@ def test_a_local_server_needs_no_key(env_file):
         ("OPENAI_API_KEY=k", "Set AGENTKIT_MODEL"),
         ("AGENTKIT_MODEL=m\nOPENAI_API_KEY=", "needs OPENAI_API_KEY"),
         ("AGENTKIT_MODEL=m\nOPENAI_BASE_URL=localhost:1", "OPENAI_BASE_URL must start with"),
-        ("AGENTKIT_MODEL=databricks:/", "must name the serving endpoint"),
+        ("AGENTKIT_MODEL=databricks:/", "must name a model service, .* or a serving endpoint"),
     ],
 )
 def test_a_missing_setting_is_named(env_file, saved, message):

@@ -20,6 +20,7 @@ SERVING = "/serving-endpoints"
 CHECK_SECONDS = 20
 
 _HOSTED = "databricks-"
+_RETIRED = re.compile(r"Unity (AI )?Gateway|Unity Catalog model service", re.IGNORECASE)
 _EXAMPLES = "a model service, as in databricks:/system.ai.gpt-oss-120b, or a serving endpoint, as in databricks:/my-llm"
 # A 404 with another code, or with none, says only that the workspace lacks the API that was asked.
 _NO_SUCH_THING = re.compile(r"NOT_FOUND|\w+_DOES_NOT_EXIST")
@@ -38,10 +39,19 @@ def is_service(name: str) -> bool:
     return name.count(".") == 2
 
 
-def successor_of(name: str) -> str | None:
+def _successor_of(name: str) -> str | None:
     """The model service that takes over when Databricks retires its own serving endpoint `name`."""
     is_hosted = name.startswith(_HOSTED) and not is_service(name)
     return f"system.ai.{name.removeprefix(_HOSTED)}" if is_hosted else None
+
+
+def successor_after(name: str, status: int, reply: str) -> str | None:
+    """The model service to ask instead, if this refusal of a query means that the endpoint `name` has been retired.
+
+    A missing grant or a rate limit does not mean that. A user's provisioned throughput has no successor in `system.ai`.
+    """
+    is_retired = status in (403, 501) and _RETIRED.search(reply) and "provisioned throughput" not in reply
+    return _successor_of(name) if status == 404 or is_retired else None
 
 
 def check_model(client: "WorkspaceClient", name: str) -> None:
@@ -86,7 +96,7 @@ def _endpoint_problem(client: "WorkspaceClient", name: str) -> str | None:
     except NotFound as error:
         if not _NO_SUCH_THING.fullmatch(error.error_code or ""):
             raise
-        if (successor := successor_of(name)) and not _service_problem(client, successor):
+        if (successor := _successor_of(name)) and not _service_problem(client, successor):
             return None
         return (
             f'The workspace has no serving endpoint "{name}". Set AGENTKIT_MODEL to databricks:/ and one of the names '

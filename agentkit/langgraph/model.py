@@ -1,21 +1,29 @@
 """The configured model, as LangChain's."""
 
 import asyncio
+import os
+import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
+from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
 from pydantic import SecretStr
 
 from agentkit.chat.adapting import MALFORMED
 from agentkit.chat.completions import sendable_arguments, split_content
 from agentkit.chat.models import find_endpoint
+from agentkit.databricks.querying import Querying
+
+_LISTED_CONTENT = r"Pydantic serializer warnings:\n.*field_name='content'.*input_type=list\]\)$"
 
 
 def chat_model(name: str | None = None) -> ChatOpenAI:
     """The model `name`, by default `AGENTKIT_MODEL`. Raises `SetupError`, naming any setting that is missing."""
     endpoint = find_endpoint(name)
+    # LangChain would warn of each chunk whose content is a list of parts, and quote it, before `_ChatModel` sees it.
+    warnings.filterwarnings("ignore", _LISTED_CONTENT, UserWarning, "pydantic")
     return _ChatModel(
         model=endpoint.model,
         base_url=endpoint.base_url,
@@ -23,7 +31,19 @@ def chat_model(name: str | None = None) -> ChatOpenAI:
         # LangChain chooses the API by the model's name, which says nothing of what another server offers.
         use_responses_api=None if endpoint.base_url.startswith("https://api.openai.com/") else False,
         stream_usage=True,
+        **(_clients_for_workspace(endpoint.model) if endpoint.is_on_databricks else {}),
     )
+
+
+def _clients_for_workspace(name: str) -> dict[str, Any]:
+    auth = Querying(name)
+    # LangChain refuses its own setting for a proxy beside a client, so the clients take that over.
+    proxy = os.environ.get("OPENAI_PROXY") or None
+    return {
+        "http_client": DefaultHttpxClient(auth=auth, proxy=proxy),
+        "http_async_client": DefaultAsyncHttpxClient(auth=auth, proxy=proxy),
+        "openai_proxy": None,
+    }
 
 
 class _ChatModel(ChatOpenAI):
@@ -40,6 +60,16 @@ class _ChatModel(ChatOpenAI):
         if converted and reasoning:
             converted.message.additional_kwargs["reasoning_content"] = reasoning
         return converted
+
+    def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
+        result = super()._create_chat_result(response, generation_info)
+        for generation in result.generations:
+            if isinstance((message := generation.message).content, list):
+                message.content, reasoning = split_content({"content": message.content})
+                generation.text = message.content
+                if reasoning:
+                    message.additional_kwargs["reasoning_content"] = reasoning
+        return result
 
     def _get_request_payload(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         payload = super()._get_request_payload(*arguments, **options)

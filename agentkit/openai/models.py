@@ -4,16 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from agents import ModelSettings, OpenAIChatCompletionsModel
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from agentkit.chat.models import find_endpoint
+from agentkit.databricks.querying import Querying
 from agentkit.openai.watching import WatchedCompletions
 
 
 def chat_model(name: str | None = None) -> OpenAIChatCompletionsModel:
     """Speaks Chat Completions, which every compatible server has. It holds connections, so make one and share it."""
     endpoint = find_endpoint(name)
-    return _ChatModel(endpoint.model, AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key))
+    http = DefaultAsyncHttpxClient(auth=Querying(endpoint.model)) if endpoint.is_on_databricks else None
+    client = AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key, http_client=http)
+    return _ChatModel(endpoint.model, client)
 
 
 class _ChatModel(WatchedCompletions, OpenAIChatCompletionsModel):

@@ -70,8 +70,16 @@ class Serving:
         return self._answer(call)
 
     def _answer(self, call):
+        name, request = call.json["model"], call.json
+        # Open-weight models refuse it (github.com/anomalyco/opencode, issue 31156; continuedev/continue, issue 12936).
+        if "stream_options" in request and "llama" in name:
+            raise Refusal(400, "BAD_REQUEST", 'Bad request: json: unknown field "stream_options"')
+        # The gateway refuses a tool's unknown fields (github.com/databricks/unity-gateway, pull request 52). That
+        # source is about another field, so the choice of this one and the words are ours.
+        if "claude" in name and any("strict" in tool["function"] for tool in request.get("tools", ())):
+            raise Refusal(400, "BAD_REQUEST", "A tool has the unknown field strict.")
         # GPT-OSS gives its content as a list of typed parts (github.com/posit-dev/chatlas, pull request 397).
-        quirks = "reasoning-parts" if "gpt-oss" in call.json["model"] else ""
+        quirks = "reasoning-parts" if "gpt-oss" in name else ""
         url = f"{self.model.url}/v1/chat/completions"
         reply = httpx.post(url, content=call.body, headers={"X-Quirks": quirks}, timeout=30, trust_env=False)
         return Raw(reply.status_code, reply.headers["Content-Type"], reply.content)

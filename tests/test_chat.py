@@ -11,6 +11,7 @@ from tests.docs.running import call
 from tests.support.postgres import connect
 
 HI = [{"role": "user", "content": "hi"}]
+YES, NO = {"interrupt_id": "a", "value": True}, {"interrupt_id": "b", "value": False}
 
 
 @pytest.mark.parametrize("input", ["hi", HI, {"messages": HI}, {"messages": "hi", "actor": None, "resume": None}])
@@ -33,6 +34,13 @@ def test_the_text_of_a_message_in_parts_is_joined():
         ([{"role": "human", "content": "hi"}], r"messages\.0\.role"),
         ([{"role": "user", "text": "hi"}], r"messages\.0: content must be text"),
         ({"resume": {"interrupt_id": "a"}}, r"resume\.value"),
+        ({"resume": []}, "resume: a list must have 1 to 1000"),
+        ({"resume": [{**YES, "interrupt_id": str(n)} for n in range(1001)]}, "resume: a list must have 1 to 1000"),
+        ({"resume": [YES, {"interrupt_id": "b"}]}, r"resume\.1\.value"),
+        ({"resume": [YES, [NO]]}, r"resume\.1"),
+        ({"resume": [YES, NO, YES]}, "'a' is answered more than once"),
+        ({"messages": HI, "resume": [YES, NO]}, "either messages or resume"),
+        ({"messages": HI, "model_settings": [1]}, "model_settings: "),
         ({"messages": HI, "actor": "\0"}, "actor: "),
     ],
 )
@@ -40,6 +48,29 @@ def test_anything_else_is_refused_by_name(input, message):
     with pytest.raises(AgentError, match=message) as refusal:
         ChatInput.read(input)
     assert refusal.value.status == 422
+
+
+def test_a_list_of_one_answer_is_that_answer():
+    chat = ChatInput.read({"resume": [YES]})
+    assert (chat, chat.answers) == (ChatInput.read({"resume": YES}), [chat.resume])
+
+
+@pytest.mark.filterwarnings("error")
+def test_several_answers_can_be_passed_on_but_not_read_as_one():
+    chat = ChatInput.read({"resume": [YES, NO]}, trusted=False)
+    for each in (chat, ChatInput.read(chat), ChatInput.read(chat.model_dump()), chat.model_copy(deep=True)):
+        assert [answer.model_dump() for answer in each.answers] == [YES, NO]
+        with pytest.raises(AgentError, match="one answer at a time") as refusal:
+            _ = each.resume
+        assert refusal.value.status == 422
+    assert "interrupt_id='b'" in repr(chat)
+
+
+def test_anyone_may_send_sampling_hints():
+    assert ChatInput.read("hi").model_settings == {}
+    assert ChatInput.read({"messages": HI, "model_settings": {"top_p": 1}}, trusted=False).model_settings == {
+        "top_p": 1
+    }
 
 
 def user(**fields):

@@ -52,14 +52,14 @@ class Approval(BaseModel):
         return (reason or "").strip() or None
 
 
-def require_fitting(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
-    """Raises 422 unless they fit a tool's JSON Schema."""
+def require_fitting(value: Any, schema: dict[str, Any], name: str = "arguments") -> None:
+    """Raises 422 unless it fits a JSON Schema, such as a tool's."""
     # Only the frameworks' extras install this.
     from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
     from jsonschema.exceptions import best_match  # type: ignore[import-untyped]
 
-    if error := best_match(Draft202012Validator(schema).iter_errors(arguments)):
-        raise bad_answer(": ".join(["arguments", *map(str, error.absolute_path), error.message])[:300])
+    if error := best_match(Draft202012Validator(schema).iter_errors(value)):
+        raise bad_answer(": ".join([name, *map(str, error.absolute_path), error.message])[:300])
 
 
 def require_latest_try(context: InvocationContext, latest: str | None) -> None:

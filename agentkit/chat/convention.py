@@ -2,9 +2,19 @@
 
 from collections import Counter
 from numbers import Integral
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from agentkit.chat import questions
 from agentkit.chat.untrusted import NotAllowed, users_own
@@ -46,6 +56,9 @@ class Resume(BaseModel):
     value: Any
 
 
+_ANSWERS = TypeAdapter(list[Resume])
+
+
 class ChatInput(BaseModel):
     """A turn's input, whichever of its three forms it came in."""
 
@@ -56,7 +69,8 @@ class ChatInput(BaseModel):
     model: str | None = None
     instructions: str | None = None
     custom_inputs: dict[str, Any] = {}
-    resume: Resume | None = None
+    resume: SerializeAsAny[Resume | None] = None
+    """The turn's one answer. If it has several, reading this fails the invocation with 422: see `answers`."""
     model_settings: dict[str, Any] = {}
 
     @classmethod
@@ -68,8 +82,8 @@ class ChatInput(BaseModel):
         chat = input if isinstance(input, ChatInput) else cls._parse(input)
         if not trusted:
             chat = chat._as_untrusted()
-        if chat.resume:
-            questions.require_open(chat.resume.interrupt_id, trusted)
+        for answer in chat.answers:
+            questions.require_open(answer.interrupt_id, trusted)
         return chat
 
     @classmethod
@@ -84,7 +98,7 @@ class ChatInput(BaseModel):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))[:200]
             raise invalid_input(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-        if bool(chat.messages) == bool(chat.resume):
+        if bool(chat.messages) == bool(chat.answers):
             raise invalid_input("it must have either messages or resume")
         return chat
 
@@ -103,6 +117,34 @@ class ChatInput(BaseModel):
     def text(self) -> str:
         """What the last message says."""
         return text_of(self.messages[-1].get("content")) if self.messages else ""
+
+    @property
+    def answers(self) -> list[Resume]:
+        """All that `resume` has, for a handler that can take several in one turn."""
+        given = vars(self)["resume"]
+        return list(given) if isinstance(given, list) else [given] if given else []
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            """`read` cannot refuse several answers, since its caller may only be passing them on to an adapter."""
+            value = super().__getattribute__(name)
+            if name == "resume" and isinstance(value, list):
+                raise questions.one_at_a_time("This agent takes one answer at a time")
+            return value
+
+    @field_validator("resume", mode="wrap")
+    @classmethod
+    def _may_be_several(cls, value: object, as_one: ValidatorFunctionWrapHandler) -> object:
+        if not isinstance(value, list):
+            return as_one(value)
+        if not 0 < len(value) <= questions.MOST_ANSWERS:
+            raise ValueError(f"a list must have 1 to {questions.MOST_ANSWERS} answers")
+        answers = _ANSWERS.validate_python(value)
+        [(id, count)] = Counter(answer.interrupt_id for answer in answers).most_common(1)
+        if count > 1:
+            raise ValueError(f"the interrupt {id!r:.80} is answered more than once")
+        return answers if len(answers) > 1 else answers[0]
 
     @field_validator("messages", mode="before")
     @classmethod

@@ -71,8 +71,7 @@ class Steering:
         except (AgentError, NotAllowed):
             return False
         settings = {"actor", *chat.model_fields_set} - {"messages"}
-        is_alike = all(getattr(chat, name) == getattr(self._chat, name) for name in settings)
-        return is_alike and bool(chat.messages)
+        return bool(chat.messages) and all(getattr(chat, name) == getattr(self._chat, name) for name in settings)
 
 
 def _words_of(chat: ChatInput) -> list[Message]:

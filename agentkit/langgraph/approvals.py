@@ -42,7 +42,7 @@ def answer_to(
     request: Any, value: Any, open_calls: Sequence[ToolCall], find_tool: Callable[[str], BaseTool | None]
 ) -> Answer:
     """Raises if the graph could not use `value`."""
-    if not (_is_for_one_call(request) or _is_batch(request)):
+    if not is_approval(request):
         return Answer(value)
     approval, actions = Approval.read(value), request.get("action_requests", [request])
     decision = _decision(approval, actions, find_tool)
@@ -56,6 +56,10 @@ def answer_to(
         ids = [str(call["id"]) for call in open_calls if any(_is_same(call, action) for action in actions)]
         answer = Answer({"decisions": [decision] * len(actions)}, ids, note)
     return answer if approval.approve else replace(answer, calls=[])
+
+
+def is_approval(request: Any) -> bool:
+    return _is_for_one_call(request) or _is_batch(request)
 
 
 def call_id_of(request: Any) -> str | None:

@@ -149,7 +149,7 @@ class _Order(AsyncCallbackHandler):
         self.askers: dict[str, _Asker] = {}
 
     def put_first(self, askers: dict[str, str]) -> None:
-        self.askers = {task: _Asker(call) for task, call in askers.items()}
+        self.askers |= {task: _Asker(call) for task, call in askers.items()}
 
     def note_end(self, task: str, call: str) -> None:
         if (asker := self.askers.get(task)) and asker.call == call and not asker.ended.done():

@@ -10,7 +10,7 @@ from langgraph.errors import GraphDrained, is_invalid_resume
 from langgraph.types import StateSnapshot
 from pydantic import ValidationError
 
-from agentkit.chat.adapting import bad_answer, require_paired
+from agentkit.chat.adapting import require_paired
 from agentkit.chat.approvals import checked_approver, first_problem, require_latest_try
 from agentkit.chat.convention import ChatInput, Message, Resume
 from agentkit.chat.steering import Steering
@@ -73,7 +73,7 @@ async def run_turn(
             await offers.recall()
         async with transcript.reply.leaving_no_drafts():
             if not transcript.is_finished:
-                await (turn.resume(chat.resume) if chat.resume else turn.start(given))
+                await (turn.resume(chat.answers) if chat.answers else turn.start(given))
             state = await turn.correct_malformed_calls()
         return await turn.finish(state)
 
@@ -113,13 +113,13 @@ class _Turn:
         await self.thread.drop_unfinished(state)
         return await self._run({"messages": [*from_chat(self.transcript.repairs), *messages, *steered]})
 
-    async def resume(self, resume: Resume) -> None:
+    async def resume(self, answers: list[Resume]) -> None:
         if self.conversation is None:
             raise stale_interrupt()
-        state = await self.thread.read()
-        command = await self._answering(self.conversation).take(resume, state)
+        state, answering = await self.thread.read(), self._answering(self.conversation)
+        command = await answering.take(answers, state)
         self.guard.arm()
-        await self.keeper.commit()  # the answer is used up before it can have any effect
+        await self.keeper.commit()  # an answer is used up before it can have any effect
         if command is None:
             return await self._carry_on(
                 await self._make_room_for_steering(state) if self.thread.has_input(state) else state
@@ -129,8 +129,7 @@ class _Turn:
         except ValidationError as error:
             if not is_invalid_resume(error):
                 raise
-            self.conversation.reopen()
-            raise bad_answer(first_problem(error)) from None
+            raise await answering.take_back(answers, first_problem(error)) from None
 
     async def correct_malformed_calls(self) -> StateSnapshot:
         """Returns the state that the turn ends in."""

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 from uuid import UUID
@@ -128,23 +128,24 @@ class Conversation:
 
         `approver` holds for it even if it was asked without one.
         """
-        for each in self._own_interrupts:
-            if each.id == interrupt_id and each.answered_by in (None, self.turn):
-                if (approver or each.approver) and each.answered_by is None and not self._attempt.claim.by_operator:
-                    raise AgentError("FORBIDDEN", "Only an operator can answer this approval.", 403)
-                self._mark(each, self.turn)
-                return each.name
-        raise stale_interrupt()
+        return self.answer_all({interrupt_id: approver})[0]
+
+    def answer_all(self, approvers: Mapping[str, Approver]) -> list[str]:
+        """The same for several, by their ids. If one is refused, none is used up."""
+        interrupts = [self._answerable(id, approver) for id, approver in approvers.items()]
+        for each in interrupts:
+            self._mark(each, self.turn)
+        return [each.name for each in interrupts]
 
     @property
     def has_answered(self) -> bool:
         """Whether an earlier attempt of this turn had used an interrupt up."""
         return any(each.answered_by == self.turn for each in self.opened.interrupts)
 
-    def reopen(self) -> None:
-        """Takes back this turn's answer, which has proved to be of no use."""
+    def reopen(self, names: Container[str] | None = None) -> None:
+        """Takes back this turn's answers, which have proved to be of no use: all of them, or those to `names`."""
         for each in self._interrupts:
-            if each.answered_by == self.turn:
+            if each.answered_by == self.turn and (names is None or each.name in names):
                 self._mark(each, None)
 
     def save(self, graph: GraphChange | None = None) -> None:
@@ -176,6 +177,14 @@ class Conversation:
     @property
     def _own_interrupts(self) -> list[Interrupt]:
         return [each for each in self._interrupts if each.id.partition("-")[2] == self._attempt.claim.agent]
+
+    def _answerable(self, interrupt_id: str, approver: Approver) -> Interrupt:
+        for each in self._own_interrupts:
+            if each.id == interrupt_id and each.answered_by in (None, self.turn):
+                if (approver or each.approver) and each.answered_by is None and not self._attempt.claim.by_operator:
+                    raise AgentError("FORBIDDEN", "Only an operator can answer this approval.", 403)
+                return each
+        raise stale_interrupt()
 
     def _mark(self, interrupt: Interrupt, answered_by: str | None) -> None:
         marked = replace(interrupt, answered_by=answered_by)

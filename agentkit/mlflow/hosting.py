@@ -7,16 +7,29 @@ from typing import Any
 import mlflow
 from mlflow.pyfunc.model import ResponsesAgent
 from mlflow.types.responses import ResponsesAgentRequest, ResponsesAgentResponse, ResponsesAgentStreamEvent
+from pydantic import ValidationError
 
 from agentkit.chat.adapting import bad_answer, sharing_commits
-from agentkit.chat.approvals import Approval, checked_approver
-from agentkit.chat.convention import ChatInput
+from agentkit.chat.approvals import Approval, checked_approver, first_problem
+from agentkit.chat.convention import ChatInput, invalid_input
 from agentkit.chat.items import OUTPUT, Item, by_call_id, items_of_input, latest_exchange
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Approver, Conversation, stale_interrupt, stale_retry
 from agentkit.mlflow.answer import Answer
 from agentkit.server import DurableAgentServer
 from agentkit.telemetry.tracing import configure_tracing, start_trace
+
+# The request's other fields say who is calling, what was said and which tools there are. No hint may set those.
+_HINTS = (
+    "temperature",
+    "top_p",
+    "max_output_tokens",
+    "reasoning",
+    "text",
+    "truncation",
+    "tool_choice",
+    "parallel_tool_calls",
+)
 
 
 def host(
@@ -47,7 +60,7 @@ def host(
 async def _run_turn(
     agent: ResponsesAgent, chat: ChatInput, context: InvocationContext, approver: Approver
 ) -> dict[str, Any]:
-    conversation, history, claim = None, [], context._attempt.claim
+    conversation, history, claim, hints = None, [], context._attempt.claim, _hints_in(chat)
     if context.session_id:
         conversation = await Conversation.open(context, context.session_id, "items")
         history = conversation.earlier_items()
@@ -56,31 +69,41 @@ async def _run_turn(
             conversation.save()
             history = await conversation.read_items()
     given, answer = _given_items(chat, conversation, approver), Answer(context, type(agent).__name__)
-    is_retry = bool(claim.failures or claim.origin)
-    await (answer.recall() if is_retry else answer.start_over())
-    if is_retry and conversation and conversation.has_answered:
+    # An agent expects the answers to its questions together, and they may come in several turns.
+    waiting = _unanswered(latest_exchange([*history, *given])) if chat.answers else []
+    has_answered = bool(conversation and conversation.has_answered)  # then even a recovery cannot start over
+    await (answer.recall() if claim.failures or claim.origin or has_answered else answer.start_over())
+    if has_answered and not waiting:
         _require_results(given, history, answer.items)
     if conversation:
         conversation.save()
-    if chat.resume:
+    if chat.answers:
         await context._attempt.outbox.flush_changes()  # an answer must be used up before the agent acts on it
     # MLflow's own clients send the whole conversation each time, which must not be shown to the agent twice.
     if history and any(message["role"] == "assistant" for message in chat.messages):
         history, given = given[:-1], given[-1:]
     instructions = [{"role": "system", "content": chat.instructions}] if chat.instructions else []
     request = {
+        **hints,
         "input": [*instructions, *history, *given, *answer.items],
         "custom_inputs": chat.custom_inputs or None,
         "context": {"conversation_id": context.session_id, "user_id": context.owner or chat.actor or None},
     }
-    # An agent expects the answers to its questions together, and they come one to a turn.
-    waiting = _unanswered(latest_exchange([*history, *given])) if chat.resume else []
     if not waiting:
         await answer.follow(_predict(agent, request))
     if conversation:
         conversation.append([*given, *answer.items])
         conversation.set_state(None)
     return await answer.finish(conversation, waiting or _unanswered(answer.items), approver)
+
+
+def _hints_in(chat: ChatInput) -> dict[str, Any]:
+    hints = {name: value for name, value in chat.model_settings.items() if name in _HINTS}
+    try:
+        ResponsesAgentRequest.model_validate({**hints, "input": []})
+    except ValidationError as error:
+        raise invalid_input(first_problem(error, "model_settings")) from None
+    return hints
 
 
 def _unanswered(items: Sequence[Item]) -> list[Item]:
@@ -102,17 +125,20 @@ def _require_results(given: list[Item], history: list[Item], done: list[Item]) -
 
 
 def _given_items(chat: ChatInput, conversation: Conversation | None, approver: Approver) -> list[Item]:
-    if chat.resume is None:
+    if not chat.answers:
         if conversation:
             conversation.ask({})
         return items_of_input(chat.messages)
-    approval = Approval.read(chat.resume.value)
-    if approval.arguments is not None:
+    approvals = [Approval.read(each.value) for each in chat.answers]
+    if any(each.arguments is not None for each in approvals):
         raise bad_answer("arguments: MLflow's protocol cannot pass them to the agent, so reject the call with a reason")
     if conversation is None:
         raise stale_interrupt()
-    name = conversation.answer(chat.resume.interrupt_id, approver)
-    return [{"type": "mcp_approval_response", "approval_request_id": name, **approval.model_dump(exclude_none=True)}]
+    names = conversation.answer_all({each.interrupt_id: approver for each in chat.answers})
+    return [
+        {"type": "mcp_approval_response", "approval_request_id": name, **approval.model_dump(exclude_none=True)}
+        for name, approval in zip(names, approvals, strict=True)
+    ]
 
 
 def _predict(agent: ResponsesAgent, fields: dict[str, Any]) -> Generator[dict[str, Any], None, None]:

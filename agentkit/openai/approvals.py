@@ -35,33 +35,30 @@ async def ask(journal: Journal, approver: Approver) -> None:
 
 
 async def resume(
-    journal: Journal, agent: Agent[Any], answer: Resume, run_context: Any, approver: Approver
+    journal: Journal, agent: Agent[Any], answers: list[Resume], run_context: Any, approver: Approver
 ) -> RunState[Any]:
-    """The stopped run, with this answer and any that an unfinished attempt gave before."""
+    """The stopped run, with these answers and any that an unfinished attempt gave before."""
     progress = journal.progress
     if journal.conversation is None or progress.run_state is None:
         raise stale_interrupt()
-    # This is stored only by the commit below, so a refusal on the way there leaves the question open.
-    answered = journal.conversation.answer(answer.interrupt_id, approver)
-    if answered not in progress.questions:
+    # This is stored only by the commit below, so a refusal on the way there leaves every question open.
+    names = journal.conversation.answer_all({each.interrupt_id: approver for each in answers})
+    if not all(name in progress.questions for name in names):
         raise stale_interrupt()
-    approval = Approval.read(answer.value)
-    state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
-    if approval.arguments is not None:
-        call = next(each for each in state.get_interruptions() if _name_of(each) == answered)
-        await _require_fitting(approval.arguments, call, run_context)
-        progress.run_state = _with_arguments(progress.run_state, answered, json.dumps(approval.arguments))
-        state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
-    if note := approval.note if approval.approve else approval.rejection:
-        progress.notes[answered] = note
+    given = {name: Approval.read(answer.value) for name, answer in zip(names, answers, strict=True)}
+    state = await _state_with_arguments(journal, agent, given, run_context)
+    for name, answer in given.items():
+        if note := answer.note if answer.approve else answer.rejection:
+            progress.notes[name] = note
     for call in state.get_interruptions():
-        if _name_of(call) != answered or (answered in progress.answers and not _is_sure_not_begun(journal, answered)):
+        approval = given.get(name := _name_of(call))
+        if approval is None or (name in progress.answers and not _is_sure_not_begun(journal, name)):
             _settle_if_begun(journal, state, call)
         elif approval.approve:
             state.approve(call)
         else:
             state.reject(call, rejection_message=approval.rejection)
-    progress.answers[answered] = approval.approve
+    progress.answers |= {name: answer.approve for name, answer in given.items()}
     await journal.commit()
     return state
 
@@ -73,6 +70,20 @@ async def reenter(journal: Journal, agent: Agent[Any], run_context: Any) -> RunS
         _settle_if_begun(journal, state, call)
     await journal.save()
     return state
+
+
+async def _state_with_arguments(
+    journal: Journal, agent: Agent[Any], given: dict[str, Approval], run_context: Any
+) -> RunState[Any]:
+    """The stopped run, whose calls have the arguments that their approvals give."""
+    progress = journal.progress
+    state = await RunState.from_json(agent, progress.run_state, context_override=run_context)
+    calls = {_name_of(call): call for call in state.get_interruptions()}
+    replaced = {name: each.arguments for name, each in given.items() if each.arguments is not None}
+    for name, arguments in replaced.items():
+        await _require_fitting(arguments, calls[name], run_context)
+        progress.run_state = _with_arguments(progress.run_state, name, json.dumps(arguments))
+    return await RunState.from_json(agent, progress.run_state, context_override=run_context) if replaced else state
 
 
 def _settle_if_begun(journal: Journal, state: RunState[Any], call: ToolApprovalItem) -> None:

@@ -98,8 +98,8 @@ class _Turn:
 
     async def _starting_point(self, chat: ChatInput, given: list[Item]) -> _Start:
         journal, progress, run_context = self.journal, self.journal.progress, self.options["context"]
-        if chat.resume and (progress.questions or not journal.has_begun):
-            return await approvals.resume(journal, self.first, chat.resume, run_context, self.approver)
+        if chat.answers and (progress.questions or not journal.has_begun):
+            return await approvals.resume(journal, self.first, chat.answers, run_context, self.approver)
         if not all(map(journal.output_of, progress.waited)):
             if progress.run_state is None:
                 stopped = await stopped_at_calls(journal, self._recovered(progress.agent), self.options)

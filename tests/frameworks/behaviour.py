@@ -1,5 +1,6 @@
 """The one suite that every adapter is held to. Each framework's file runs it, on the two replicas that it has."""
 
+from tests.frameworks.answers import SeveralAnswers
 from tests.frameworks.conduct import Approvals, Drafts, Misbehaviour, Outputs, UntrustedCallers, Usage
 from tests.frameworks.long_turns import Interrupting, Retrying, Steering, WaitingTools
 from tests.frameworks.spoilers import Spoilers
@@ -14,6 +15,7 @@ class Behaviour(
     Retrying,
     UntrustedCallers,
     Approvals,
+    SeveralAnswers,
     Usage,
     Drafts,
     Misbehaviour,

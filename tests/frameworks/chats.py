@@ -67,6 +67,10 @@ class Chat:
         """Resumes, and returns the turn's result."""
         return self.result(self.send(resume(interrupt, value), background=True).json()["id"])
 
+    def answer_all(self, interrupts, *values):
+        """The same for several, in one turn."""
+        return self.result(self.send(resume_all(interrupts, *values), background=True).json()["id"])
+
     def result(self, id):
         """Waits for a turn to complete. Its stream must show a client exactly what its result has."""
         invocation = wait_for(self.server, id)
@@ -89,6 +93,10 @@ class Chat:
 
 def resume(interrupt, value):
     return {"resume": {"interrupt_id": interrupt["id"], "value": value}}
+
+
+def resume_all(interrupts, *values):
+    return {"resume": [resume(*each)["resume"] for each in zip(interrupts, values, strict=True)]}
 
 
 def fold(stream):

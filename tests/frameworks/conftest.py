@@ -5,7 +5,8 @@ import pytest
 from agentkit import AgentKitClient
 from tests.support.model import Model
 
-pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in ("turns", "long_turns", "conduct", "spoilers")))
+SUITE = ("turns", "long_turns", "conduct", "answers", "spoilers")
+pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in SUITE))
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from agentkit import AgentKitClient
 from agentkit.langgraph import chat_model, run_turn
@@ -97,6 +97,29 @@ async def interview(state):
     name = interrupt({"ask": "name"})
     age = interrupt("age", response_schema=Age)
     return {"messages": [("assistant", f"{name} is {age.years}")]}
+
+
+class Even(BaseModel):
+    number: int
+
+    @field_validator("number")
+    @classmethod
+    def is_even(cls, number):
+        assert number % 2 == 0, "it is odd"
+        return number
+
+
+async def ask_even(state):
+    return {"messages": [("assistant", str(interrupt("even", response_schema=Even).number))]}
+
+
+async def ask_key(state):
+    return {"messages": [("assistant", await work(interrupt("key")))]}
+
+
+def survey():
+    graph = StateGraph(MessagesState).add_node(ask_even).add_node(ask_key)
+    return graph.add_edge(START, "ask_even").add_edge(START, "ask_key").compile()
 
 
 class Notes(TypedDict):
@@ -258,6 +281,7 @@ GRAPHS = {
     "batched": agent("batched"),
     "nested": StateGraph(MessagesState).add_node("inner", agent("per_call")).add_edge(START, "inner").compile(),
     "interview": chain(MessagesState, interview),
+    "survey": survey(),
     "stalling": chain(MessagesState, stall),
     "notes": chain(Notes, note),
     "deltas": chain(Deltas, count),

@@ -8,7 +8,7 @@ import pytest
 
 from agentkit.chat.adapting import MALFORMED, REJECTED, UNKNOWN_OUTCOME
 from tests.frameworks.behaviour import Behaviour
-from tests.frameworks.chats import Chat, Project, fold, resume, roles, said
+from tests.frameworks.chats import Chat, Project, fold, resume, resume_all, roles, said
 from tests.frameworks.long_turns import (
     long_turns_that_survive,
     new_key,
@@ -276,6 +276,30 @@ def test_calls_that_have_tasks_of_their_own_can_each_ask(replicas):
     chat, keys = Chat(*replicas, graph="per call"), [new_key(), new_key()]
     for question in chat.say(use(**dict.fromkeys(keys, "confirm")))["interrupts"]:
         assert said(chat.answer(question, question["value"])["output"]) == ["did {0} on {0}".format(question["value"])]
+
+
+def test_one_list_answers_a_tools_own_question_and_an_approval(replicas, project):
+    chat, asking, paid = Chat(*replicas, graph="per call"), new_key(), new_key()
+    questions = chat.say(use(**{asking: "confirm", paid: "pay"}))["interrupts"]
+    result = chat.answer_all(questions, *("yes" if each["value"] == asking else True for each in questions))
+    assert said(result["output"]) == [f"did {asking} on yes", f"did {paid}"]
+
+
+def test_a_list_is_held_to_each_response_schema_before_any_node_runs(replicas, project):
+    chat, key = Chat(*replicas, graph="survey"), new_key()
+    questions = sorted(chat.say("Go")["interrupts"], key=lambda each: each["value"])
+    refusal = chat.send(resume_all(questions, {"number": "many"}, key))
+    assert (failure(refusal), project.runs(key)) == ((422, "INVALID_INPUT"), [])
+    assert said(chat.answer_all(questions, {"number": 2}, key)["output"], "assistant") == ["2", f"did {key}"]
+
+
+def test_a_validator_that_refuses_one_of_a_list_reopens_no_answer_that_may_have_been_used(replicas):
+    chat = Chat(*replicas, graph="survey")
+    even, key = sorted(chat.say("Go")["interrupts"], key=lambda each: each["value"])
+    refusal = chat.send(resume_all([even, key], {"number": 1}, new_key()))
+    assert failure(refusal) == (422, "INVALID_INPUT") and "may have been used" in refusal.json()["detail"]
+    assert failure(chat.send(resume(key, new_key()))) == (409, "STALE_INTERRUPT")
+    assert "2" in said(chat.answer(even, {"number": 2})["output"], "assistant")
 
 
 def test_an_approved_call_goes_on_after_the_agent_that_it_runs_has_asked(replicas, project):

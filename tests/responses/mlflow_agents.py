@@ -43,6 +43,8 @@ class Streaming(Recalling):
             for id in "qr"[: len(last.content.split())]:
                 question = {"id": id, "name": "pay", "arguments": '{"sum": 5}', "server_label": "bank"}
                 yield done({"type": "mcp_approval_request", **question})
+        elif last.content == "show":
+            yield done(self.create_text_output_item("So", "m"), custom_outputs=request.model_dump(exclude_none=True))
         elif last.content == "look":
             yield from self.look()
         elif last.content == "raise":
@@ -71,6 +73,8 @@ class Streaming(Recalling):
         """Runs a tool unless it has its result, and fails as `fail` says the first time. It notes both."""
         if not any(item.type == "function_call_output" for item in request.input):
             ledger.write_text(f"{ledger.read_text()} tool")
+            while request.custom_inputs.get("hangs"):
+                time.sleep(0.01)
             if not request.custom_inputs.get("in_tool"):
                 yield done(self.create_function_call_item("f", "c1", "tax", "{}"))
                 yield done(self.create_function_call_output_item("c1", "1"))

@@ -6,8 +6,9 @@ from importlib.util import find_spec
 import openai
 import pytest
 
-from tests.frameworks.chats import Chat, resume, said
+from tests.frameworks.chats import Chat, resume, resume_all, said
 from tests.support.calls import QUICK_TAKEOVER, events, follow, get, new_id, submit, wait_for
+from tests.support.shared import error_of
 from tests.support.waiting import wait_until
 from tests.waiting.scripts import emitted
 
@@ -61,6 +62,31 @@ def test_its_approval_request_is_answered_once(servers):
     assert interrupt["value"] == {"tool_calls": [{"name": "pay", "arguments": {"sum": 5}}]}
     assert said(chat.answer(interrupt, True)["output"], "assistant") == ["q: True"]
     assert chat.send(resume(interrupt, True)).json()["error"]["code"] == "STALE_INTERRUPT"
+
+
+def test_a_list_answers_all_of_its_approval_requests_or_none(servers):
+    chat = Chat(*servers)
+    first, second = questions = chat.say("pay twice")["interrupts"]
+    error_of(chat.send(resume_all([first, {"id": "invented"}], True, True)), 409, "STALE_INTERRUPT")
+    error_of(chat.send(resume_all([first, second], True, "yes")), 422, "INVALID_INPUT")
+    assert said(chat.answer_all(questions, True, False)["output"], "assistant") == ["q: True, r: False"]
+    error_of(chat.send(resume_all(questions, True, False)), 409, "STALE_INTERRUPT")
+
+
+def test_sampling_hints_reach_the_agent_and_set_nothing_else(servers):
+    chat, hints = Chat(*servers), {"temperature": 0.5, "max_output_tokens": 9, "reasoning": {"effort": "low"}}
+    others = {"context": {"user_id": "bob"}, "user": "bob", "tools": [], "input": [], "seed": 1}
+    request = chat.say("show", model_settings=hints | others)["custom_outputs"]
+    assert (len(request.pop("input")), request.pop("context")) == (1, {"conversation_id": chat.session_id})
+    assert request == hints
+
+
+def test_a_hint_that_mlflow_refuses_is_named_and_leaves_the_question_open(servers):
+    chat = Chat(*servers)
+    [interrupt] = chat.say("pay")["interrupts"]
+    refused = chat.send({**resume(interrupt, True), "model_settings": {"temperature": "hot"}})
+    assert "model_settings: temperature" in error_of(refused, 422, "INVALID_INPUT")
+    assert said(chat.answer(interrupt, True)["output"], "assistant") == ["q: True"]
 
 
 def answer(question, approve):
@@ -242,6 +268,16 @@ def test_a_retried_resume_never_runs_the_approved_call_again(servers, ledger, in
 
     assert retried["error"]["code"] == "STALE_RETRY" if in_tool else retried["status"] == "completed"
     assert ledger.read_text() == " tool failure"
+
+
+@pytest.mark.slow
+def test_nor_does_a_recovery(servers, shared_serve, ledger):
+    chat = Chat(doomed := shared_serve(APP, env=QUIET, **QUICK_TAKEOVER))
+    input = resume_all(chat.say("pay twice")["interrupts"], True, True)
+    id = chat.send({**input, "custom_inputs": {"ledger": str(ledger), "hangs": True}}, background=True).json()["id"]
+    wait_until(ledger.read_text)
+    doomed.kill()
+    assert (wait_for(servers[0], id)["error"]["code"], ledger.read_text()) == ("STALE_RETRY", " tool")
 
 
 def test_a_cancel_stops_the_agent(responses, tmp_path):

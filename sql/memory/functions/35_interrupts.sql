@@ -43,13 +43,12 @@ begin
 end $$;
 
 
--- Uses a question up. Its verdict is taken; stale; adapter, for a question that is left to one; or unknown, in a session
+-- What an answer to this id would be: taken; stale; adapter, for a question that is left to one; or unknown, in a session
 -- where nothing was asked by hand. Only the invocation that has taken it can again, or one retry, which takes it over.
-create or replace function answer_by_hand(p_session bigint, p_change jsonb) returns text
-language plpgsql as $$
+create or replace function verdict_on(p_session bigint, p_id text, p_change jsonb) returns text
+language plpgsql stable as $$
 declare
-    v_turn text := p_change ->> 'turn';
-    v_asked _interrupts := i from _interrupts i where session = p_session and id = p_change ->> 'id';
+    v_asked _interrupts := i from _interrupts i where session = p_session and id = p_id;
 begin
     if v_asked.id is null then
         return case when exists (select from _interrupts where session = p_session and is_handwritten)
@@ -57,15 +56,32 @@ begin
     elsif not v_asked.is_handwritten then
         return case when agent_in(v_asked.id) = p_change ->> 'agent' then 'adapter' else 'stale' end;
     elsif v_asked.agent <> p_change ->> 'agent'
-          or v_asked.answered_by <> v_turn
+          or v_asked.answered_by <> p_change ->> 'turn'
              and split_part(v_asked.answered_by, ':', 2) is distinct from p_change ->> 'retry_of'
     then
         return 'stale';
     end if;
-    -- A replay may find that its own turn has asked the id again. That question is for a later turn.
-    update _interrupts set answered_by = v_turn
-    where session = p_session and id = v_asked.id and asked_by is distinct from v_turn;
     return 'taken';
+end $$;
+
+
+-- Uses up all the questions of these ids, or none. Returns the verdict that they share; mixed, if some are an
+-- adapter's and the rest could be taken; or else stale.
+create or replace function answer_by_hand(p_session bigint, p_change jsonb) returns text
+language plpgsql as $$
+declare
+    v_turn text := p_change ->> 'turn';
+    v_ids text[] := array(select jsonb_array_elements_text(p_change -> 'ids'));
+    v_verdicts text[] := array(select distinct verdict_on(p_session, id, p_change) from unnest(v_ids) id);
+begin
+    if cardinality(v_verdicts) > 1 then
+        return case when v_verdicts <@ array['adapter', 'taken'] then 'mixed' else 'stale' end;
+    elsif v_verdicts[1] = 'taken' then
+        -- A replay may find that its own turn has asked an id again. That question is for a later turn.
+        update _interrupts set answered_by = v_turn
+        where session = p_session and id = any(v_ids) and asked_by is distinct from v_turn;
+    end if;
+    return v_verdicts[1];
 end $$;
 
 
@@ -73,5 +89,5 @@ create or replace function reopen_by_hand(p_session bigint, p_change jsonb) retu
 language plpgsql as $$
 begin
     update _interrupts set answered_by = null
-    where session = p_session and id = p_change ->> 'id' and answered_by = p_change ->> 'turn';
+    where session = p_session and p_change -> 'ids' ? id and answered_by = p_change ->> 'turn';
 end $$;

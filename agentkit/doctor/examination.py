@@ -45,7 +45,7 @@ class Examination:
         self._find_settings = find_settings
         self._dev_folder = dev_folder
         self._tools: tuple[Tool, ...] = ()
-        self._model_is_on_databricks = self._database_needs_sign_in = False
+        self._acts_as_user = self._model_is_on_databricks = self._database_needs_sign_in = False
 
     def run(self) -> None:
         run = self._checks.run
@@ -55,10 +55,12 @@ class Examination:
         self._run_on_database()
         run(
             "model",
-            lambda: model.check(self._project, self._checks.hide, self._checks.seconds),
+            self._ask_model,
             needs="sign-in" if self._model_is_on_databricks else "project",
             if_silent="The model may still be starting.",
         )
+        if self._acts_as_user:
+            run("scopes", lambda: tools.scopes(self._project))
         for tool in self._tools:
             run(f"tool {tool.name}", partial(self._list, tool), needs="sign-in", if_silent="Its server may be down.")
 
@@ -76,7 +78,7 @@ class Examination:
 
     def _read_project(self) -> str:
         self._project = find_project()
-        self._tools = self._project.tools
+        self._tools, self._acts_as_user = self._project.tools, self._project.acts_as_user
         self._model_is_on_databricks = model.is_on_databricks()
         for name in workspace.SECRET_VARIABLES:
             self._checks.hide(read_variable(name))
@@ -114,6 +116,11 @@ class Examination:
 
     def _on_schema(self, check: Callable[[Reader, Schema], str], schema_of: Callable[[Settings], Schema]) -> str:
         return check(self._reader, schema_of(self._settings))
+
+    def _ask_model(self) -> str:
+        if self._model_is_on_databricks:
+            model.look_up(self._client)
+        return model.check(self._project, self._checks.hide, self._checks.seconds)
 
     def _list(self, tool: Tool) -> str:
         return tools.check(self._client, tool)

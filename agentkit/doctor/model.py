@@ -3,21 +3,32 @@
 import asyncio
 import json
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import httpx
 
 from agentkit.chat.models import Endpoint, find_endpoint
 from agentkit.config.project import Project
+from agentkit.databricks.models import check_model
 from agentkit.doctor.checks import Caution, Skip, first_line
 from agentkit.errors import SetupError
 from agentkit.settings import read_variable
 
+if TYPE_CHECKING:
+    from databricks.sdk import WorkspaceClient
+
+_ON_DATABRICKS = "databricks:"
 _MESSAGES = [{"role": "user", "content": "Reply with one word."}]
 _LONGEST_REFUSAL = 64 * 1024
 
 
 def is_on_databricks() -> bool:
-    return read_variable("AGENTKIT_MODEL").startswith("databricks:")
+    return read_variable("AGENTKIT_MODEL").startswith(_ON_DATABRICKS)
+
+
+def look_up(client: "WorkspaceClient") -> None:
+    """Explains a wrong name better than the refusal of a request would."""
+    check_model(client, read_variable("AGENTKIT_MODEL").removeprefix(_ON_DATABRICKS))
 
 
 def check(project: Project, hide: Callable[[str], None], seconds: float) -> str:

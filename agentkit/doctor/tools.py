@@ -1,10 +1,10 @@
-"""The check of a tool in `agent.toml`: it connects to the tool's MCP server and lists, and calls nothing."""
+"""Checks of the tools in `agent.toml`. They connect to each tool's MCP server and list, and call nothing."""
 
 import asyncio
 from typing import TYPE_CHECKING
 
-from agentkit.config.project import Tool
-from agentkit.databricks.tools import path_of
+from agentkit.config.project import Project, Tool
+from agentkit.databricks.tools import check_scopes, path_of, user_scopes
 from agentkit.doctor.checks import Caution
 from agentkit.errors import SetupError
 
@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from databricks.sdk import WorkspaceClient
 
 _NAMED = 5
+
+
+def scopes(project: Project) -> str:
+    check_scopes(project)
+    asked = user_scopes(project)
+    return f"Users will be asked for {', '.join(asked)}" if asked else "Users will be asked for no further scope"
 
 
 def check(client: "WorkspaceClient", tool: Tool) -> str:

@@ -42,7 +42,7 @@ class Checks:
     """They take turns, so that one cannot slow down what another measures, or take its connection."""
 
     def __init__(self, seconds: float, report: Callable[[Finding], None]) -> None:
-        self.seconds = seconds
+        self._seconds = seconds
         self._report = report
         self._secrets: set[str] = set()
         self._obstacles: dict[str, str] = {}  # by a check's name, why those that need it cannot run
@@ -79,8 +79,8 @@ class Checks:
         threads = Threads(1, "agentkit doctor")
         result = threads.submit(probe)
         threads.close()
-        if not wait([result], self.seconds).done:
-            raise SetupError(f"No answer came within {self.seconds:g} s. {if_silent} --timeout allows more time.")
+        if not wait([result], self._seconds).done:
+            raise SetupError(f"No answer came within {self._seconds:g} s. {if_silent} --timeout allows more time.")
         return result.result()
 
     def _fit_to_show(self, message: str) -> str:

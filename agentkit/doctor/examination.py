@@ -51,7 +51,7 @@ class Examination:
         run = self._checks.run
         run("project", self._read_project)
         run("settings", self._read_settings, needs="project")
-        run("sign-in", self._sign_in, needs="project", if_silent=workspace.REACH_THE_WORKSPACE)
+        run("sign-in", self._sign_in, needs="project", if_silent=workspace.IF_SILENT)
         self._run_on_database()
         run(
             "model",
@@ -120,7 +120,7 @@ class Examination:
     def _ask_model(self) -> str:
         if self._model_is_on_databricks:
             model.look_up(self._client)
-        return model.check(self._project, self._checks.hide, self._checks.seconds)
+        return model.check(self._project, self._checks.hide)
 
     def _list(self, tool: Tool) -> str:
         return tools.check(self._client, tool)

@@ -25,7 +25,7 @@ def check(client: "WorkspaceClient", tool: Tool) -> str:
     try:
         import mcp
 
-        from agentkit.databricks.mcp import _Auth, _unavailable
+        from agentkit.databricks.mcp import _Auth
     except ImportError:
         raise Caution("Checking it takes an MCP client. Run: pip install 'mcp>=2.2'") from None
 
@@ -37,16 +37,21 @@ def check(client: "WorkspaceClient", tool: Tool) -> str:
     try:
         names = asyncio.run(list_names())
     except Exception:  # the client's failures have no common class, and none of them keeps the status
-        raise SetupError(f"{_unavailable(tool, auth.status).message} {_cure(auth.status, url)}") from None
+        raise SetupError(_explain(url, auth.status)) from None
     if not names:
         raise Caution(f"{url} lists no tools. Check its target in agent.toml, and that you may use that.")
     more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
     return f"{url} lists {', '.join(names[:_NAMED])}{more}"
 
 
-def _cure(status: int | None, url: str) -> str:
+def _explain(url: str, status: int | None) -> str:
+    """An attempt's message would blame the app's or the user's credentials, and here they are neither."""
+    if status is None:
+        return f"{url} cannot be reached. Try again later, and check your network."
     if status in (401, 403):
-        return f"Have the owner of what is behind {url} let you use it, or sign in as somebody else with --profile."
-    if status is None or status >= 500 or status == 429:
-        return f"Try again later, and check that {url} can be reached from here."
-    return f"Check its kind and target, which lead to {url}, and that the workspace has this feature turned on."
+        cure = "Have the owner of the tool's target let you use it, or sign in as somebody else with --profile."
+    elif status >= 500 or status == 429:
+        cure = "Try again later."
+    else:
+        cure = "Check its kind and target in agent.toml, and that the workspace has this feature turned on."
+    return f"{url} did not list its tools (HTTP {status}). {cure}"

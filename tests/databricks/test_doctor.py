@@ -99,8 +99,10 @@ def test_a_profile_is_checked_when_it_is_named(doctor, workspace, tmp_path):
 def test_a_workspace_that_never_answers_is_given_up(doctor, workspace):
     released = threading.Event()
     workspace.route("GET", ME, lambda _: released.wait(60) and {})
-    report = doctor("--timeout", 2, env=workspace.person_environment())
-    released.set()
+    try:
+        report = doctor("--timeout", 2, env=workspace.person_environment())
+    finally:
+        released.set()
     assert "No answer came within 2 s. Check that the workspace" in report.message("problem", "sign-in")
 
 
@@ -118,7 +120,7 @@ def test_lakebases_pooler_is_named_with_the_direct_host(doctor, workspace, lakeb
     [
         ("system.ai.no-such-model", "problem", "has no model service"),
         ("system.ai.claude-sonnet-4-5", "problem", "let you query it"),
-        ("databricks-gpt-oss-120b", "ok", "answers"),
+        ("databricks-gpt-oss-120b", "warning", f"Set AGENTKIT_MODEL to databricks:/{MODEL}"),
         ("my-own", "ok", "/serving-endpoints answers"),
     ],
 )
@@ -127,7 +129,7 @@ def test_a_model_is_asked_where_the_agent_would_ask_it(doctor, workspace, model,
     workspace.serving.own_endpoints["my-own"] = "llm/v1/chat"
     report = doctor(env=workspace.principal_environment("app") | {"AGENTKIT_MODEL": f"databricks:/{name}"})
     assert expected in report.message(status, "model")
-    assert len(model.requests) == (status == "ok")
+    assert len(model.requests) == (status != "problem")
 
 
 def test_each_tool_is_listed_by_itself_and_none_is_called(doctor, tmp_path):

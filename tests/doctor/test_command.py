@@ -13,8 +13,9 @@ from tests.doctor.reports import examine
 from tests.support.model import Model
 from tests.support.ports import free_port
 from tests.support.postgres import migrate
+from tests.support.replies import Raw, Refusal
 from tests.support.servers import environment
-from tests.support.workspace import Refusal, Workspace
+from tests.support.workspace import Workspace
 
 KEY = "sk-a-key-that-must-not-be-shown"
 
@@ -144,3 +145,18 @@ def test_an_unforeseen_failure_is_a_problem_of_its_check_alone():
     checks.run("first", lambda: {}["missing"])
     checks.run("second", lambda: "fine")
     assert [(each.status, each.message) for each in findings] == [("problem", "KeyError: 'missing'"), ("ok", "fine")]
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "expected"),
+    [
+        (b'{"error": {"message": "Out of memory"}}', "problem", "failed: Out of memory"),
+        (b'{"choices": [], "error": null}', "ok", "answers"),
+    ],
+)
+def test_a_stream_is_judged_by_its_first_piece(doctor, project, first, status, expected):
+    with Workspace() as server:
+        reply = Raw(200, "text/event-stream", b": waiting\n\ndata: %s\n\n" % first)
+        server.route("POST", "/chat/completions", lambda _: reply)
+        report = doctor(env={"AGENTKIT_MODEL": "small", "OPENAI_BASE_URL": server.url})
+    assert expected in report.message(status, "model")

@@ -221,7 +221,7 @@ def test_a_host_that_never_answers_is_given_up(doctor):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://agent@127.0.0.1:{silent.getsockname()[1]}/agent"
         report = doctor("--timeout", 2, database_url=url, env={"PGCONNECT_TIMEOUT": "600"})
-    assert "No answer came within 2 s" in report.only("problem", "database")
+    assert "No answer came within 2 s" in report.message("problem", "database")
 
 
 def test_after_the_database_falls_silent_the_later_checks_do_not_wait_for_it(shared_url):

@@ -25,7 +25,7 @@ CLIENTS = {
     "vercel": (in_node("vercel.js"), ["history", "previous", "page"]),
     "mlflow": (agent_server.converse, ["history", "context"]),
 }
-TO_ANN = {"recipient": "Ann", "text": "Hi"}
+TO_ANN, TO_BOB = ({"recipient": name, "text": "Hi"} for name in ("Ann", "Bob"))
 SENT = "This example delivers nothing, but it would have told {recipient}: {text}"
 EVALUATION = [sys.executable, "-m", "tests.responses.clients.evaluation"]
 LOCAL_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
@@ -98,6 +98,30 @@ def test_a_client_reads_a_tools_result_approves_a_call_and_goes_on(converse, mod
         *tool_turn(sending(TO_ANN), "send_message", sent),
         ("user", last),
     ]
+
+
+@pytest.mark.parametrize(
+    "converse",
+    [
+        "python-previous-whole",
+        "javascript-history-streamed",
+        "langchain-history-whole",
+        "vercel-history-whole",
+        "vercel-page-streamed",
+        "mlflow-context-streamed",
+    ],
+    indirect=True,
+)
+def test_a_client_refuses_one_call_and_approves_another_in_one_request(converse, model):
+    last, sent = new_id(), SENT.format(**TO_BOB)
+    question, decided, after = converse(sending(TO_ANN, TO_BOB), [False, True], last)
+    assert question.asked == [["send_message", TO_ANN], ["send_message", TO_BOB]]
+    assert [output for _, output in decided.ran if "would have told" in output] == [sent]
+    assert (decided.asked, after.text) == ([], f"You said: {last}")
+    seen = seen_by(model, last)
+    assert [role for role, _ in seen] == ["user", "assistant", "tool", "tool", "assistant", "user"]
+    assert [text for role, text in seen if role == "tool" and "would have told" in text] == [sent]
+    assert seen[4] == ("assistant", decided.text)
 
 
 @pytest.mark.parametrize("converse", ways("agents"), indirect=True)

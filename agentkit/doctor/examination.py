@@ -57,7 +57,7 @@ class Examination:
             "model",
             self._ask_model,
             needs="sign-in" if self._model_is_on_databricks else "project",
-            if_silent="The model may still be starting.",
+            if_silent="The model may still be starting. If not, check its address.",
         )
         if self._acts_as_user:
             run("scopes", lambda: tools.scopes(self._project))

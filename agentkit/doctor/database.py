@@ -165,7 +165,7 @@ def round_trip(reader: Reader) -> str:
             f"{milliseconds:.0f} ms, and every call, step and event waits for at least one. That will do for "
             "development. In production, run servers in the database's region."
         )
-    return f"{milliseconds:.1f} ms"
+    return f"{milliseconds:.2g} ms"
 
 
 def _seconds_for_a_trip(db: psycopg.Connection) -> float:

@@ -77,7 +77,8 @@ class Apps:
         principal = app["service_principal_client_id"]
         variables = {"DATABRICKS_APP_NAME": name, "DATABRICKS_APP_PORT": str(port), "DATABRICKS_WORKSPACE_ID": "1"}
         variables |= self._workspace.principal_environment(principal)
-        endpoints = {each["name"]: self._endpoint(each["postgres"]) for each in app["resources"] if "postgres" in each}
+        databases = [each for each in app.get("resources", ()) if "postgres" in each]
+        endpoints = {each["name"]: self._endpoint(each["postgres"]) for each in databases}
         for endpoint in list(endpoints.values())[:1]:
             variables |= self._lakebase.app_environment(endpoint["status"]["hosts"]["host"], principal)
         for entry in yaml.safe_load(self.snapshots[name]["app.yaml"])["env"]:

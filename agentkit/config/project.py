@@ -58,6 +58,7 @@ class Agent(_Table):
     app: str | None = None
     framework: Literal["plain", "langgraph", "openai"] = "plain"
     server: Literal["agentkit", "custom"] = "agentkit"
+    unavailable_tools: Literal["fail", "skip"] = "fail"
 
     @field_validator("app")
     @classmethod

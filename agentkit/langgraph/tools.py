@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.tools import BaseTool, StructuredTool
@@ -25,14 +25,25 @@ def memory_tools(context: InvocationContext, actor: str = "", *, embed: Embed | 
 @asynccontextmanager
 async def managed_tools(context: InvocationContext) -> AsyncIterator[list[BaseTool]]:
     """The tools of the MCP servers in `agent.toml`, connected until the block ends."""
-    async with mcp_tools(context.request_auth, _connect) as found:
+    async with mcp_tools(context, _connect) as found:
         yield [tool.model_copy(update={"name": name}) for name, _, tool in found]
 
 
 @asynccontextmanager
 async def _connect(server: McpServer) -> AsyncIterator[tuple["MCPAdapter", list[BaseTool]]]:
     async with await asyncio.to_thread(_adapter_for, server) as adapter:
-        yield adapter, await adapter.list_tools()
+        yield adapter, [_noting_failures(tool, server) for tool in await adapter.list_tools()]
+
+
+def _noting_failures(tool: Any, server: McpServer) -> Any:
+    async def call(**arguments: Any) -> Any:
+        try:
+            return await tool.coroutine(**arguments)
+        except Exception as error:
+            await server.note_failure(error)
+            raise
+
+    return tool.model_copy(update={"coroutine": call})
 
 
 def _adapter_for(server: McpServer) -> "MCPAdapter":

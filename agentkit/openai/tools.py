@@ -4,9 +4,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
 
 from agents import Tool, function_tool
 from agents.mcp import MCPServerManager, MCPServerStreamableHttp, MCPUtil
+from mcp.types import CallToolResult
 from mcp.types import Tool as McpTool
 
 from agentkit.context import InvocationContext
@@ -26,8 +28,8 @@ def memory_tools(context: InvocationContext, actor: str = "", *, embed: Embed | 
 
 @asynccontextmanager
 async def managed_tools(context: InvocationContext) -> AsyncIterator[list[Tool]]:
-    """The tools of the MCP servers in `agent.toml`. A name that several have gets its server's name in front."""
-    async with mcp_tools(context.request_auth, _connect) as found:
+    """The tools of the MCP servers in `agent.toml`, connected until the block ends."""
+    async with mcp_tools(context, _connect) as found:
         yield [
             MCPUtil.to_function_tool(
                 tool,
@@ -46,13 +48,26 @@ def _report_failure(name: str, _: object, error: Exception) -> str:
     return "The tool failed with an error."
 
 
+class _Client(MCPServerStreamableHttp):
+    def __init__(self, server: McpServer) -> None:
+        super().__init__(
+            {"url": server.url, "auth": server.auth, "timeout": _CONNECT_SECONDS, "sse_read_timeout": CALL_SECONDS},
+            name=server.name,
+            client_session_timeout_seconds=CALL_SECONDS,
+        )
+        self._note_failure = server.note_failure
+
+    async def call_tool(self, *listed: Any, **named: Any) -> CallToolResult:
+        try:
+            return await super().call_tool(*listed, **named)
+        except Exception as error:
+            await self._note_failure(error)
+            raise
+
+
 @asynccontextmanager
-async def _connect(server: McpServer) -> AsyncIterator[tuple[MCPServerStreamableHttp, list[McpTool]]]:
-    client = MCPServerStreamableHttp(
-        {"url": server.url, "auth": server.auth, "timeout": _CONNECT_SECONDS, "sse_read_timeout": CALL_SECONDS},
-        name=server.name,
-        client_session_timeout_seconds=CALL_SECONDS,
-    )
+async def _connect(server: McpServer) -> AsyncIterator[tuple[_Client, list[McpTool]]]:
+    client = _Client(server)
     # "In parallel" gives the connection a task of its own, so that any other task can close it.
     async with MCPServerManager(
         [client], strict=True, connect_in_parallel=True, connect_timeout_seconds=_CONNECT_SECONDS

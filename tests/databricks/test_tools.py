@@ -2,14 +2,18 @@
 
 import json
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
 from agentkit.cli import main
 from agentkit.config.project import find_project
-from agentkit.databricks.tools import check_scopes, path_of, user_scopes
+from agentkit.databricks.tools import check_scopes, path_of, scopes_of, user_scopes
 from agentkit.errors import SetupError
+from tests.support.managed_tools import ManagedTools
 
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 COMMENTED = """\
 # The support agent
 [agent]
@@ -59,6 +63,23 @@ def test_a_tool_of_each_kind_acts_as_the_user_by_default(arguments, name, path, 
     [tool] = project.tools
     assert (tool.name, path_of(tool), user_scopes(project), project.acts_as_user) == (name, path, [scope], True)
     check_scopes(project)
+
+
+@pytest.mark.anyio
+async def test_every_kind_is_at_an_address_that_takes_its_scope_and_no_other():
+    for arguments in ("genie", "genie 01ef --name space", "sql", "ai-search a.b.c", "uc-function a.b.d", "sandbox"):
+        tools("add", *arguments.split())
+
+    async def status(path, scopes):
+        headers = {"Authorization": f"Bearer {workspace.token_for('ann', scopes)}"}
+        return (await http.post(workspace.url + path, json=INITIALIZE, headers=headers)).status_code
+
+    with ManagedTools() as workspace:
+        async with httpx.AsyncClient(headers={"Accept": "application/json, text/event-stream"}) as http:
+            for tool in find_project().tools:
+                assert await status(path_of(tool), scopes_of(tool)) == 200
+                assert await status(path_of(tool), ["files"]) == 403
+            assert await status("/api/2.0/mcp/genie", ["genie"]) == 404
 
 
 def test_a_tool_that_acts_as_the_app_asks_for_no_scope():
@@ -142,6 +163,7 @@ def test_a_custom_server_takes_only_tools_that_act_as_the_app(file):
         ('[auth.user]\nrequired = "maybe"', "auth.user.required: "),
         ('[auth.user]\nadditional_api_scopes = "sql"', "auth.user.additional_api_scopes: must be a list"),
         ('[auth.user]\nadditional_api_scopes = ["sql, genie"]', r"additional_api_scopes\[0\]: .* one scope"),
+        ('[agent]\nunavailable_tools = "ignore"', "agent.unavailable_tools: .*'fail' or 'skip'"),
         ('[tools]\nname = "t"', r"tools: must be tables headed \[\[tools\]\]"),
         ('[[tools]]\nname = "t"', r"tools\[0\].kind: Field required"),
         ('[[tools]]\nname = "t"\nkind = "sql"\nauth = "me"', r"tools\[0\].auth: .*'user' or 'app'"),

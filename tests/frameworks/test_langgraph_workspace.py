@@ -7,7 +7,7 @@ import pytest
 
 from tests.frameworks.chats import Chat, Project, resume, said
 from tests.frameworks.turns import check_unavailable_tools
-from tests.support.managed_tools import AGENT_TOML, ManagedTools
+from tests.support.managed_tools import AGENT_TOML, ManagedTools, as_released
 from tests.support.postgres import connect
 from tests.support.workspace import Workspace
 
@@ -27,7 +27,7 @@ def tools():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, shared_serve, model, tools):
-    project = Project(tmp_path_factory.mktemp("langgraph") / "my-agent", "langgraph", ADDITIONS)
+    project = as_released(Project(tmp_path_factory.mktemp("langgraph") / "my-agent", "langgraph", ADDITIONS))
     [server] = project.serve(shared_serve, 1, {**model.environment, **tools.environment})
     return server
 
@@ -40,6 +40,13 @@ def test_managed_tools_act_as_the_user_or_as_the_app(server, tools):
             f"{user} at /api/2.0/mcp/sql",
             "the app at /api/2.0/mcp/functions/main/shop/tax",
         ]
+
+
+def test_a_users_token_needs_the_tools_scope(server, tools):
+    result = Chat(server, token=tools.token_for("ann", ["sql"])).say("call mine_whoami")
+    assert said(result["output"]) == ["ann at /api/2.0/mcp/sql"]
+    reply = Chat(server, token=tools.token_for("ann", ["genie"])).send("Hi")
+    assert (reply.status_code, "refused the user's credentials (HTTP 403)" in reply.text) == (424, True)
 
 
 def test_a_refusal_keeps_its_code_while_managed_tools_are_connected(server, tools):

@@ -5,7 +5,7 @@ import pytest
 from agentkit import AgentKitClient
 from tests.frameworks.chats import Chat, Project, said
 from tests.frameworks.turns import check_unavailable_tools
-from tests.support.managed_tools import AGENT_TOML, ManagedTools
+from tests.support.managed_tools import AGENT_TOML, ManagedTools, as_released
 from tests.support.postgres import connect
 
 ASK_TO_SEND = 'call send_message {"recipient": "Bo", "text": "Hi"}'
@@ -21,7 +21,7 @@ def test_a_custom_server_answers_and_refuses_what_needs_approval(tmp_path, share
 
 @pytest.mark.slow
 def test_managed_tools_act_as_the_user_or_the_app_and_no_token_is_stored(tmp_path, shared_serve, shared_url, model):
-    project = Project(tmp_path / "my-agent", "openai", {"agent.toml": AGENT_TOML})
+    project = as_released(Project(tmp_path / "my-agent", "openai", {"agent.toml": AGENT_TOML}))
     with ManagedTools() as workspace, connect(shared_url) as db:
         [server] = project.serve(shared_serve, 1, {**model.environment, **workspace.environment})
         for user in ("ann", "bob"):

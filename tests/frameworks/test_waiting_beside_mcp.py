@@ -7,7 +7,7 @@ import pytest
 from tests.frameworks import test_langgraph, test_openai
 from tests.frameworks.chats import Chat, Project, said
 from tests.frameworks.long_turns import shown_once, until_waiting, use
-from tests.support.managed_tools import ManagedTools
+from tests.support.managed_tools import ManagedTools, as_released
 from tests.waiting.scripts import signal
 
 # A tool that acts as the user would bring a token, which keeps every wait in memory.
@@ -18,7 +18,7 @@ ADDITIONS = {"langgraph": test_langgraph.ADDITIONS, "openai": test_openai.ADDITI
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["openai", *["langgraph"] * bool(find_spec("langgraph"))])
 def test_a_wait_closes_the_connections_and_the_wake_opens_them_again(tmp_path, shared_serve, model, framework):
-    project = Project(tmp_path / "my-agent", framework, {**ADDITIONS[framework], "agent.toml": AS_THE_APP})
+    project = as_released(Project(tmp_path / "my-agent", framework, {**ADDITIONS[framework], "agent.toml": AS_THE_APP}))
     with ManagedTools() as tools:
         [server] = project.serve(shared_serve, 1, {**model.environment, **tools.environment})
         chat = Chat(server)

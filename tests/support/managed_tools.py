@@ -36,7 +36,7 @@ _ROUTES = {
     "/api/2.0/mcp/functions(/[^/]+){3}": ("mcp.functions",),
     # docs.databricks.com, "Genie One MCP server". This replaced the bare /api/2.0/mcp/genie, which ended on 30 November
     # 2026 (Azure Databricks' release notes, "What's coming"). They do not say with which status it fails.
-    r"/ai-gateway/mcp-services/[\w-]+(\.[\w-]+){2}": ("ai-gateway",),
+    "/ai-gateway/mcp-services/[^/]+": ("ai-gateway",),
 }
 
 

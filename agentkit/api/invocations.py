@@ -12,6 +12,7 @@ from agentkit.api.access import listed_owner
 from agentkit.api.binding import invocations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
+from agentkit.api.paths import root_of
 from agentkit.api.replies import JsonReply, describe, final_reply
 from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
@@ -27,20 +28,22 @@ _TAGS = ["Invocations"]
 _NOT_FOUND = {404: refusal("The caller has no invocation with this id.")}
 
 
+def _failure(description: str) -> Documented:
+    return Documented(description, schemas.Failure)
+
+
 @post(
     operation_class=operation(
         {
             200: Documented("The completed invocation or, with stream, its events.", schemas.Invocation, streams=True),
             202: Documented("Accepted to run in the background.", schemas.BackgroundReply),
-            400: refusal("The body is not JSON, or the handler raised an AgentError."),
-            404: refusal("The caller has no invocation with the id in retry_of."),
-            409: refusal("ID_CONFLICT, SESSION_BUSY, NOT_RETRYABLE or CANCELLED."),
-            413: refusal("The body is larger than max_payload_bytes."),
-            415: refusal("The body is not application/json."),
-            422: refusal("A field is invalid, the agent is unknown, or the webhook is not allowed."),
-            429: refusal("More invocations are waiting than max_queued or max_queued_per_owner allows."),
-            500: Documented("The invocation failed.", schemas.FailedInvocation),
-            504: Documented("The invocation ran past its timeout.", schemas.FailedInvocation),
+            400: _failure("The body is not JSON, or the handler raised an AgentError."),
+            404: _failure("The caller has no invocation with the id in retry_of."),
+            409: _failure("ID_CONFLICT, SESSION_BUSY, NOT_RETRYABLE or CANCELLED."),
+            422: _failure("A field is invalid, the agent is unknown, or the webhook is not allowed."),
+            429: _failure("More invocations are waiting than max_queued or max_queued_per_owner allows."),
+            500: _failure("The invocation failed, or the server did."),
+            504: _failure("The invocation ran past its timeout."),
         },
         body=schemas.InvocationRequest,
     ),
@@ -80,7 +83,7 @@ async def _run_in_background(invocations: Invocations, scope: Scope, asked: Requ
     status = "active" if accepted.started else "queued"
     if accepted.verdict == "existing":
         status = (await invocations.read(accepted.key)).status
-    url = f"{scope.get('root_path', '')}{scope['path_template']}/{asked.id}"
+    url = f"{root_of(scope)}{scope['path_template']}/{asked.id}"
     document = {"id": asked.id, "status": status, "status_url": url, "events_url": f"{url}/events"}
     return JsonReply(document, 202, {"Location": url})
 
@@ -160,11 +163,8 @@ async def cancel(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     operation_class=operation(
         {
             202: Documented("The signal is stored.", schemas.SignalReply),
-            400: refusal("The body is not JSON."),
             403: refusal("The caller is not allowed, or the invocation waits for this signal from an operator."),
             409: refusal("ALREADY_FINISHED, ID_CONFLICT or TOO_MANY_SIGNALS."),
-            413: refusal("The body is larger than max_payload_bytes."),
-            415: refusal("The body is not application/json."),
             422: refusal("A field is invalid."),
             **_NOT_FOUND,
         },

@@ -28,6 +28,11 @@ def keep_ids_encoded(app: Litestar, collection: str, is_built_in: Callable[[str,
     app.asgi_handler = route
 
 
+def root_of(scope: Scope) -> str:
+    """The prefix that a proxy has taken off the path. It never ends with a slash, so a path can follow it."""
+    return scope.get("root_path", "").rstrip("/")
+
+
 def decoded_id(encoded: str) -> str:
     """What no request could have given as a session_id names no session."""
     try:

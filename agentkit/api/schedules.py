@@ -88,10 +88,8 @@ async def get_schedule(request: AnyRequest, name: FromPath[str]) -> ASGIApp:
     operation_class=operation(
         {
             200: Documented("The schedule, as it is stored now.", Schedule),
-            400: refusal("The body is not JSON."),
             409: refusal("SCHEDULE_IN_CODE or TOO_MANY_SCHEDULES."),
             413: refusal("The input is larger than 64 KiB."),
-            415: refusal("The body is not application/json."),
             422: refusal("The name or a field is invalid, or the agent is unknown."),
         },
         body=ScheduleOptions,

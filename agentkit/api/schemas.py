@@ -93,6 +93,14 @@ class ErrorReply(BaseModel):
     detail: str = Field(description="The error's message again.")
 
 
+class StreamEvent(BaseModel):
+    """Each event of the stream, by its fields."""
+
+    id: str = Field("", description="Where to go on from, in a stream that takes Last-Event-ID.")
+    event: str = Field("message", description="Its type.")
+    data: str = Field(description="One line of JSON. A stream for MLflow's clients ends with [DONE].")
+
+
 class Attempt(BaseModel):
     attempt: int
     worker: str
@@ -129,7 +137,11 @@ class Invocation(BaseModel):
     attempts: list[Attempt] | None = Field(None, description="Present when included.")
 
 
-class FailedInvocation(Invocation):
+class Failure(Invocation):
+    """An invocation that has ended badly. A request that was refused has only error and detail."""
+
+    model_config = ConfigDict(json_schema_extra={"required": ["error", "detail"]})
+
     error: Error
     detail: str = Field(description="The error's message again.")
 

@@ -1,7 +1,9 @@
 """The OpenAPI document describes what the server really does."""
 
 import pytest
+from click.testing import CliRunner
 
+from agentkit.cli import main
 from tests.support.calls import API, call, get, new_id, script
 from tests.waiting.scripts import signal, start, suspended
 
@@ -110,3 +112,23 @@ def test_what_operators_send_and_get_is_described(paths):
         assert {"401", "403", "422"} <= operation["responses"].keys()
     assert paths["/metrics"]["get"]["responses"]["200"]["content"].keys() == {"text/plain"}
     assert "owner" in schema(paths[API]["get"]["responses"]["200"])["properties"]["invocations"]["items"]["properties"]
+
+
+@pytest.mark.parametrize(
+    ("runner", "given", "root"),
+    [("agentkit", "agents/shop/", "/agents/shop"), ("uvicorn", "/api", "/api"), ("uvicorn", "/", "")],
+)
+def test_every_address_has_the_prefix_that_a_proxy_strips(serve, runner, given, root):
+    server = serve(runner=runner, args=["--root-path", given], conversations=True)
+    assert server.http.get("/schema/openapi.json").json()["servers"] == [{"url": root or "/"}]
+    reply = call(server, background=True, session_id="a/b")
+    url = f"{root}{API}/{reply.json()['id']}"
+    assert (reply.headers["location"], reply.json()["status_url"]) == (url, url)
+    assert reply.json()["events_url"] == f"{url}/events"
+    assert "run.completed" in server.http.get(f"{url}/events".removeprefix(root)).text
+    assert server.http.get("/api/sessions/a%2Fb").json()["session_id"] == "a/b"
+
+
+def test_a_root_path_that_is_no_path_is_refused():
+    done = CliRunner().invoke(main, ["serve", "main:app", "--root-path", "https://example.com/shop"])
+    assert (done.exit_code, "it must be a path" in done.output) == (2, True)

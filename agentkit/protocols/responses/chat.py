@@ -28,7 +28,7 @@ class _Said:
 
 class Chat:
     def __init__(self, invocation_id: UUID, hosted: HostedCalls | None) -> None:
-        self.output = Output(invocation_id.hex)
+        self.output = Output(invocation_id.hex, marks_messages=hosted is not None)
         self._hosted = hosted
         self._invocation_id = invocation_id
         self._said: dict[object, _Said] = {}

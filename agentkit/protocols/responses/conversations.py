@@ -19,7 +19,7 @@ from agentkit.errors import AgentError
 from agentkit.protocols.responses import listing, names, turns
 from agentkit.protocols.responses.errors import BadParameter
 from agentkit.protocols.responses.items import given_item
-from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.output import ORIGIN, Item
 from agentkit.protocols.responses.parameters import read_body, validated
 from agentkit.protocols.responses.reading import Reader, reply
 from agentkit.protocols.responses.routing import Route
@@ -122,7 +122,8 @@ def _as_listed(item: Item) -> Item:
         id = f"item_{uuid4().hex}"
     if item.get("type", "message") != "message":
         return {**({"status": "completed"} if "call_id" in item else {}), **item, "id": id}
-    return {"id": id, **given_item(turns.messages_of([item])[0])}
+    origin = {ORIGIN: item[ORIGIN]} if ORIGIN in item else {}
+    return {"id": id, **given_item(turns.messages_of([item])[0]), **origin}
 
 
 async def _items(conversations: Conversations, id: str) -> AsyncIterator[Item]:

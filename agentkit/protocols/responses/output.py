@@ -8,6 +8,9 @@ Item = dict[str, Any]
 Notice = dict[str, Any]
 """A stream event, before it gets its sequence number."""
 
+ORIGIN = "origin"
+"""A message's field that repeats its id, which the OpenAI Agents SDK strips when it keeps it in a conversation."""
+
 _PREFIXES = {
     "function_call": "fc",
     "function_call_output": "fco",
@@ -29,7 +32,8 @@ class Entry:
 class Output:
     """Every item is announced once and closed once, under an id that depends only on its place."""
 
-    def __init__(self, stem: str) -> None:
+    def __init__(self, stem: str, marks_messages: bool = False) -> None:
+        self._marks_messages = marks_messages
         self.notices: list[Notice] = []
         self.entries: list[Entry] = []
         self._stem = stem
@@ -100,6 +104,8 @@ class Output:
 
     def _close(self, entry: Entry, item: Item) -> None:
         entry.item = {"id": entry.item["id"], **item}
+        if self._marks_messages and item["type"] == "message":
+            entry.item[ORIGIN] = entry.item["id"]
         self.notices.append({"type": "response.output_item.done", "output_index": entry.index, "item": entry.item})
 
     def _tell(self, entry: Entry, kind: str, **fields: Any) -> None:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from agentkit.api import parsing
 from agentkit.api.binding import invocations_of
 from agentkit.protocols.responses.errors import BadParameter
+from agentkit.protocols.responses.items import SERVER_LABEL
 from agentkit.service.options import SessionId, TagName, TagValue
 from agentkit.settings import Settings
 
@@ -123,6 +124,8 @@ def read_parameters(body: dict[str, Any]) -> Parameters:
         for name, value in body.items()
         if not (value is None or name in _NO_EFFECT_ON_THE_ANSWER or value in _DEFAULTS.get(name, ()))
     }
+    if _names_only_our_tools(given.get("tools")):
+        del given["tools"]
     for name, value in given.items():
         if name not in Parameters.model_fields or (name == "text" and _asks_for_a_format(value)):
             problem = "this parameter is not supported. The agent chooses its own tools and the form of its answer."
@@ -136,6 +139,14 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         raise BadParameter(".".join(map(str, first["loc"]))[:80], first["msg"].removeprefix("Value error, ")) from None
+
+
+def _names_only_our_tools(tools: object) -> bool:
+    """The OpenAI Agents SDK takes a request for approval only from an MCP server that its own request has listed."""
+    return isinstance(tools, list) and all(
+        isinstance(tool, dict) and (tool.get("type"), tool.get("server_label")) == ("mcp", SERVER_LABEL)
+        for tool in tools
+    )
 
 
 def _asks_for_a_format(text: object) -> bool:

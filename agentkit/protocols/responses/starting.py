@@ -14,7 +14,7 @@ from agentkit.chat.repeats import new_messages
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import names, turns
 from agentkit.protocols.responses.errors import BadParameter, FinalError
-from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.output import ORIGIN, Item
 from agentkit.protocols.responses.parameters import Parameters
 from agentkit.protocols.responses.reading import Reader
 from agentkit.protocols.responses.translation import ASKED_TAG, BACKGROUND_TAG, DIGEST_TAG, PREVIOUS_TAG
@@ -139,7 +139,7 @@ class Start:
         if self._invocations.settings.responses_style == "mlflow" and not any(map(turns.is_reference, items)):
             return None
         last = next((item for item in reversed(items) if turns.is_the_agents(item)), {})
-        id = names.invocation_of_item(last.get("id"))
+        id = names.invocation_of_item(last.get(ORIGIN) or last.get("id"))
         earlier = id and await self._invocations.look_up(id)
         if not (earlier and earlier.session_id):
             return None

@@ -30,7 +30,7 @@ def read_items(input: Any) -> list[Item]:
     items = [{"role": "user", "content": input}] if isinstance(input, str) else input
     if not (isinstance(items, list) and items and all(isinstance(item, dict) for item in items)):
         raise BadParameter("input", "must be a string, or a list of one or more items.")
-    return items
+    return _without_made_up_results(items)
 
 
 def is_reference(item: Item) -> bool:
@@ -50,7 +50,9 @@ def answers_in(items: list[Item]) -> list[Answer]:
             new.append(index)
         elif not _is_between_answers(items, index):
             new.clear()
-    if all(items[index].get("type") != _ANSWER for index in new):
+    given = [items[index] for index in new if items[index].get("type") == _ANSWER]
+    # Databricks' chat UI sends a refusal only with the user's next message, which drops the question in any case.
+    if not given or (items[-1].get("role") == "user" and all(each.get("approve") is False for each in given)):
         return []
     return [_answer(items[index], f"input[{index}]") for index in new]
 
@@ -97,6 +99,18 @@ def messages_of(items: list[Item], parameter: str = "input") -> list[Message]:
             case _:
                 raise BadParameter(place, "must be a whole message, function_call, function_call_output or mcp_call.")
     return messages
+
+
+def _without_made_up_results(items: list[Item]) -> list[Item]:
+    """From its release 7, Vercel's client follows a refusal with a result, for a call to which it gave an id itself."""
+    calls = {str(item.get("call_id")) for item in items if item.get("type") == "function_call"}
+    return [
+        item
+        for before, item in zip([{}, *items], items, strict=False)
+        if item.get("type") != "function_call_output"
+        or (before.get("type"), before.get("approve")) != (_ANSWER, False)
+        or str(item.get("call_id")) in calls
+    ]
 
 
 def _is_between_answers(items: list[Item], index: int) -> bool:

@@ -84,7 +84,7 @@ def tool_turn(order, name, result):
     return [("user", order), ("assistant", [name]), ("tool", result), ("assistant", f"The tools said: {result}")]
 
 
-@pytest.mark.parametrize("converse", ways("python", "javascript", "langchain", "vercel", "mlflow"), indirect=True)
+@pytest.mark.parametrize("converse", ways(*CLIENTS), indirect=True)
 def test_a_client_reads_a_tools_result_approves_a_call_and_goes_on(converse, model):
     last, sent = new_id(), SENT.format(**TO_ANN)
     first, question, approved, after = converse("call current_time", sending(TO_ANN), [True], last)
@@ -105,6 +105,8 @@ def test_a_client_reads_a_tools_result_approves_a_call_and_goes_on(converse, mod
     [
         "python-previous-whole",
         "javascript-history-streamed",
+        "agents-history-whole",
+        "agents-session-streamed",
         "langchain-history-whole",
         "vercel-history-whole",
         "vercel-page-streamed",
@@ -124,7 +126,7 @@ def test_a_client_refuses_one_call_and_approves_another_in_one_request(converse,
     assert seen[4] == ("assistant", decided.text)
 
 
-@pytest.mark.parametrize("converse", ways("agents"), indirect=True)
+@pytest.mark.parametrize("converse", ["agents-history-whole", "agents-history-streamed"], indirect=True)
 def test_an_agent_with_no_tools_of_its_own_reads_a_tools_result_and_goes_on(converse, model):
     last = new_id()
     first, second = converse("call current_time", last)

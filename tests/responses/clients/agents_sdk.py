@@ -5,7 +5,6 @@ import asyncio
 from agents import (
     Agent,
     HostedMCPTool,
-    ModelSettings,
     OpenAIConversationsSession,
     OpenAIProvider,
     OpenAIResponsesModel,
@@ -15,7 +14,6 @@ from agents import (
 from openai import AsyncOpenAI
 
 from tests.responses.clients import Reply
-from tests.support.calls import new_id
 
 # The SDK raises on an approval request unless its agent has a hosted tool with the request's `server_label`.
 APPROVALS = {"type": "mcp", "server_label": "agent", "require_approval": "always"}
@@ -63,8 +61,6 @@ async def _first_link(client, agent, memory):
         case "conversation":
             return {"conversation_id": (await client.conversations.create()).id}
         case "session":
-            # The session strips the ids from the agent's messages and names no conversation, so the request has to.
-            agent.model_settings = ModelSettings(extra_body={"conversation": new_id()})
             return {"session": OpenAIConversationsSession(openai_client=client)}
     return {}
 

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 
 from agentkit.chat import text_of
 from tests.frameworks.chats import Project
-from tests.responses.clients import agent_server, agents_sdk, in_node, lang_chain, official
+from tests.responses.clients import agent_server, agents_sdk, answers, in_node, lang_chain, official
 from tests.support.calls import new_id
 from tests.support.model import Model
 from tests.support.servers import environment
@@ -133,6 +133,17 @@ def test_an_agent_with_no_tools_of_its_own_reads_a_tools_result_and_goes_on(conv
     [[name, time]] = first.ran
     assert (name, first.text, second.text) == ("current_time", f"The tools said: {time}", f"You said: {last}")
     assert seen_by(model, last) == [*tool_turn("call current_time", name, time), ("user", last)]
+
+
+def test_a_refusal_may_come_with_the_users_next_message(server, model):
+    last, history = new_id(), [{"role": "user", "content": sending(TO_ANN)}]
+    request = {"input": history, "context": {"conversation_id": new_id()}}
+    history += server.http.post("/invocations", json=request).json()["output"]
+    history += [*answers(history[1:], [False]), {"role": "user", "content": last}]
+    assert server.http.post("/invocations", json=request).status_code == 200
+    seen = seen_by(model, last)
+    assert [text for role, text in seen if role == "user"] == [sending(TO_ANN), last]
+    assert ("tool", SENT.format(**TO_ANN)) not in seen
 
 
 def test_the_agents_sdk_may_send_the_settings_of_its_default_model(server):

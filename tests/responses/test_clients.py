@@ -146,6 +146,16 @@ def test_a_refusal_may_come_with_the_users_next_message(server, model):
     assert ("tool", SENT.format(**TO_ANN)) not in seen
 
 
+def test_a_refusal_may_be_followed_by_the_result_that_vercels_release_7_makes_up(server):
+    """That release needs Node 22, so its request is written out."""
+    asking = [{"role": "user", "content": sending(TO_ANN)}]
+    output = server.http.post("/v1/responses", json={"input": asking}).json()["output"]
+    made_up = {"type": "function_call_output", "call_id": "its-own-id", "output": "Tool call execution denied."}
+    input = [*asking, {"type": "item_reference", "id": output[0]["id"]}, *answers(output, [False]), made_up]
+    [message] = server.http.post("/v1/responses", json={"input": input}).raise_for_status().json()["output"]
+    assert "did not approve" in message["content"][0]["text"]
+
+
 def test_the_agents_sdk_may_send_the_settings_of_its_default_model(server):
     assert agents_sdk.ask_default_model(f"{server.url}/v1", "Hello") == "You said: Hello"
 

@@ -108,7 +108,7 @@ class _Connection(Generic[_C, _T]):
         self.entry = entry
         self.settled: asyncio.Future[list[tuple[_C, _T]] | Exception] = asyncio.get_running_loop().create_future()
         self._context, self._skips = context, skips
-        self._auth: _Auth | None = None
+        self._auth: McpAuth | None = None
         self._is_reported = False
         self._closing = asyncio.Event()
         self._holder = asyncio.create_task(self._hold(connect))
@@ -144,7 +144,7 @@ class _Connection(Generic[_C, _T]):
     async def _hold(self, connect: _Connect[_C, _T]) -> None:
         try:
             config = (await asyncio.to_thread(self._context.request_auth.client_for, self.entry.auth)).config
-            self._auth = _Auth(config)
+            self._auth = McpAuth(config)
             server = McpServer(self.entry.name, config.host + path_of(self.entry), self._auth, self._note_failure)
             async with connect(server) as (client, tools):
                 self.settled.set_result([(client, tool) for tool in tools])
@@ -186,7 +186,7 @@ def _unavailable(entry: Tool, status: int | None, task: str = "list its tools") 
     """Quotes neither the server nor the framework, which might repeat the token."""
     if status in (401, 403):
         return _problem(entry, f"its server refused the {entry.auth}'s credentials (HTTP {status})")
-    if status is None or status >= 500:  # the Agents SDK raises on a 5xx before `_Auth` can see it
+    if status is None or status >= 500:  # the Agents SDK raises on a 5xx before `McpAuth` can see it
         return _problem(entry, "its server is down or cannot be reached")
     return _problem(entry, f"its server did not {task} (HTTP {status})")
 
@@ -200,7 +200,7 @@ def _project() -> Project:
     return find_project()
 
 
-class _Auth(httpx2.Auth):
+class McpAuth(httpx2.Auth):
     """Keeps no token: the app's is renewed, and a user's is withdrawn when the attempt ends."""
 
     def __init__(self, config: "Config") -> None:

@@ -25,7 +25,7 @@ def check(client: "WorkspaceClient", tool: Tool) -> str:
     try:
         import mcp
 
-        from agentkit.databricks.mcp import _Auth
+        from agentkit.databricks.mcp import McpAuth
     except ImportError:
         raise Caution("Checking it takes an MCP client. Run: pip install 'mcp>=2.2'") from None
 
@@ -33,7 +33,7 @@ def check(client: "WorkspaceClient", tool: Tool) -> str:
         async with mcp.Client(url, auth=auth) as server:
             return [each.name for each in (await server.list_tools()).tools]
 
-    url, auth = client.config.host + path_of(tool), _Auth(client.config)
+    url, auth = client.config.host + path_of(tool), McpAuth(client.config)
     try:
         names = asyncio.run(list_names())
     except Exception:  # the client's failures have no common class, and none of them keeps the status

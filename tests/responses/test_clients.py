@@ -135,6 +135,15 @@ def test_an_agent_with_no_tools_of_its_own_reads_a_tools_result_and_goes_on(conv
     assert seen_by(model, last) == [*tool_turn("call current_time", name, time), ("user", last)]
 
 
+@pytest.mark.parametrize("converse", ["vercel-history-whole", "vercel-history-streamed"], indirect=True)
+def test_vercels_client_does_not_run_a_failed_turn_again(converse, server):
+    order = f"{new_id()}\nfail"
+    with pytest.raises(AssertionError, match="The handler raised"):
+        converse(order)
+    failed = server.http.get("/api/invocations?status=failed&include=input").json()["invocations"]
+    assert [each["input"]["messages"][0]["content"] for each in failed].count(order) == 1
+
+
 def test_a_refusal_may_come_with_the_users_next_message(server, model):
     last, history = new_id(), [{"role": "user", "content": sending(TO_ANN)}]
     request = {"input": history, "context": {"conversation_id": new_id()}}

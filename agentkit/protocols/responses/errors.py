@@ -33,7 +33,7 @@ class FinalError(AgentError):
     """One that OpenAI's clients must not retry, because a retry would run the agent again."""
 
 
-def handle_error(_: AnyRequest, cause: Exception) -> Response[bytes]:
+def handle_error(request: AnyRequest, cause: Exception) -> Response[bytes]:
     error = as_agent_error(cause)
     status = 400 if error.code == "INVALID_REQUEST" and error.status == 422 else error.status
     fields = {
@@ -43,6 +43,13 @@ def handle_error(_: AnyRequest, cause: Exception) -> Response[bytes]:
         "code": error.code,
     }
     headers = FINAL if isinstance(error, FinalError) else headers_for(error.code, status)
+    if headers == FINAL and (status in (408, 409, 429) or status >= 500) and _is_vercels(request):
+        status = 424
     return Response(
         json.dumps({"error": fields}).encode(), status_code=status, media_type=MediaType.JSON, headers=headers
     )
+
+
+def _is_vercels(request: AnyRequest) -> bool:
+    """That client ignores X-Should-Retry, and repeats a request for its status alone."""
+    return "ai-sdk/" in request.headers.get("user-agent", "")

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import socket
 import sys
 from contextlib import suppress
@@ -25,20 +26,28 @@ _OPEN_FILES = 1024 * 1024
 _PORT_ERRORS = (errno.EADDRINUSE, errno.EACCES)
 
 
+def _read_root_path(_: click.Context, __: click.Parameter, given: str) -> str:
+    path = "".join(f"/{part}" for part in given.strip().split("/") if part)
+    if not re.fullmatch(r"[\w.~@/-]*", path, re.ASCII):
+        raise click.BadParameter("it must be a path, such as /agents/shop, of ASCII letters, digits and - . _ ~ @")
+    return path
+
+
 @click.command()
 @click.argument("app", required=False)
 @click.option("--host", help="Address to listen on.  [default: 127.0.0.1; all on Databricks Apps]")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, envvar="DATABRICKS_APP_PORT", show_default=True)
 @click.option("--workers", type=click.IntRange(1), default=1, show_default=True, help="Number of processes.")
 @click.option("--migrate", is_flag=True, help="Bring the schema up to date first.")
+@click.option("--root-path", default="", callback=_read_root_path, help="The prefix that a proxy takes off each path.")
 @profile_option
-def serve(app: str | None, host: str | None, port: int, workers: int, migrate: bool) -> None:
+def serve(app: str | None, host: str | None, port: int, workers: int, migrate: bool, root_path: str) -> None:
     """Serve APP, given as module:attribute or named in agent.toml."""
     path = resolve_app(app)
     settings = prepare_app(path, migrate=migrate)
     host = host or ("0.0.0.0" if settings.on_databricks_apps else "127.0.0.1")
     require_free(host, port)
-    run_server(path, host=host, port=port, workers=workers)
+    run_server(path, host=host, port=port, workers=workers, root_path=root_path)
 
 
 def resolve_app(app: str | None) -> str:
@@ -92,7 +101,7 @@ def require_free(host: str, port: int) -> None:
         raise SetupError(f"Cannot listen on {place}: {reason}. Choose another with {option}.") from None
 
 
-def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: bool = False) -> None:
+def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: bool = False, root_path: str = "") -> None:
     """Run uvicorn until a signal stops it."""
     _make_project_importable()
     _raise_open_file_limit()
@@ -104,6 +113,7 @@ def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: boo
         host=host,
         port=port,
         workers=workers,
+        root_path=root_path,
         proxy_headers=False,  # the application decides whose forwarded headers count
         access_log=False,
         server_header=False,

@@ -1,7 +1,9 @@
 """The OpenAPI document describes what the server really does."""
 
 import pytest
+from click.testing import CliRunner
 
+from agentkit.cli import main
 from tests.support.calls import API, call, get, new_id, script
 from tests.waiting.scripts import signal, start, suspended
 
@@ -114,7 +116,7 @@ def test_what_operators_send_and_get_is_described(paths):
 
 @pytest.mark.parametrize(
     ("runner", "given", "root"),
-    [("uvicorn", "/agents/shop", "/agents/shop"), ("uvicorn", "/api", "/api"), ("uvicorn", "/", "")],
+    [("agentkit", "agents/shop/", "/agents/shop"), ("uvicorn", "/api", "/api"), ("uvicorn", "/", "")],
 )
 def test_every_address_has_the_prefix_that_a_proxy_strips(serve, runner, given, root):
     server = serve(runner=runner, args=["--root-path", given], conversations=True)
@@ -125,3 +127,8 @@ def test_every_address_has_the_prefix_that_a_proxy_strips(serve, runner, given, 
     assert reply.json()["events_url"] == f"{url}/events"
     assert "run.completed" in server.http.get(f"{url}/events".removeprefix(root)).text
     assert server.http.get("/api/sessions/a%2Fb").json()["session_id"] == "a/b"
+
+
+def test_a_root_path_that_is_no_path_is_refused():
+    done = CliRunner().invoke(main, ["serve", "main:app", "--root-path", "https://example.com/shop"])
+    assert (done.exit_code, "it must be a path" in done.output) == (2, True)

@@ -90,6 +90,6 @@ class Options(BaseModel):
 
 def _answers_a_question(input: Json) -> bool:
     match json.loads(input) if '"interrupt_id"' in input else None:
-        case {"resume": {"interrupt_id": _}}:
+        case {"resume": {"interrupt_id": _} | [{"interrupt_id": _}, *_]}:
             return True
     return False

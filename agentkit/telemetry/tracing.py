@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from agentkit.config import signing_in
 from agentkit.errors import SetupError
 from agentkit.settings import read_variable
 from agentkit.telemetry import spans
@@ -43,10 +45,11 @@ def configure_tracing() -> bool:
 
     try:
         mlflow.set_tracking_uri(uri)
-        if id:
-            mlflow.set_experiment(experiment_id=id)
-        elif name:
-            mlflow.set_experiment(name)
+        choose = partial(mlflow.set_experiment, experiment_id=id) if id else partial(mlflow.set_experiment, name)
+        if (id or name) and uri.startswith("databricks"):  # MLflow signs in by itself
+            signing_in.outcome(signing_in.begin(choose))
+        elif id or name:
+            choose()
     except mlflow.MlflowException as error:
         raise SetupError(f"Cannot use the MLflow experiment: {error.message}") from None
     for framework, integration in _INTEGRATIONS.items():

@@ -9,6 +9,7 @@ from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import FINAL, as_agent_error, headers_for
 from agentkit.errors import AgentError
 
+NOT_RETRIED = 424
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -43,13 +44,13 @@ def handle_error(request: AnyRequest, cause: Exception) -> Response[bytes]:
         "code": error.code,
     }
     headers = FINAL if isinstance(error, FinalError) else headers_for(error.code, status)
-    if headers == FINAL and (status in (408, 409, 429) or status >= 500) and _is_vercels(request):
-        status = 424
+    if headers == FINAL and (status in (408, 409, 429) or status >= 500) and is_vercels(request):
+        status = NOT_RETRIED
     return Response(
         json.dumps({"error": fields}).encode(), status_code=status, media_type=MediaType.JSON, headers=headers
     )
 
 
-def _is_vercels(request: AnyRequest) -> bool:
-    """That client ignores X-Should-Retry, and repeats a request for its status alone."""
+def is_vercels(request: AnyRequest) -> bool:
+    """That client ignores X-Should-Retry. It goes by the status alone, or by a stream's code that spells one."""
     return "ai-sdk/" in request.headers.get("user-agent", "")

@@ -11,7 +11,7 @@ from agentkit.api.replies import JsonReply
 from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
 from agentkit.protocols.responses import names
-from agentkit.protocols.responses.errors import BadParameter, FinalError
+from agentkit.protocols.responses.errors import NOT_RETRIED, BadParameter, FinalError, is_vercels
 from agentkit.protocols.responses.hosted import HostedCalls
 from agentkit.protocols.responses.items import approvals_in
 from agentkit.protocols.responses.output import Item
@@ -25,7 +25,7 @@ _MOST_REFERENCED_RESPONSES = 500
 
 class Reader:
     def __init__(self, request: AnyRequest) -> None:
-        self._receive = request.receive
+        self._request = request
         self.invocations = invocations_of(request)
 
     async def find(self, response_id: str) -> Invocation:
@@ -35,6 +35,8 @@ class Reader:
 
     async def stream(self, invocation: Invocation, starting_after: int = -1) -> EventStream:
         translation = await self._translation(invocation, starting_after)
+        if is_vercels(self._request):
+            translation.failure_code = str(NOT_RETRIED)
         subscription = self.invocations.follow(invocation, after=0)
         return EventStream(self.invocations, subscription, translation.frames, opening=translation.frames([]))
 
@@ -78,7 +80,7 @@ class Reader:
         translation = await self._translation(invocation)
         subscription = self.invocations.follow(invocation, after=0)
         try:
-            with DisconnectWatch(self._receive, subscription):
+            with DisconnectWatch(self._request.receive, subscription):
                 while events := await subscription.read():
                     translation.hear(events)
                     if events[-1].is_final:

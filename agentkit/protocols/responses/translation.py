@@ -24,6 +24,9 @@ class Translation:
     """Is given the events from the first on. What it makes of them depends on nothing but what is stored, so every
     replica and every replay numbers the stream alike."""
 
+    failure_code = "server_error"
+    """OpenAI's clients take only its own codes."""
+
     def __init__(self, invocation: Invocation, starting_after: int = -1, hosted: HostedCalls | None = None) -> None:
         self._constants = _constants_of(invocation)
         self._chat = Chat(UUID(invocation.id), hosted)
@@ -69,8 +72,7 @@ class Translation:
                 extra = {"custom_outputs": result.get("custom_outputs")} if isinstance(result, dict) else {}
                 self._move("completed", self.snapshot("completed", self._chat.complete(result), **extra))
             case "run.failed":
-                # `code` must be one of OpenAI's.
-                error = {"code": "server_error", "type": data["error"]["code"], "message": data["error"]["message"]}
+                error = {"code": self.failure_code, "type": data["error"]["code"], "message": data["error"]["message"]}
                 self._move("failed", self.snapshot("failed", self._chat.cut_short(), error=error))
             case "run.cancelled":  # which has no event of its own there
                 self._move("incomplete", self.snapshot("cancelled", self._chat.cut_short()))

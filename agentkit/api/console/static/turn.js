@@ -30,9 +30,9 @@ export class Turn {
   constructor({ id, status, input, output, attempt = 0 }, send) {
     Object.assign(this, { id, status, attempt, resume: input?.resume });
     // The rest of the turn must run as its start did: with the same actor's memories, for one.
-    const { actor, instructions, model, custom_inputs } = input ?? {};
+    const { actor, instructions, model, custom_inputs, model_settings } = input ?? {};
     this.answer = (interrupt_id, value) =>
-      send({ actor, instructions, model, custom_inputs, resume: { interrupt_id, value } });
+      send({ actor, instructions, model, custom_inputs, model_settings, resume: { interrupt_id, value } });
     this.needsEvents = !["sending", "completed"].includes(status);
     const details = el("a", { href: link(`invocations/${id}`) }, "Details");
     const parts = [this.#body, this.#extras, this.#outcome, el("footer", {}, this.#progress, details)];
@@ -175,11 +175,10 @@ class Question {
 
 function verdictOn(id, later) {
   const isAskedAgain = later.some((turn) => turn.asks(id));
-  const turn = later
-    .filter(mayHaveRun)
-    .find(({ resume, status }) => (resume ? resume.interrupt_id === id && status !== "failed" : true));
+  const answerIn = ({ resume }) => [resume].flat().find((each) => each?.interrupt_id === id);
+  const turn = later.filter(mayHaveRun).find((each) => !each.resume || (answerIn(each) && each.status !== "failed"));
   if (!turn) return isAskedAgain ? "Asked again below" : null;
-  return turn.resume ? (wordFor(turn.resume.value) ?? "Answered") : "Not answered: the conversation went on";
+  return turn.resume ? (wordFor(answerIn(turn).value) ?? "Answered") : "Not answered: the conversation went on";
 }
 
 function mayHaveRun({ status, attempt }) {
@@ -192,7 +191,7 @@ function wordFor(value) {
 
 function inputNodes(input) {
   const given = input?.resume ? input.resume.value : (input?.messages ?? input);
-  if (input?.resume && wordFor(given)) return [];
+  if (input?.resume && [input.resume].flat().every((each) => wordFor(each?.value))) return [];
   if (typeof given === "string") return [messageNode({ role: "user", content: given })];
   if (Array.isArray(given) && given.length && given.every(isMessage)) return given.map(messageNode);
   return [el("div.message.user", {}, json(input))];

@@ -12,8 +12,19 @@ from databricks.sdk.credentials_provider import (
     DefaultCredentials,
     OAuthCredentialsProvider,
 )
+from databricks.sdk.oauth import Refreshable
 
 from agentkit.config import signing_in
+
+
+class _EarlyRenewals:
+    """Takes the place of the SDK's executor, in which a renewal that hangs would keep the process from ending."""
+
+    submit = staticmethod(signing_in.begin)
+
+
+# The SDK's only setting for this turns early renewal off, and then a short outage at a token's expiry fails requests.
+Refreshable._EXECUTOR = _EarlyRenewals()  # type: ignore[assignment]
 
 
 class LimitedCredentials(CredentialsStrategy):

@@ -32,8 +32,7 @@ def sign_in(**options: Any) -> "WorkspaceClient":
     from agentkit.databricks.credentials import LimitedCredentials
 
     given = {name: value for name, value in options.items() if value}
-    # The SDK would renew a token early in an executor, where a renewal that hangs keeps the process from ending.
-    given |= {"credentials_strategy": LimitedCredentials(), "disable_async_token_refresh": True}
+    given["credentials_strategy"] = LimitedCredentials()
     try:
         return WorkspaceClient(config=signing_in.outcome(signing_in.begin(lambda: load_config(**given))))
     except ValueError as error:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from databricks.sdk.oauth import Refreshable
 
 from agentkit import workspace_client
 from agentkit.config import signing_in
@@ -18,6 +19,7 @@ from agentkit.errors import SetupError
 from tests.support.lakebase import DOMAIN, LOOPBACK_ONLY
 from tests.support.ports import free_port
 from tests.support.servers import environment
+from tests.support.waiting import wait_until
 
 # The command as it is, but for a limit that a test can wait for. A browser login gets a port that is free, and a
 # host on loopback may be Azure's.
@@ -92,6 +94,15 @@ def test_a_command_ends_with_the_cure_when_signing_in_hangs(run, workspace, comm
 
 
 @pytest.mark.slow
+def test_a_server_ends_with_the_cure_when_mlflow_hangs_in_signing_in(run, workspace, tmp_path):
+    pytest.importorskip("mlflow")
+    (tmp_path / "main.py").write_text("import agentkit\nagentkit.configure_tracing()\n")
+    tracing = {"MLFLOW_TRACKING_URI": "databricks", "MLFLOW_EXPERIMENT_NAME": "/Shared/shop"}
+    errors, status = run("serve", "main:app", host=workspace.url, kind="databricks-cli", **tracing)
+    assert (status, GAVE_UP in errors, "Traceback" in errors) == (1, True, False), errors
+
+
+@pytest.mark.slow
 def test_an_early_renewal_that_would_hang_does_not_keep_a_process_from_ending(run, workspace, tmp_path):
     expiry = datetime.now(timezone.utc) + timedelta(hours=1)
     token = json.dumps({"access_token": "first", "token_type": "Bearer", "expiry": f"{expiry:%Y-%m-%dT%H:%M:%SZ}"})
@@ -132,3 +143,17 @@ def test_a_renewal_that_hangs_is_given_up_and_does_not_block_the_next(workspace,
         assert workspace.users[client.config.oauth_token().access_token] == "robot"
     finally:
         released.set()
+
+
+def test_a_token_is_renewed_early_so_that_an_outage_at_its_expiry_fails_nothing(workspace, monkeypatch):
+    for name, value in workspace.principal_environment("robot").items():
+        monkeypatch.setenv(name, value)
+    workspace.route(
+        "POST",
+        "/oidc/v1/token",
+        lambda _: {"access_token": workspace.token_for("robot"), "token_type": "Bearer", "expires_in": 3600},
+    )
+    config, now = workspace_client().config, Refreshable._now
+    first = config.authenticate()
+    monkeypatch.setattr(Refreshable, "_now", lambda self: now(self) + timedelta(minutes=45))
+    wait_until(lambda: config.authenticate() != first)

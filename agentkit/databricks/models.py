@@ -2,12 +2,12 @@
 
 import logging
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import partial
 from typing import TYPE_CHECKING
 
+from agentkit.config import signing_in
 from agentkit.errors import SetupError
 
 if TYPE_CHECKING:
@@ -110,15 +110,7 @@ def _endpoint_problem(client: "WorkspaceClient", name: str) -> str | None:
 
 def _in_time(ask: Callable[[], str | None]) -> str | None:
     """The SDK takes no limit for one call. A daemon thread does not keep a command from ending."""
-    answer: Future[str | None] = Future()
-
-    def run() -> None:
-        try:
-            answer.set_result(ask())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    answer = signing_in.begin(ask)
     if not wait([answer], CHECK_SECONDS).done:
         raise TimeoutError
     return answer.result()

@@ -83,5 +83,5 @@ def test_a_wrong_command_line_would_be_noticed(line):
 
 
 def test_every_option_is_in_the_manual():
-    text = PAGES["commands.md"].text + PAGES["databricks.md"].text
+    text = "".join(PAGES[name].text for name in ("commands.md", "databricks.md", "tools.md"))
     assert options_of(main) - set(re.findall(r"--[\w-]+", text)) == set()

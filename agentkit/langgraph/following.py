@@ -12,6 +12,7 @@ from agentkit.chat.content import jsonable
 from agentkit.context import InvocationContext
 from agentkit.langgraph.guard import Guard
 from agentkit.langgraph.keeping import TurnKeeper
+from agentkit.langgraph.missing import MissingTools
 from agentkit.langgraph.responses import Responses
 from agentkit.langgraph.thread import Thread
 from agentkit.langgraph.transcript import Transcript
@@ -48,7 +49,8 @@ class Follower:
 
     async def _follow(self, input: Any) -> None:
         order: list[BaseCallbackHandler] = [self._guard.order] if self._guard.order.askers else []
-        async with aclosing(self._thread.run(input, [self._responses, *order, self._guard])) as stream:
+        missing = [MissingTools(cut)] if (cut := await self._cut_calls(is_carrying_on=input is None)) else []
+        async with aclosing(self._thread.run(input, [self._responses, *order, *missing, self._guard])) as stream:
             async for namespace, mode, data in stream:
                 if mode == "messages":
                     if not namespace:
@@ -60,6 +62,14 @@ class Follower:
                     self._tasks.end_step()
                     await self._transcript.show(data)
                     await self._transcript.reply.retract_drafts()  # the step has ended without keeping them
+
+    async def _cut_calls(self, is_carrying_on: bool) -> set[str]:
+        """Those without a result that an earlier attempt may have begun. Only approved calls are on record."""
+        barred = self._guard.barred
+        if not (barred or is_carrying_on):
+            return set()
+        calls = {str(call["id"]) for call in await self._thread.open_calls()}
+        return calls & barred | (calls - {*self._guard.ledger.approved} if is_carrying_on else set())
 
     async def _note_speaker(self, message: BaseMessage, metadata: dict[str, Any]) -> None:
         """A step that changes nothing ends without "values", so only the next one's words show that it has."""

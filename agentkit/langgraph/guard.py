@@ -60,6 +60,11 @@ class Guard(BaseCallbackHandler):
         self._running: dict[UUID, tuple[str, str]] = {}
         """By run: its task's namespace, if a `ToolNode` runs it, and its call."""
 
+    @property
+    def barred(self) -> set[str]:
+        """The approved calls that may have begun before, and so must not start."""
+        return {*self.ledger.approved} - self._may_run
+
     def forget(self) -> None:
         """A new message leaves no earlier call to be run."""
         self.ledger, self._may_run = Ledger(), set()

@@ -104,9 +104,10 @@ def _is_sure_not_begun(journal: Journal, name: str) -> bool:
 async def _require_fitting(arguments: dict[str, Any], call: ToolApprovalItem, run_context: Any) -> None:
     tools = await call.agent.get_all_tools(RunContextWrapper(run_context))
     tool = next((each for each in tools if isinstance(each, FunctionTool) and each.name == call.name), None)
-    if tool is None:
+    if tool is not None:
+        require_fitting(arguments, tool.params_json_schema)
+    elif getattr(call.raw_item, "type", None) != CALL:  # a function that has gone is not run, whatever it is given
         raise bad_answer("arguments: only those of a function tool can be replaced")
-    require_fitting(arguments, tool.params_json_schema)
 
 
 def _with_arguments(state: Any, call_id: str, arguments: str) -> Any:

@@ -4,11 +4,13 @@ from importlib.util import find_spec
 
 import pytest
 
+from agentkit.chat.adapting import UNKNOWN_OUTCOME
 from tests.frameworks import test_langgraph, test_openai
-from tests.frameworks.chats import Chat, Project, said
+from tests.frameworks.chats import Chat, Project, resume, said
 from tests.frameworks.long_turns import until_waiting, use
 from tests.support.calls import events
 from tests.support.managed_tools import ManagedTools
+from tests.support.waiting import wait_until
 from tests.waiting.scripts import signal
 
 pytestmark = pytest.mark.slow
@@ -58,6 +60,7 @@ def shared_tools():
 def tools(shared_tools):
     yield shared_tools
     shared_tools.failures.clear()
+    shared_tools.holding = False
 
 
 @pytest.fixture(scope="module", params=["openai", *["langgraph"] * bool(find_spec("langgraph"))])
@@ -138,7 +141,7 @@ def test_an_approved_call_runs_though_a_tool_that_was_called_beside_it_has_gone(
     assert answer == f"The tools said: the app at {TAX} | the app at /api/2.0/mcp/sql"
 
 
-@pytest.mark.parametrize("value", [True, False])
+@pytest.mark.parametrize("value", [True, False, {"approve": True, "arguments": {}}], ids=str)
 def test_the_model_is_told_when_the_tool_that_was_asked_about_has_gone(server, tools, value):
     chat = Chat(server)
     [question] = chat.say("call guarded_whoami")["interrupts"]
@@ -160,3 +163,18 @@ def test_a_later_attempt_goes_on_without_a_tool_that_an_earlier_one_called(serve
     assert (before, answer, other) == (f"the app at {TAX}", "yes", f"the app at {GENIE}")
     assert "tax_whoami" in missing
     assert [tool for tool, _ in losses(server, id)] == ["tax"]
+
+
+def test_a_call_that_a_crash_cut_has_an_unknown_outcome_though_its_tool_has_gone(project, serve, model, tools):
+    environment = {**model.environment, **tools.environment}
+    [victim] = project.serve(serve, 1, environment)
+    approved, free = Chat(victim), Chat(victim)
+    [question] = approved.say("call guarded_whoami")["interrupts"]
+    tools.holding, tools.calls = True, 0
+    ids = approved.send(resume(question, True), background=True).json()["id"], free.start("call tax_whoami")
+    wait_until(lambda: tools.calls == 2)
+    victim.kill()
+    tools.failures |= {"/api/2.0/mcp/sql": 500, TAX: 500}
+    approved.servers = free.servers = project.serve(serve, 1, environment)
+    told = [said(chat.result(id)["output"]) for chat, id in zip((approved, free), ids, strict=True)]
+    assert (told, tools.calls) == ([[UNKNOWN_OUTCOME]] * 2, 2)

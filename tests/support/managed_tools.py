@@ -55,11 +55,17 @@ class ManagedTools:
         self._scopes = {}
         self.failures = {}
         """For a path, the status with which it fails, or "silence" for as long as that stays here, or "cut"."""
+        self.holding = False
+        """While this is true, a call that has begun does not end."""
+        self.calls = 0
         server = MCPServer("managed")
 
         @server.tool()
-        def whoami(context: Context) -> str:
+        async def whoami(context: Context) -> str:
             """Tells who is calling."""
+            self.calls += 1
+            while self.holding:
+                await asyncio.sleep(0.02)
             return f"{self._user(context.headers['authorization'])} at {context.headers['x-path']}"
 
         self._mcp = server.streamable_http_app()
@@ -83,6 +89,7 @@ class ManagedTools:
 
     def stop(self):
         self.failures.clear()
+        self.holding = False
         self._server.should_exit = True
         self._thread.join(10)
 

@@ -133,8 +133,9 @@ class WaitingTools:
         assert said(model.history("After the wait")) == [UNKNOWN_OUTCOME]
 
     def test_the_responses_api_streams_one_response_across_a_wake_and_a_retry(self, chat, model):
-        model.faults[name := new_key()] = "cut"
-        text = "\n".join([use(**{name: "ask", new_key(): "work"}), f"stall {name}", "say In the end"])
+        name, other = new_key(), new_key()
+        model.faults[name] = "cut"
+        text = "\n".join([use(**{name: "ask", other: "work"}), f"stall {name}", "say In the end"])
         options = {"base_url": chat.server.url, "api_key": "none", "default_headers": {"X-Forwarded-User": "ann"}}
         with openai.OpenAI(**options) as client, client.responses.stream(model="m", input=text) as stream:
             id = next(iter(stream)).response.id.removeprefix("resp_")
@@ -143,11 +144,8 @@ class WaitingTools:
             heard, final = list(stream), stream.get_final_response()
 
         assert outcomes(chat.server, id) == ["suspended", "failed", "completed"]
-        assert [item.type for item in final.output] == [
-            *["function_call"] * 2,
-            *["function_call_output"] * 2,
-            "message",
-        ]
+        assert [item.type for item in final.output] == ["mcp_call", "mcp_call", "message"]
+        assert sorted(item.output for item in final.output[:2]) == [f"did {other}", "yes"]
         assert [each.item.id for each in heard if each.type == "response.output_item.added"] == [
             item.id for item in final.output
         ]

@@ -16,7 +16,7 @@ async def run(input, context):
     sessions, seen = AgentKitClient(context).sessions, chat.messages
     keeps = context.session_id and chat.model != "forgetful"
     if keeps:
-        await sessions.append(context.session_id, chat.messages)
+        await sessions.append(context.session_id, _as_stored(chat))
         seen = await sessions.list(context.session_id)
     if chat.text == "fail":
         raise RuntimeError("no")
@@ -28,6 +28,14 @@ async def run(input, context):
     if keeps:
         await sessions.append(context.session_id, reply.result()["output"])
     return {**reply.result(), "custom_outputs": {"hints": chat.model_settings, "actor": chat.actor}}
+
+
+def _as_stored(chat):
+    """`custom_inputs` can have it reword the user's messages, and store tool calls that it does not show."""
+    prefix, calls = chat.custom_inputs.get("prefix"), chat.custom_inputs.get("calls", 0)
+    said = [{**each, "content": prefix + each["content"]} if prefix else each for each in chat.messages]
+    result = {"role": "tool", "tool_call_id": "c1", "content": "1"}
+    return said + [{"role": "assistant", "content": "", "tool_calls": [CALL]}, result] * calls
 
 
 forgetful = app.agent("forgetful")

@@ -109,17 +109,27 @@ async def _cover(conversations: Conversations, id: str) -> dict[str, Any]:
 async def _add(request: AnyRequest, id: str, given: list[Item], cover: dict[str, Any] | None = None) -> list[Item]:
     given = await Reader(request).resolve(given, "items")
     turns.messages_of(given, "items")  # what the next turn could not read is refused now
-    items = [_as_listed(item) for item in given]
+    waiting = (await conversations_of(request).read_additions(id)).items
+    items = _told_apart([_as_listed(item) for item in given], {name: json.loads(item) for name, item in waiting})
     texts = [(item["id"], parsing.encode_input(item, "An item")) for item in items]
     await conversations_of(request).add_to_session(id, json.dumps(cover) if cover else None, texts)
     return items
+
+
+def _told_apart(items: list[Item], taken: dict[str, Item]) -> list[Item]:
+    """An item that is sent again is stored once. But the OpenAI Agents SDK may give one id to different items."""
+    return [item if taken.setdefault(item["id"], item) == item else {**item, "id": _new_id()} for item in items]
+
+
+def _new_id() -> str:
+    return f"item_{uuid4().hex}"
 
 
 def _as_listed(item: Item) -> Item:
     """A listed item has an id and a status, and a message's content is a list of parts."""
     id = item.get("id")
     if not (isinstance(id, str) and _FIT_FOR_A_PATH.fullmatch(id)):
-        id = f"item_{uuid4().hex}"
+        id = _new_id()
     if item.get("type", "message") != "message":
         return {**({"status": "completed"} if "call_id" in item else {}), **item, "id": id}
     origin = {ORIGIN: item[ORIGIN]} if ORIGIN in item else {}

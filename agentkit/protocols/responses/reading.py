@@ -1,6 +1,7 @@
 """Reads stored invocations as responses, for one request."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -10,6 +11,7 @@ from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply
 from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
+from agentkit.errors import AgentError
 from agentkit.protocols.responses import names
 from agentkit.protocols.responses.errors import NOT_RETRIED, BadParameter, FinalError, is_vercels
 from agentkit.protocols.responses.hosted import HostedCalls
@@ -54,13 +56,22 @@ class Reader:
 
     async def resolve(self, items: Sequence[Item], parameter: str = "input") -> list[Item]:
         """Puts the output items of finished responses in place of references to them."""
-        ids = dict.fromkeys(names.invocation_of_item(item.get("id")) for item in items if is_reference(item))
+        wanted = Counter(str(item.get("id")) for item in items if is_reference(item))
+        ids = dict.fromkeys(map(names.invocation_of_item, wanted))
         if len(ids) > _MOST_REFERENCED_RESPONSES:
             raise BadParameter(parameter, f"may refer to the items of at most {_MOST_REFERENCED_RESPONSES} responses.")
         known: dict[str, Item] = {}
+        size, limit = 0, self.invocations.settings.max_payload_bytes
         for id in filter(None, ids):
             if (invocation := await self.invocations.look_up(id, ["input"])) and invocation.finished_at:
-                known |= {item["id"]: item for item in (await self._to_the_end(invocation)).items}
+                found = {
+                    item["id"]: item for item in (await self._to_the_end(invocation)).items if item["id"] in wanted
+                }
+                size += sum(wanted[name] * _size_of(item) for name, item in found.items())
+                known |= found
+            if size > limit:
+                message = f"The items that {parameter} refers to pass max_payload_bytes ({limit})."
+                raise AgentError("PAYLOAD_TOO_LARGE", message, 413)
         for index, item in enumerate(items):
             if is_reference(item) and str(item.get("id")) not in known:
                 raise BadParameter(f"{parameter}[{index}]", "it refers to no item of a finished response.")
@@ -88,6 +99,10 @@ class Reader:
         finally:
             self.invocations.unsubscribe(subscription)
         raise self.invocations.why_cut_short()
+
+
+def _size_of(item: Item) -> int:
+    return len(json.dumps(item, ensure_ascii=False).encode(errors="replace"))
 
 
 def reply(document: object) -> JsonReply:

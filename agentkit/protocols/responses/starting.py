@@ -20,11 +20,10 @@ from agentkit.protocols.responses.reading import Reader
 from agentkit.protocols.responses.translation import ASKED_TAG, BACKGROUND_TAG, DIGEST_TAG, PREVIOUS_TAG
 from agentkit.service.conversations import Conversations
 from agentkit.store.errors import StoreError, Unavailable
-from agentkit.store.records import Request, Selection
+from agentkit.store.records import Invocation, Request, Selection
 
 log = logging.getLogger("agentkit")
 
-_SOMETHING_SAID = {"role": "assistant", "content": ""}
 _LATER_TURNS = 100
 
 
@@ -118,9 +117,10 @@ class Start:
 
     async def _messages(self, items: list[Item]) -> list[Message]:
         added = await self._added_items(items)
-        session_id = self._session_id or await self._session_behind(items)
-        sketch = turns.messages_of([_SOMETHING_SAID.copy() if turns.is_reference(item) else item for item in items])
-        if session_id and (messages := await new_messages(self._conversations, session_id, sketch)):
+        last = await self._last_response_in(items)
+        session_id = self._session_id or await self._session_behind(items, last)
+        sketch, is_from_session = turns.sketch_of(items), bool(last and last.session_id == session_id)
+        if session_id and (messages := await new_messages(self._conversations, session_id, sketch, is_from_session)):
             self._session_id = session_id
         elif not (messages := turns.messages_of(await self._reader.resolve(items))):
             raise BadParameter("input", "has no message.")
@@ -134,13 +134,15 @@ class Start:
         self._taken, repeated = [id for id, _ in added], {str(item.get("id")) for item in items}
         return [json.loads(item) for id, item in added if id not in repeated]
 
-    async def _session_behind(self, items: list[Item]) -> str | None:
+    async def _last_response_in(self, items: list[Item]) -> Invocation | None:
+        last = next((item for item in reversed(items) if turns.is_the_agents(item)), {})
+        id = names.invocation_of_item(last.get(ORIGIN) or last.get("id"))
+        return await self._invocations.look_up(id) if id else None
+
+    async def _session_behind(self, items: list[Item], earlier: Invocation | None) -> str | None:
         """That of the response with which the history ends. None if the session has gone on, as after an edit."""
         if self._invocations.settings.responses_style == "mlflow" and not any(map(turns.is_reference, items)):
             return None
-        last = next((item for item in reversed(items) if turns.is_the_agents(item)), {})
-        id = names.invocation_of_item(last.get(ORIGIN) or last.get("id"))
-        earlier = id and await self._invocations.look_up(id)
         if not (earlier and earlier.session_id):
             return None
         page = await self._invocations.list(Selection(earlier.session_id), (), None, _LATER_TURNS)

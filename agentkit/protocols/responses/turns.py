@@ -8,7 +8,7 @@ from uuid import UUID
 
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.errors import BadParameter
-from agentkit.protocols.responses.names import split_approval_id
+from agentkit.protocols.responses.names import invocation_of_item, split_approval_id
 from agentkit.protocols.responses.output import Item
 
 _ANSWER = "mcp_approval_response"
@@ -78,6 +78,11 @@ def resume_with(answers: list[Answer], asking_result: str | None, custom_inputs:
     return keys
 
 
+def sketch_of(items: list[Item]) -> list[Message]:
+    """Messages for finding where a history ends. An empty one stands for each item that only the agent can make."""
+    return messages_of([{"role": "assistant", "content": ""} if _only_marks_a_reply(each) else each for each in items])
+
+
 def messages_of(items: list[Item], parameter: str = "input") -> list[Message]:
     messages: list[Message] = []
     for index, item in enumerate(items):
@@ -99,6 +104,11 @@ def messages_of(items: list[Item], parameter: str = "input") -> list[Message]:
             case _:
                 raise BadParameter(place, "must be a whole message, function_call, function_call_output or mcp_call.")
     return messages
+
+
+def _only_marks_a_reply(item: Item) -> bool:
+    is_our_result = item.get("type") == "function_call_output" and invocation_of_item(item.get("id")) is not None
+    return is_our_result or is_reference(item) or item.get("type") in (_QUESTION, "mcp_call")
 
 
 def _without_made_up_results(items: list[Item]) -> list[Item]:

@@ -9,6 +9,9 @@ from agentkit.chat import history
 from agentkit.chat.content import part_of
 from agentkit.chat.convention import Message, text_of
 
+WHOLE_HISTORIES = "agentkit.whole_histories"
+"""In a server's state: whether its main agent reads a client's history in place of the session's."""
+
 _MESSAGES_A_READ = 200
 _MOST_READS = 10
 _ENOUGH_USERS_MESSAGES = 20

@@ -13,6 +13,7 @@ from agentkit.chat.adapting import bad_answer, sharing_commits
 from agentkit.chat.approvals import Approval, checked_approver, first_problem
 from agentkit.chat.convention import ChatInput, invalid_input
 from agentkit.chat.items import OUTPUT, Item, by_call_id, items_of_input, latest_exchange
+from agentkit.chat.repeats import WHOLE_HISTORIES
 from agentkit.context import InvocationContext
 from agentkit.memory.conversation import Approver, Conversation, stale_interrupt, stale_retry
 from agentkit.mlflow.answer import Answer
@@ -45,6 +46,7 @@ def host(
     if not (configure_tracing() or mlflow.is_tracking_uri_set()):  # type: ignore[no-untyped-call]
         mlflow.tracing.disable()  # or every conversation would be written to a file in the working directory
     app = DurableAgentServer(**{"responses": True, **options})
+    app.state[WHOLE_HISTORIES] = trusted
 
     async def run(input: Any, context: InvocationContext) -> dict[str, Any]:
         with start_trace(context):

@@ -56,6 +56,13 @@ def test_a_client_that_sends_the_whole_history_has_it_read_once(responses):
     assert responses.create(input=[*history, {"role": "user", "content": "b"}], **fields).output_text == "So a b"
 
 
+def test_it_reads_the_history_as_the_client_has_edited_it(responses):
+    fields, first = {"model": "m", "conversation": new_id()}, {"role": "user", "content": "a"}
+    start = [first, *(item.to_dict() for item in responses.create(input=[first], **fields).output)]
+    responses.create(input=[*start, {"role": "user", "content": "b"}], **fields)
+    assert responses.create(input=[*start, {"role": "user", "content": "c"}], **fields).output_text == "So a c"
+
+
 def test_its_approval_request_is_answered_once(servers):
     chat = Chat(*servers)
     [interrupt] = chat.say("pay")["interrupts"]

@@ -11,6 +11,7 @@ from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply
 from agentkit.api.sse import EventStream
 from agentkit.api.watch import DisconnectWatch
+from agentkit.chat.repeats import WHOLE_HISTORIES
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import names
 from agentkit.protocols.responses.errors import NOT_RETRIED, BadParameter, FinalError, is_vercels
@@ -29,6 +30,7 @@ class Reader:
     def __init__(self, request: AnyRequest) -> None:
         self._request = request
         self.invocations = invocations_of(request)
+        self.takes_whole_histories = bool(request.app.state.get(WHOLE_HISTORIES))
 
     async def find(self, response_id: str) -> Invocation:
         if (id := names.invocation_id_in(response_id)) is None:

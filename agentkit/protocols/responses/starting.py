@@ -76,11 +76,11 @@ class Start:
         if self._has_key:
             sent = parsing.encode_input([items, passed, self._session_id])
             self._tags[DIGEST_TAG] = hashlib.sha256(json.dumps(json.loads(sent), sort_keys=True).encode()).hexdigest()
+        agent = parameters.model if parameters.model and self._invocations.may_name(parameters.model) else None
         if answers := turns.answers_in(items):
             input = {**passed, **await self._resume(answers, parameters.custom_inputs or {})}
         else:
-            input = {"messages": await self._messages(items), **passed}
-        agent = parameters.model
+            input = {"messages": await self._messages(items, agent), **passed}
         return Request(
             id=self.id,
             owner=self._invocations.owner,
@@ -91,7 +91,7 @@ class Start:
             priority=0,
             timeout=self._invocations.settings.timeout,
             on_busy="enqueue",
-            agent=agent if agent and self._invocations.may_name(agent) else msgspec.UNSET,
+            agent=agent or msgspec.UNSET,
         )
 
     async def _named_session(self, parameters: Parameters) -> str | None:
@@ -115,10 +115,12 @@ class Start:
             raise _cannot_continue("input")
         return turns.resume_with(answers, asking.result if asking else None, custom_inputs)
 
-    async def _messages(self, items: list[Item]) -> list[Message]:
+    async def _messages(self, items: list[Item], agent: str | None) -> list[Message]:
         added = await self._added_items(items)
         last = await self._last_response_in(items)
         session_id = self._session_id or await self._session_behind(items, last)
+        if self._reader.takes_whole_histories and not agent:
+            session_id = None  # so nothing is left out
         sketch, is_from_session = turns.sketch_of(items), bool(last and last.session_id == session_id)
         if session_id and (messages := await new_messages(self._conversations, session_id, sketch, is_from_session)):
             self._session_id = session_id

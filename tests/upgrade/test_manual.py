@@ -17,6 +17,8 @@ LEFT_OUT = [
     "--ignore=tests/docs/test_pages.py",
     "--deselect=tests/docs/test_commands.py::test_every_option_is_in_the_manual",
     "--deselect=tests/docs/test_operations.py::test_the_table_of_metrics_and_the_alerts_name_what_a_scrape_has",
+    # This one expects the scope unity-catalog, which Apps refuses. Today's test of that name has the right one.
+    "--deselect=tests/docs/test_configuration.py::test_agent_toml_names_the_agent_and_asks_for_its_scopes",
 ]
 
 

@@ -18,8 +18,7 @@ from agentkit.api.paths import decoded_id
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import listing, names, turns
 from agentkit.protocols.responses.errors import BadParameter
-from agentkit.protocols.responses.items import given_item
-from agentkit.protocols.responses.output import ORIGIN, Item
+from agentkit.protocols.responses.items import ORIGIN, Item, given_item
 from agentkit.protocols.responses.parameters import read_body, validated
 from agentkit.protocols.responses.reading import Reader, reply
 from agentkit.protocols.responses.routing import Route

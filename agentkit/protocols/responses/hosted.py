@@ -1,15 +1,14 @@
 """Shows each tool that the agent ran as one `mcp_call`. OpenAI's clients take a `function_call` as theirs to run."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from agentkit.chat.convention import Message
-from agentkit.protocols.responses.items import SERVER_LABEL, as_text, items_of
+from agentkit.protocols.fold import Call, Part, Question, Result
+from agentkit.protocols.fold.content import as_text, listed, parts_of
+from agentkit.protocols.responses.items import SERVER_LABEL, Item, output_of
 from agentkit.protocols.responses.names import approval_id
-from agentkit.protocols.responses.output import Item
 from agentkit.store.records import Invocation
 
 
@@ -20,35 +19,31 @@ class HostedCalls:
     _calls: dict[str, Item] = field(default_factory=dict)
     _refused: set[str] = field(default_factory=set)
 
-    def items_of(self, message: Message) -> dict[str | None, Item]:
-        items: dict[str | None, Item] = {}
-        for purpose, item in items_of(message).items():
-            if purpose is None:
-                items[None] = item
-            elif item["type"] == "function_call":
-                self._calls[purpose] = _call(item["name"], item["arguments"])
-                self._refused.discard(purpose)
-            elif purpose not in self._refused:
-                call = self._calls.get(purpose) or _call(str(message.get("name") or "tool"), "{}")
-                items[purpose] = {**call, "output": as_text(item["output"]), "status": "completed"}
-        return items
+    def remember(self, call: Call) -> None:
+        self._calls[call.id] = _call(call.name, call.arguments)
+        self._refused.discard(call.id)
 
-    def unfinished(self, messages: Iterable[Message]) -> list[Item]:
-        """The calls in these messages that have no result."""
-        calls = {}
-        for message in messages:
-            for purpose, item in items_of(message).items():
-                if item["type"] == "function_call":
-                    calls[purpose] = {**_call(item["name"], item["arguments"]), "status": "incomplete"}
-                else:
-                    calls.pop(purpose, None)
-        return list(calls.values())
+    def item_of(self, result: Result) -> Item | None:
+        if result.call_id in self._refused:
+            return None
+        call = self._calls.get(result.call_id) or _call(result.name or "tool", "{}")
+        return {**call, "output": as_text(output_of(result.content)), "status": "completed"}
+
+    def unfinished(self, answer: list[Part]) -> list[Item]:
+        """Its calls that have no result, unless they wait for approval."""
+        if any(isinstance(part, Question) for part in answer):
+            return []
+        done = {part.call_id for part in answer if isinstance(part, Result)}
+        calls = [part for part in answer if isinstance(part, Call) and part.id not in done]
+        return [{**_call(call.name, call.arguments), "status": "incomplete"} for call in calls]
 
     def recall(self, asking: Invocation, answers: dict[str, bool]) -> None:
         """An answer's turn has only the results. The calls are in the turn that asked."""
         result = json.loads(asking.result or "null")
         for message in _objects(result, "output"):
-            self.items_of(message)
+            for part in parts_of(message).values():
+                if isinstance(part, Call):
+                    self.remember(part)
         for interrupt in _objects(result, "interrupts"):
             id = str(interrupt.get("id"))
             for call in _objects(interrupt.get("value"), "tool_calls"):
@@ -65,5 +60,5 @@ def _call(name: str, arguments: str) -> Item:
 
 
 def _objects(value: Any, name: str) -> list[dict[str, Any]]:
-    listed = value.get(name) if isinstance(value, dict) else None
-    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    found = listed(value.get(name)) if isinstance(value, dict) else []
+    return [each for each in found if isinstance(each, dict)]

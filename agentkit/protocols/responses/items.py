@@ -1,36 +1,37 @@
-"""What a chat message, a question or a turn's usage is in a response. Content that has no place there becomes text."""
+"""What a part of an answer, a message or a turn's usage is in a response."""
 
-import json
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from agentkit.chat.content import is_reasoning, part_of, whole_part_of
+from agentkit.chat.content import whole_part_of
 from agentkit.chat.convention import Message
-from agentkit.protocols.responses.output import Item, text_item
+from agentkit.protocols.fold import Call, Result, Text, Thought
+from agentkit.protocols.fold.content import as_text, listed, text_in
+
+Item = dict[str, Any]
 
 SERVER_LABEL = "agent"
+ORIGIN = "origin"
+"""A message's field that repeats its id, which the OpenAI Agents SDK strips when it keeps it in a conversation."""
 
-_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
-_CALLS = ("tool_use", "tool_call", "function_call")  # as parts, these repeat the message's `tool_calls`
+
+def item_of(part: Text | Thought | Call | Result) -> Item:
+    if isinstance(part, Call):
+        fields = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+        return {"type": "function_call", **fields, "status": "completed"}
+    if isinstance(part, Result):
+        fields = {"call_id": part.call_id}
+        return {"type": "function_call_output", **fields, "output": output_of(part.content), "status": "completed"}
+    status = "completed" if part.state == "whole" else "incomplete"
+    if isinstance(part, Text):
+        return text_item(part.text, status, [each for each in map(_annotation, part.annotations) if each])
+    return {"type": "reasoning", "summary": [{"type": "summary_text", "text": part.text}], "status": status}
 
 
-def items_of(message: Message) -> dict[str | None, Item]:
-    """By what each is for: None for its text, or a tool call's id."""
-    items: dict[str | None, Item] = {}
-    match message:
-        case {"role": "tool", "tool_call_id": str(id)}:
-            output = _output_of(message.get("content"))
-            items[id] = {"type": "function_call_output", "call_id": id, "output": output, "status": "completed"}
-        case {"role": "assistant"}:
-            if text := text_in(message.get("content")) or text_in(message.get("refusal")):
-                annotations = [each for each in map(_annotation, _listed(message.get("annotations"))) if each]
-                items[None] = text_item(text, annotations=annotations)
-            for call in _listed(message.get("tool_calls")):
-                match call:
-                    case {"id": str(id), "function": {"name": str(name), "arguments": arguments}}:
-                        fields = {"call_id": id, "name": name, "arguments": as_text(arguments), "status": "completed"}
-                        items[id] = {"type": "function_call", **fields}
-    return items
+def text_item(text: str, status: str = "completed", annotations: Sequence[Item] = ()) -> Item:
+    part = {"type": "output_text", "text": text, "annotations": list(annotations), "logprobs": []}
+    return {"type": "message", "role": "assistant", "status": status, "content": [part]}
 
 
 def given_item(message: Message) -> Item:
@@ -38,7 +39,7 @@ def given_item(message: Message) -> Item:
     content, role = message.get("content"), message["role"]
     if role == "assistant":
         return text_item(text_in(content))
-    parts = [_output_part(whole_part_of(each) or each) for each in _listed(content)] or [_output_part(content or "")]
+    parts = [_output_part(whole_part_of(each) or each) for each in listed(content)] or [_output_part(content or "")]
     return {"type": "message", "role": role, "status": "completed", "content": parts}
 
 
@@ -53,14 +54,6 @@ def approvals_in(input: Any) -> dict[str, bool]:
     return approvals
 
 
-def text_in(content: Any) -> str:
-    """A message of a response has only text, so an image is given in Markdown, and anything else as JSON."""
-    parts = content if isinstance(content, list) else [] if content is None else [content]
-    if parts and not any(map(_is_part, parts)):
-        return as_text(content)
-    return "".join(_text_of_part(part) for part in parts if not is_reasoning(part))
-
-
 def approval_item(id: str, value: Any) -> Item:
     match value:
         case {"tool_calls": [{"name": str(name), "arguments": arguments}]}:
@@ -69,11 +62,6 @@ def approval_item(id: str, value: Any) -> Item:
             name, arguments = "interrupt", value if isinstance(value, dict) else {"value": value}
     fields = {"server_label": SERVER_LABEL, "name": name, "arguments": as_text(arguments)}
     return {"id": id, "type": "mcp_approval_request", **fields}
-
-
-def tokens_in(usage: dict[str, Any]) -> Counter[str]:
-    """A handler may emit a `usage` event of any shape."""
-    return Counter({name: count for name in _COUNTS if type(count := usage.get(name)) is int and count >= 0})
 
 
 def usage_of(tokens: Counter[str]) -> dict[str, Any]:
@@ -86,29 +74,7 @@ def usage_of(tokens: Counter[str]) -> dict[str, Any]:
     }
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _is_part(value: Any) -> bool:
-    is_typed = isinstance(value, dict) and (value.keys() == {"text"} or value.get("type") in _CALLS)
-    return is_typed or is_reasoning(value) or part_of(value) is not None
-
-
-def _text_of_part(part: Any) -> str:
-    match part_of(part) or part:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"text": str(text), **rest} if not rest:
-            return text
-        case {"type": "image_url", "image_url": {"url": str(url)}}:
-            return f"![]({url})"
-        case {"type": kind} if kind in _CALLS:
-            return ""
-    return as_text(part)
-
-
-def _output_of(content: Any) -> str | list[Item]:
+def output_of(content: Any) -> str | list[Item]:
     """Text, unless it has an image or a file."""
     given = content if isinstance(content, list) else [] if content is None else [content]
     if given and not any(isinstance(each, dict) and whole_part_of(each) for each in given):
@@ -143,7 +109,3 @@ def _annotation(given: Any) -> Item | None:
 
 def _place(fields: dict[str, Any], name: str) -> int:
     return place if type(place := fields.get(name)) is int else 0
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agentkit.chat import history
 from agentkit.chat.convention import Message
+from agentkit.protocols.fold.content import parts_of
 from agentkit.protocols.responses.errors import BadParameter
-from agentkit.protocols.responses.items import given_item, items_of
-from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.items import Item, given_item, item_of
 
 _MESSAGES_A_READ = 200
 
@@ -64,5 +64,6 @@ async def items_of_session(reads: history.Reads, session_id: str) -> AsyncIterat
 
 
 def named_items(message: Message, stem: str) -> list[Item]:
-    items = items_of(message).values() if message.get("role") in ("assistant", "tool") else [given_item(message)]
+    is_the_agents = message.get("role") in ("assistant", "tool")
+    items = [item_of(part) for part in parts_of(message).values()] if is_the_agents else [given_item(message)]
     return [{"id": f"item_{stem}_{index}", **item} for index, item in enumerate(items)]

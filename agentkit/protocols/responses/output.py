@@ -1,15 +1,15 @@
-"""A response's output items, and the stream events that build them up."""
+"""A response's output items, and the stream events that build them up from the parts of an answer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
-Item = dict[str, Any]
+from agentkit.protocols.fold import Call, Listener, Part, Question, Result, Text, Thought
+from agentkit.protocols.responses.hosted import HostedCalls
+from agentkit.protocols.responses.items import ORIGIN, Item, approval_item, item_of, text_item
+from agentkit.protocols.responses.names import approval_id
+
 Notice = dict[str, Any]
 """A stream event, before it gets its sequence number."""
-
-ORIGIN = "origin"
-"""A message's field that repeats its id, which the OpenAI Agents SDK strips when it keeps it in a conversation."""
 
 _PREFIXES = {
     "function_call": "fc",
@@ -20,142 +20,93 @@ _PREFIXES = {
 }
 
 
-@dataclass(eq=False)
-class Entry:
-    index: int
-    item: Item
-    sent: list[str] = field(default_factory=list)
-    """The pieces of text that a message or a reasoning item has streamed."""
-    is_retracted: bool = False
-
-
-class Output:
+class Output(Listener):
     """Every item is announced once and closed once, under an id that depends only on its place."""
 
-    def __init__(self, stem: str, marks_messages: bool = False) -> None:
-        self._marks_messages = marks_messages
+    def __init__(self, invocation_id: UUID, hosted: HostedCalls | None) -> None:
         self.notices: list[Notice] = []
-        self.entries: list[Entry] = []
-        self._stem = stem
+        self.items: list[Item] = []
+        """All that the stream has had, which is more than the final output if a draft was given up."""
+        self._invocation_id = invocation_id
+        self._hosted = hosted
+        self._places: dict[Part, int] = {}
 
-    def add(self, item: Item) -> Entry:
-        """An item that is whole from the start, and is no message."""
-        if item["type"] == "function_call":
-            entry = self._open({**item, "arguments": "", "status": "in_progress"})
-            self._tell(entry, "function_call_arguments.delta", delta=item["arguments"])
-            self._tell(entry, "function_call_arguments.done", name=item["name"], arguments=item["arguments"])
-        elif item["type"] == "mcp_call":
-            entry = self._open({**item, "arguments": "", "output": None, "status": "in_progress"})
-            self._tell(entry, "mcp_call.in_progress")
-            self._tell(entry, "mcp_call_arguments.delta", delta=item["arguments"])
-            self._tell(entry, "mcp_call_arguments.done", arguments=item["arguments"])
-            self._tell(entry, "mcp_call.completed" if item["status"] == "completed" else "mcp_call.failed")
+    def opened(self, part: Text | Thought) -> None:
+        if isinstance(part, Text):
+            empty = text_item("", "in_progress")
+            place = self._places[part] = self._open({**empty, "content": []})
+            self._tell(place, "content_part.added", content_index=0, part=empty["content"][0])
         else:
-            entry = self._open(item)
-        self._close(entry, item)
-        return entry
+            place = self._places[part] = self._open({"type": "reasoning", "summary": [], "status": "in_progress"})
+            self._tell(
+                place, "reasoning_summary_part.added", summary_index=0, part={"type": "summary_text", "text": ""}
+            )
 
-    def open_text(self) -> Entry:
-        entry = self._open({**text_item("", "in_progress"), "content": []})
-        self._tell(entry, "content_part.added", content_index=0, part=_part(""))
-        return entry
+    def grew(self, part: Text | Thought, text: str) -> None:
+        if isinstance(part, Text):
+            self._tell(self._places[part], "output_text.delta", content_index=0, delta=text, logprobs=[])
+        else:
+            self._tell(self._places[part], "reasoning_summary_text.delta", summary_index=0, delta=text)
 
-    def write(self, entry: Entry, text: str) -> None:
-        if text:
-            entry.sent.append(text)
-            self._tell(entry, "output_text.delta", content_index=0, delta=text, logprobs=[])
-
-    def close_text(self, entry: Entry, item: Item) -> None:
-        [part] = item["content"]
-        text = part["text"]
-        if text.startswith(sent := "".join(entry.sent)):
-            self.write(entry, text[len(sent) :])
-        self._tell(entry, "output_text.done", content_index=0, text=text, logprobs=[])
-        self._tell(entry, "content_part.done", content_index=0, part=part)
-        self._close(entry, item)
-        entry.sent.clear()
-
-    def abandon(self, entry: Entry) -> None:
+    def closed(self, part: Text | Thought) -> None:
         """The protocol cannot take an item back, but a client that goes by its closing events is left with no text."""
-        self.close_text(entry, text_item("" if entry.is_retracted else "".join(entry.sent), "incomplete"))
-
-    def open_reasoning(self) -> Entry:
-        entry = self._open({"type": "reasoning", "summary": [], "status": "in_progress"})
-        self._tell(entry, "reasoning_summary_part.added", summary_index=0, part={"type": "summary_text", "text": ""})
-        return entry
-
-    def reason(self, entry: Entry, text: str) -> None:
-        entry.sent.append(text)
-        self._tell(entry, "reasoning_summary_text.delta", summary_index=0, delta=text)
-
-    def close_reasoning(self, entry: Entry, status: str) -> None:
-        part = {"type": "summary_text", "text": "".join(entry.sent)}
-        self._tell(entry, "reasoning_summary_text.done", summary_index=0, text=part["text"])
-        self._tell(entry, "reasoning_summary_part.done", summary_index=0, part=part)
-        self._close(entry, {"type": "reasoning", "summary": [part], "status": status})
-        entry.sent.clear()
-
-    def _open(self, item: Item) -> Entry:
-        id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._stem}_{len(self.entries)}"
-        entry = Entry(len(self.entries), {"id": id, **item})
-        self.entries.append(entry)
-        self.notices.append({"type": "response.output_item.added", "output_index": entry.index, "item": entry.item})
-        return entry
-
-    def _close(self, entry: Entry, item: Item) -> None:
-        entry.item = {"id": entry.item["id"], **item}
-        if self._marks_messages and item["type"] == "message":
-            entry.item[ORIGIN] = entry.item["id"]
-        self.notices.append({"type": "response.output_item.done", "output_index": entry.index, "item": entry.item})
-
-    def _tell(self, entry: Entry, kind: str, **fields: Any) -> None:
-        self.notices.append(
-            {"type": f"response.{kind}", "item_id": entry.item["id"], "output_index": entry.index, **fields}
-        )
-
-
-class Draft:
-    """A message that so far has only deltas.
-
-    It may take over the item that a crashed attempt left open. Then it sends nothing while it repeats that text, and
-    starts an item of its own if it departs from it.
-    """
-
-    def __init__(self, output: Output, inherited: Entry | None) -> None:
-        self._output = output
-        self.entry = inherited or output.open_text()
-        self._unrepeated = "".join(self.entry.sent)
-        self._pieces: list[str] = []
-
-    @property
-    def text(self) -> str:
-        return "".join(self._pieces)
-
-    def extend(self, text: str) -> None:
-        self._pieces.append(text)
-        overlap = min(len(text), len(self._unrepeated))
-        if text[:overlap] == self._unrepeated[:overlap]:
-            self._unrepeated = self._unrepeated[overlap:]
-            self.entry.is_retracted &= bool(self._unrepeated)
-            self._output.write(self.entry, text[overlap:])
+        place, item = self._places[part], item_of(part)
+        if isinstance(part, Text):
+            self._tell(place, "output_text.done", content_index=0, text=part.text, logprobs=[])
+            self._tell(place, "content_part.done", content_index=0, part=item["content"][0])
         else:
-            self._start_anew()
+            self._tell(place, "reasoning_summary_text.done", summary_index=0, text=part.text)
+            self._tell(place, "reasoning_summary_part.done", summary_index=0, part=item["summary"][0])
+        self._close(place, item)
 
-    def close(self, item: Item) -> Entry:
-        if self._unrepeated and not item["content"][0]["text"].startswith("".join(self.entry.sent)):
-            self._start_anew()
-        self._output.close_text(self.entry, item)
-        return self.entry
+    def added(self, part: Call | Result | Question) -> None:
+        if self._hosted and isinstance(part, Call):
+            self._hosted.remember(part)
+        elif item := self._item_of(part):
+            self._places[part] = self._add(item)
 
-    def _start_anew(self) -> None:
-        self._output.abandon(self.entry)
-        self.entry, self._unrepeated = self._output.open_text(), ""
-        self._output.write(self.entry, self.text)
+    def final_output(self, parts: list[Part]) -> list[Item]:
+        """A closed item cannot be reopened, so only this shows a later change to it."""
+        shown = (part for part in parts if part in self._places)
+        output = [{**self.items[self._places[part]], **(self._item_of(part) or {})} for part in shown]
+        unfinished = self._hosted.unfinished(parts) if self._hosted else []
+        return output + [self.items[self._add(item)] for item in unfinished]
 
+    def _item_of(self, part: Part) -> Item | None:
+        if isinstance(part, Question):
+            return approval_item(approval_id(self._invocation_id, part.id), part.value)
+        return self._hosted.item_of(part) if self._hosted and isinstance(part, Result) else item_of(part)
 
-def text_item(text: str, status: str = "completed", annotations: Sequence[Item] = ()) -> Item:
-    return {"type": "message", "role": "assistant", "status": status, "content": [_part(text, annotations)]}
+    def _add(self, item: Item) -> int:
+        if item["type"] == "function_call":
+            place = self._open({**item, "arguments": "", "status": "in_progress"})
+            self._tell(place, "function_call_arguments.delta", delta=item["arguments"])
+            self._tell(place, "function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+        elif item["type"] == "mcp_call":
+            place = self._open({**item, "arguments": "", "output": None, "status": "in_progress"})
+            self._tell(place, "mcp_call.in_progress")
+            self._tell(place, "mcp_call_arguments.delta", delta=item["arguments"])
+            self._tell(place, "mcp_call_arguments.done", arguments=item["arguments"])
+            self._tell(place, "mcp_call.completed" if item["status"] == "completed" else "mcp_call.failed")
+        else:
+            place = self._open(item)
+        self._close(place, item)
+        return place
 
+    def _open(self, item: Item) -> int:
+        place = len(self.items)
+        id = item.get("id") or f"{_PREFIXES[item['type']]}_{self._invocation_id.hex}_{place}"
+        self.items.append({"id": id, **item})
+        self.notices.append({"type": "response.output_item.added", "output_index": place, "item": self.items[place]})
+        return place
 
-def _part(text: str, annotations: Sequence[Item] = ()) -> dict[str, Any]:
-    return {"type": "output_text", "text": text, "annotations": list(annotations), "logprobs": []}
+    def _close(self, place: int, item: Item) -> None:
+        self.items[place] = {"id": self.items[place]["id"], **item}
+        if self._hosted and item["type"] == "message":
+            self.items[place][ORIGIN] = self.items[place]["id"]
+        self.notices.append({"type": "response.output_item.done", "output_index": place, "item": self.items[place]})
+
+    def _tell(self, place: int, kind: str, **fields: Any) -> None:
+        self.notices.append(
+            {"type": f"response.{kind}", "item_id": self.items[place]["id"], "output_index": place, **fields}
+        )

@@ -16,8 +16,7 @@ from agentkit.errors import AgentError
 from agentkit.protocols.responses import names
 from agentkit.protocols.responses.errors import NOT_RETRIED, BadParameter, FinalError, is_vercels
 from agentkit.protocols.responses.hosted import HostedCalls
-from agentkit.protocols.responses.items import approvals_in
-from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.items import Item, approvals_in
 from agentkit.protocols.responses.translation import ASKED_TAG, MLFLOW_TAG, Translation
 from agentkit.protocols.responses.turns import is_reference
 from agentkit.service.invocations import not_found

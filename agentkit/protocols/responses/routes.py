@@ -18,8 +18,7 @@ from agentkit.chat.convention import ChatInput
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import conversations, listing, names
 from agentkit.protocols.responses.errors import BadParameter, FinalError
-from agentkit.protocols.responses.items import approvals_in
-from agentkit.protocols.responses.output import Item
+from agentkit.protocols.responses.items import Item, approvals_in
 from agentkit.protocols.responses.parameters import Parameters, read_body, read_parameters
 from agentkit.protocols.responses.reading import Reader, reply
 from agentkit.protocols.responses.routing import PREFIXES, Route

@@ -14,7 +14,7 @@ from agentkit.chat.repeats import new_messages
 from agentkit.errors import AgentError
 from agentkit.protocols.responses import names, turns
 from agentkit.protocols.responses.errors import BadParameter, FinalError
-from agentkit.protocols.responses.output import ORIGIN, Item
+from agentkit.protocols.responses.items import ORIGIN, Item
 from agentkit.protocols.responses.parameters import Parameters
 from agentkit.protocols.responses.reading import Reader
 from agentkit.protocols.responses.translation import ASKED_TAG, BACKGROUND_TAG, DIGEST_TAG, PREVIOUS_TAG

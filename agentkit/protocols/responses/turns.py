@@ -8,8 +8,8 @@ from uuid import UUID
 
 from agentkit.chat.convention import Message
 from agentkit.protocols.responses.errors import BadParameter
+from agentkit.protocols.responses.items import Item
 from agentkit.protocols.responses.names import invocation_of_item, split_approval_id
-from agentkit.protocols.responses.output import Item
 
 _ANSWER = "mcp_approval_response"
 _QUESTION = "mcp_approval_request"

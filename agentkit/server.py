@@ -24,6 +24,7 @@ from agentkit.engine.running.attempt import Attempt
 from agentkit.engine.running.exits import contain_exits
 from agentkit.engine.worker import Worker
 from agentkit.errors import SetupError
+from agentkit.protocols import serving
 from agentkit.retry import Retry
 from agentkit.service.process import Process
 from agentkit.settings import NAMES, Settings
@@ -49,6 +50,7 @@ class DurableAgentServer(Litestar):
         **options: Any,
     ) -> None:
         self.settings = Settings(**{name: options.pop(name) for name in NAMES & options.keys()})
+        serving.require_extras(self.settings)
         self._team = Team(retry)
         self._process: Process | None = None
         self._metrics = Metrics()
@@ -231,6 +233,7 @@ class DurableAgentServer(Litestar):
                 from agentkit.protocols.responses import routes
 
                 routes.register(self, self.settings)
+            serving.register(self, self.settings)
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         return self._team.run(input, attempt)

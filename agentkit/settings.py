@@ -82,6 +82,7 @@ class Settings(_Source):
     console: bool | None = None
     responses: bool = False
     responses_style: Literal["mlflow", "openai"] = "mlflow"
+    protocols: Annotated[tuple[Literal["ai-sdk", "ag-ui", "mcp", "a2a"], ...], NoDecode] = ()
     conversations: bool | None = None
     schedules: bool | None = None
     webhook_urls: Annotated[tuple[AnyHttpUrl, ...], NoDecode] = ()
@@ -201,7 +202,7 @@ class Settings(_Source):
             raise ValueError("must be origins such as https://app.example.com, separated by commas, or *")
         return origins
 
-    @field_validator("agents", mode="before")
+    @field_validator("agents", "protocols", mode="before")
     @classmethod
     def _read_names(cls, value: object) -> object:
         return None if value is None else _items(value)

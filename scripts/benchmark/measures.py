@@ -11,6 +11,7 @@ from .figures import Figure
 from .growth import backlog, history, replicas
 from .latency import latency
 from .pressure import pressure
+from .protocols import protocols
 from .recovery import active, kill
 from .replay import replay
 from .rig import Rig
@@ -46,4 +47,5 @@ MEASURES: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "openai": openai,
     "mlflow": mlflow,
     "client": client,
+    "protocols": protocols,
 }

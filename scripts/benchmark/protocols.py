@@ -41,7 +41,7 @@ def _ai_sdk(_: str, session: str, history: History) -> dict[str, Any]:
 
 
 def _ag_ui(_: str, session: str, history: History) -> dict[str, Any]:
-    unused = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
+    unused: dict[str, Any] = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
     return {"threadId": session, "runId": str(uuid.uuid4()), "messages": history, **unused}
 
 

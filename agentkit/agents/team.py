@@ -1,5 +1,6 @@
 """All that an application has declared, and what a process with given settings makes of it."""
 
+import inspect
 import logging
 import sys
 from dataclasses import replace
@@ -97,6 +98,14 @@ class Team:
         path = Path(getattr(sys.modules.get(named.__module__), "__file__", None) or named.__module__).absolute()
         depth = named.__module__.count(".") + (path.name == "__init__.py")
         return storable_text(f"{'/'.join(path.parts[-depth - 2 :])}:{named.__qualname__}")
+
+    def summary_of(self, name: str) -> str:
+        """The first paragraph of the invoke handler's docstring. It is empty for an agent of another release."""
+        handler = self._declared[name]._handlers.get("invoke") if name in self._declared else None
+        while isinstance(handler, partial):  # whose own docstring is Python's
+            handler = handler.func
+        text = inspect.cleandoc(handler.__doc__ or "") if handler else ""
+        return " ".join(text.partition("\n\n")[0].split())
 
     async def run(self, input: Any, attempt: Attempt) -> Any:
         context, claim = InvocationContext(attempt), attempt.claim

@@ -53,4 +53,4 @@ def handle_error(request: AnyRequest, cause: Exception) -> Response[bytes]:
 
 def is_vercels(request: AnyRequest) -> bool:
     """That client ignores X-Should-Retry. It goes by the status alone, or by a stream's code that spells one."""
-    return "ai-sdk/" in request.headers.get("user-agent", "")
+    return "ai-sdk" in request.headers.get("user-agent", "")  # ai-sdk/openai up to 3, and ai-sdk-openai since

@@ -119,16 +119,22 @@ install_node() {
     fi
 }
 
-# Installs the packages of tests/node, unless nothing changed since the last time. Only tests need Node.
-setup_node() {
-    local stamp=tests/node/node_modules/installed.stamp wanted
-    have npm || install_node || true
-    have npm || { say "Node could not be installed"; return; }
-    wanted="$(node --version) $(cat tests/node/package.json tests/node/package-lock.json | cksum)"
+# node_packages FOLDER: installs what its lock file lists, unless nothing changed since the last time.
+node_packages() {
+    local stamp=$1/node_modules/installed.stamp wanted
+    wanted="$(node --version) $(cat "$1/package.json" "$1/package-lock.json" | cksum)"
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
-        say "Installing Node packages"
-        if (cd tests/node && npm ci --ignore-scripts --no-audit --no-fund >&2); then echo "$wanted" >"$stamp"
-        else say "The Node packages could not be installed"
+        say "Installing the Node packages of $1"
+        if (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2); then echo "$wanted" >"$stamp"
+        else say "The Node packages of $1 could not be installed"
         fi
     fi
+}
+
+# Only the tests and the example web app need Node.
+setup_node() {
+    have npm || install_node || true
+    have npm || { say "Node could not be installed"; return; }
+    node_packages tests/node
+    node_packages examples/web
 }

@@ -1,0 +1,169 @@
+"""Decides which turn a request is for: a new one, or one that its client has lost the stream of."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from ag_ui.core import RunAgentInput
+
+from agentkit.api import parsing
+from agentkit.chat.convention import Message, text_of
+from agentkit.protocols.ag_ui.content import context_message, history_of
+from agentkit.protocols.ag_ui.interrupts import answers_of
+from agentkit.protocols.ag_ui.thread import is_from
+from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
+from agentkit.service.conversations import Conversations
+from agentkit.service.invocations import Invocations, Subscription
+from agentkit.service.options import Options
+from agentkit.store.records import Invocation
+
+_PROTOCOL = "ag-ui"
+_REQUEST_TAG = "ag-ui.request"  # two digests: of the id of the user's last message, and of its text with the answers
+_PARENT_TAG = "ag-ui.parent_run_id"
+_QUESTIONS_A_PAGE = 100
+
+_NO_TOOLS = "tools: the agent runs its own tools, and cannot call a front end's. Send none, and ask with an interrupt."
+_NO_RESULTS = "messages: the agent runs its own tools, so it takes no tool's result. Answer an interrupt with resume."
+_NOTHING_NEW = "messages: they must end with a new message, unless the run has resume or the runId of an earlier one."
+_NOT_BOTH = "resume: a run takes either answers or a new message. To send the message, cancel every interrupt."
+
+
+@dataclass(frozen=True)
+class Started:
+    id: UUID
+    subscription: Subscription
+    replaced: tuple[str, ...] = ()
+    """The turn that this one tries again, if any."""
+
+
+class Start(Turns):
+    """For one request."""
+
+    def __init__(
+        self, input: RunAgentInput, agent: str | None, invocations: Invocations, conversations: Conversations
+    ) -> None:
+        if input.tools:
+            raise parsing.invalid(_NO_TOOLS)
+        super().__init__(_PROTOCOL, invocations, conversations, input.thread_id, agent)
+        self._input = input
+        self._id = _invocation_id_of(input)
+        self._history = history_of(input.messages)
+        self._entries = input.resume or []
+        self._recent: list[Invocation] | None = None
+        said = next((each for each in reversed(self._history) if each["role"] == "user"), {})
+        answers = [[each.interrupt_id, each.status, each.payload] for each in self._entries]
+        self._asks = _digest([text_of(said.get("content")), answers])
+        self._tags = {_REQUEST_TAG: f"{_digest(said.get('id'))}:{self._asks}"}
+        if input.parent_run_id:
+            self._tags |= parsing.validate(Options, {"metadata": {_PARENT_TAG: input.parent_run_id}}).metadata or {}
+
+    async def recent(self, limit: int = 50) -> list[Invocation]:
+        """They are read once for the request."""
+        if self._recent is None:
+            self._recent = await super().recent(limit)
+        return self._recent
+
+    async def run(self) -> Started | None:
+        """None if the request only cancels questions that are no longer open, which takes no turn."""
+        is_reachable = self._invocations.may_name(self._options.agent or "")
+        turns = [turn for turn in await self.recent() if is_reachable and self._is_ours(turn)]
+        if named := next((turn for turn in turns if turn.id == str(self._id)), None):
+            if self._fits(named):
+                return self._follow(named)
+            turns = []  # storing the request will refuse it
+        # AG-UI's own way on from a broken stream is to run again with a new runId.
+        repeated = turns[0] if turns and self._repeats(turns[0]) else None
+        if repeated and not repeated.finished_at:
+            return self._follow(repeated)
+        return await (self._resume if self._entries else self._send)(turns, repeated)
+
+    async def _send(self, turns: list[Invocation], repeated: Invocation | None) -> Started:
+        if repeated and repeated.status != "completed":
+            self._history = [each for each in self._history if not is_from(each["id"], repeated.id)]
+            return await self._say(repeated.id)
+        if repeated and is_from(self._input.messages[-1].id if self._input.messages else "", repeated.id):
+            return self._follow(repeated)
+        if self._last_role == "user" and any(turn.status == "completed" and self._repeats(turn) for turn in turns):
+            raise cannot_edit()
+        return await self._say()
+
+    async def _say(self, *replaced: str) -> Started:
+        if self._last_role in (None, "assistant", "tool"):
+            raise parsing.invalid(_NO_RESULTS if self._last_role == "tool" else _NOTHING_NEW)
+        *earlier, last = self._history
+        context = [context_message(self._input.context)] if self._input.context else []
+        subscription = await self.say(self._id, [*earlier, *context, last], self._for_the_handler(), self._tags)
+        return Started(self._id, subscription, replaced)
+
+    async def _resume(self, turns: list[Invocation], repeated: Invocation | None) -> Started | None:
+        questions = await self._open_questions()
+        is_asked = any(entry.interrupt_id in questions for entry in self._entries)
+        if repeated and repeated.status == "completed" and not is_asked:
+            return self._follow(repeated)
+        if await self._has_new_message(turns):
+            if any(entry.status == "resolved" for entry in self._entries):
+                raise parsing.invalid(_NOT_BOTH)
+            return await self._say()  # to the adapters, an ordinary message rejects whatever is pending
+        if not (answers := answers_of(self._entries, questions)):
+            return None
+        input = {"resume": answers if len(answers) > 1 else answers[0], **self._for_the_handler()}
+        return Started(self._id, await self.start(self._id, input, self._tags))
+
+    async def _has_new_message(self, turns: list[Invocation]) -> bool:
+        """An agent may ask without saying anything, and then the history still ends with the message it was sent."""
+        if self._last_role != "user":
+            return False
+        ids = [_digest(message["id"]) for message in self._history]
+        for turn in (turn for turn in turns if turn.status == "completed"):
+            if (id := turn.metadata.get(_REQUEST_TAG, "").partition(":")[0]) in ids:
+                return id != ids[-1]
+            # The turn came by another protocol, or the client has loaded the conversation and so has other ids.
+            match json.loads((await self._invocations.read(turn.key, ["input"])).input or "null"):
+                case str(said) | {"messages": str(said) | [*_, {"content": said}]} | [*_, {"content": said}]:
+                    return text_of(said) != text_of(self._history[-1]["content"])
+        return True
+
+    async def _open_questions(self) -> dict[str, Any]:
+        questions: dict[str, Any] = {}
+        owner, place = self._invocations.owner, None
+        while True:
+            page = await self._conversations.list_interrupts(owner, self._input.thread_id, place, _QUESTIONS_A_PAGE)
+            ours = (each for each in page.interrupts if each.agent == self._options.agent)
+            questions |= {each.id: json.loads(each.value) for each in ours}
+            if (place := page.next) is None:
+                return questions
+
+    def _fits(self, turn: Invocation) -> bool:
+        """Whether the request asks for nothing but what this turn was asked."""
+        asked = turn.metadata.get(_REQUEST_TAG)
+        return not (asked and (self._entries or self._last_role == "user")) or asked.endswith(self._asks)
+
+    def _repeats(self, turn: Invocation) -> bool:
+        is_the_users = self._last_role not in ("system", "developer")
+        return is_the_users and turn.metadata.get(_REQUEST_TAG) == self._tags[_REQUEST_TAG]
+
+    def _follow(self, turn: Invocation) -> Started:
+        return Started(UUID(turn.id), self._invocations.follow(turn, after=0))
+
+    def _for_the_handler(self) -> Message:
+        context = [{"description": each.description, "value": each.value} for each in self._input.context or ()]
+        fields = {"state": self._input.state, "context": context or None, "forwardedProps": self._input.forwarded_props}
+        given = {name: value for name, value in fields.items() if value not in (None, {})}
+        return {"custom_inputs": given} if given else {}
+
+    @property
+    def _last_role(self) -> str | None:
+        return self._history[-1]["role"] if self._history else None
+
+
+def _invocation_id_of(input: RunAgentInput) -> UUID:
+    try:
+        return UUID(input.run_id)
+    except ValueError:
+        return invocation_id(_PROTOCOL, input.thread_id, input.run_id)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=8).hexdigest()

@@ -5,11 +5,30 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from tests.support.calls import new_id
+from tests.support.calls import new_id, script
 from tests.support.node import FOLDER
 from tests.support.waiting import wait_until
 
 PATH = "/api/ai-sdk"
+APP = {"app": "tests.protocols.agent:app", "protocols": "ai-sdk", "conversations": True, "trust_proxy": True}
+
+
+def order(*actions, **rest):
+    """The text that makes tests.protocols.agent run these actions. An object is an event to emit."""
+
+    def listed(actions):
+        return [("emit", each) if isinstance(each, dict) else each for each in actions]
+
+    again = {"again": listed(rest.pop("again"))} if "again" in rest else {}
+    return json.dumps(script(*listed(actions), **again, **rest))
+
+
+def delta(text, id="a"):
+    return {"type": "delta", "content": text, "message_id": id}
+
+
+def whole(text, id="a", **fields):
+    return {"type": "message", "message": {"id": id, "role": "assistant", "content": text, **fields}}
 
 
 @contextmanager
@@ -66,10 +85,14 @@ class Page:
     def history(self):
         return self.route("GET", "messages").json()["messages"]
 
-    def reloaded(self, server=None):
+    def reloaded(self):
         """A new tab that has loaded the history, and has yet to resume."""
-        page = Page(self._node, server or self.server, self.id, **self._options)
-        return Page(self._node, page.server, self.id, **self._options, messages=page.history())
+        return Page(self._node, self.server, self.id, **self._options, messages=self.history())
+
+    def assert_survives_a_reload(self):
+        """Loading and resuming must each give what the live streams built, and that must be valid."""
+        assert self.history() == self.messages
+        assert self.reloaded().do("resumeStream").begin("validate")["messages"] == self.messages
 
     def in_state(self, state):
         return [part for part in self.parts if part.get("state") == state]

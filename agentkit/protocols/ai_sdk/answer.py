@@ -91,7 +91,8 @@ class Step(Listener):
         elif calls := _calls_in(part.value):
             for index, call in enumerate(calls):
                 tool = self._awaiting(call) or self._tool((part, index), call["id"], call["name"], call["arguments"])
-                tool.question, tool.shares_question, tool.verdict = part.id, index > 0, None
+                tool.question, tool.shares_question = part.id, index > 0
+                tool.reopen()
                 self._changed[tool] = None
         else:
             self._data("interrupt", part.id, {"id": part.id, "value": part.value})
@@ -138,7 +139,7 @@ class Step(Listener):
         """The answers were refused, or nothing came of them, so the user can give them again."""
         for piece in self._answered:
             if isinstance(piece, Tool):
-                piece.verdict = None
+                piece.reopen()
             elif isinstance(piece, Data):
                 piece.data = {name: value for name, value in piece.data.items() if name != "answer"}
             self._changed[piece] = None

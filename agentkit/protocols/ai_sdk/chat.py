@@ -30,6 +30,7 @@ class Chat:
 
     def __init__(self, request: AnyRequest, id: str, query: ChatQuery) -> None:
         self._id = id
+        self._agent = query.agent
         self._version = query.sdk
         self._invocations = invocations_of(request)
         self._turns = Turns(PROTOCOL, self._invocations, conversations_of(request), id, query.agent)
@@ -46,7 +47,7 @@ class Chat:
         if body.resume:
             raise invalid("resume goes without a new message, as in sendMessage(undefined, { body: { resume } }).")
         if (is_regenerating or body.message_id) and (exchange := await self._having(last)):
-            return await self._again(exchange, is_regenerating)
+            return await self._again(exchange, is_regenerating, rest)
         id = invocation_id(PROTOCOL, self._id, last["id"])
         try:
             subscription = await self._turns.say(id, history_of(body.messages), rest, {MESSAGE_TAG: last["id"]})
@@ -81,11 +82,11 @@ class Chat:
                 break
         return None
 
-    async def _again(self, exchange: Exchange, is_regenerating: bool) -> MessageStream:
+    async def _again(self, exchange: Exchange, is_regenerating: bool, rest: dict[str, Any]) -> MessageStream:
         *earlier, last = exchange.shown
         if last.status in _UNANSWERED:
             answer = await answer_of(self._invocations, exchange.id, earlier)
-            id, subscription = await self._retry(last)
+            id, subscription = await self._retry(last, rest)
             return self._stream(answer, id, answers_of(last), subscription)
         if last.finished_at and is_regenerating:
             raise cannot_edit()
@@ -110,12 +111,16 @@ class Chat:
             input = {"resume": resume if len(resume) > 1 else resume[0], **rest}
             id, subscription = str(new), await self._turns.start(new, input)
         elif repeated.status in _UNANSWERED:
-            id, subscription = await self._retry(repeated)
+            id, subscription = await self._retry(repeated, rest)
         else:
             id, subscription = repeated.id, self._invocations.follow(repeated, after=0)
         return self._stream(answer, id, answers, subscription, continues=True)
 
-    async def _retry(self, turn: Invocation) -> tuple[str, Subscription]:
+    async def _retry(self, turn: Invocation, rest: dict[str, Any]) -> tuple[str, Subscription]:
+        input = json.loads(turn.input or "null")
+        given = input.get("custom_inputs") if isinstance(input, dict) else None
+        if self._agent != turn.agent or rest.get("custom_inputs", given) != given:
+            raise invalid("A turn is tried again with the same agent and body. To change them, send a new message.")
         id, invocations = invocation_id(PROTOCOL, "retry", turn.id), self._invocations
         request = await invocations.retry_request(id, UUID(turn.id), Options.model_validate({}))
         subscription = invocations.subscribe(after=0)

@@ -34,7 +34,7 @@ class Exchange:
         """Leaves out a turn that was tried again, and an answer to a question that was no longer open."""
         retried = {turn.retry_of for turn in self.turns}
         kept = [turn for turn in self.turns if turn.id not in retried]
-        return [turn for turn in kept if turn is kept[0] or turn.status != "failed" or turn.http_status != 409]
+        return [turn for turn in kept if turn is kept[0] or not _was_stale(turn)]
 
     def asked(self) -> list[dict[str, Any]]:
         """The user's UI messages."""
@@ -91,6 +91,10 @@ def answers_of(turn: Invocation) -> dict[str, Any]:
             case {"interrupt_id": str(id), "value": value}:
                 answers[id] = value
     return answers
+
+
+def _was_stale(turn: Invocation) -> bool:
+    return turn.status == "failed" and json.loads(turn.result or "{}").get("code") == "STALE_INTERRUPT"
 
 
 def _said_in(input: Any) -> list[Message]:

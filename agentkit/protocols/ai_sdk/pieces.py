@@ -101,6 +101,11 @@ class Tool:
     def forget(self) -> None:
         self._sent = []
 
+    def reopen(self) -> None:
+        """The client has noted its own answer, whether or not it was told of it, so it must be asked again."""
+        if self.verdict:
+            self.verdict, self._sent = None, self._sent[:1]
+
     @property
     def _was_asked(self) -> bool:
         return any(chunk["type"] == "tool-approval-request" for chunk in self._sent)

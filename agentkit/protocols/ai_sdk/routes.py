@@ -7,7 +7,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
 
 from agentkit.api import parsing
-from agentkit.api.binding import invocations_of
+from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.openapi import Documented, operation, refusal
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.paths import decoded_id, keep_ids_encoded
@@ -32,7 +32,6 @@ _REFUSALS = {
     503: "The database is unreachable, or the server is shutting down. Send the request again.",
 }
 _REFUSALS_OF_A_TURN = {
-    404: "There is no such agent.",
     408: "The body stopped arriving.",
     409: "The history differs from the session's, or the question is no longer open.",
     413: "The body is larger than max_payload_bytes.",
@@ -108,8 +107,8 @@ async def stop(request: AnyRequest, id: FromPath[str]) -> None:
 )
 async def list_messages(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     query = parsing.read_query(request, HistoryQuery)
-    page = await history.load(invocations_of(request), decoded_id(id), query.cursor, query.limit)
-    return JsonReply(msgspec.Raw(page))
+    page = history.Page(invocations_of(request), conversations_of(request), decoded_id(id), query.limit)
+    return JsonReply(msgspec.Raw(await page.load(query.cursor)))
 
 
 def _chat(request: AnyRequest, id: str) -> Chat:

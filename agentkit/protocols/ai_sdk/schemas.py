@@ -39,7 +39,9 @@ class ChatQuery(BaseModel):
 
 class HistoryQuery(ChatQuery):
     limit: int = Field(50, ge=1, le=200, description="How many answers, each with the messages that led to it.")
-    cursor: int | None = Field(None, ge=0, lt=2**63, description="The next_cursor of the page after this one.")
+    cursor: str | None = Field(
+        None, pattern=r"^t?[0-9]{1,18}$", description="The next_cursor of the page after this one."
+    )
 
 
 class History(BaseModel):

@@ -1,0 +1,55 @@
+"""Sends a task, and then its latest turn as updates."""
+
+from a2a.types import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
+
+from agentkit.api.sse import EventStream
+from agentkit.protocols.a2a.progress import Turn
+from agentkit.protocols.a2a.reading import Reader
+from agentkit.protocols.a2a.rpc import Call
+from agentkit.protocols.a2a.showing import artifact_of, status_of
+
+
+class TaskStream(EventStream):
+    """`task` has what `turn` has heard so far. A stream that is cut short ends with an error, never just so."""
+
+    def __init__(self, call: Call, reader: Reader, task: Task, turn: Turn) -> None:
+        subscription = reader.invocations.follow(turn.invocation, after=turn.cursor)
+        super().__init__(reader.invocations, subscription, opening=call.frame(StreamResponse(task=task)))
+        turn.answer.take_chunk()
+        self._call, self._reader, self._turn = call, reader, turn
+        self._task_id, self._context_id, self._state = task.id, task.context_id, task.status.state
+
+    async def _read(self) -> tuple[bytes, bool]:
+        if self._turn.answer.ending:  # it has asked already, which the task says
+            return b"", True
+        if (events := await self._subscription.read()) is None:
+            return self._call.error_frame(self._reader.invocations.why_cut_short()), True
+        self._turn.hear(events)
+        frames = b""
+        if self._state == TaskState.TASK_STATE_SUBMITTED and any(event.type == "run.started" for event in events):
+            frames += self._status(TaskStatus(state=TaskState.TASK_STATE_WORKING))
+        frames += self._artifact()
+        if not self._turn.answer.ending:
+            return frames, False
+        try:
+            progress = await self._reader.find(self._task_id, until=self._turn.invocation.key)
+        except Exception as error:  # the response has begun, so only a frame can tell of it
+            return frames + self._call.error_frame(error), True
+        return frames + self._status(status_of(progress)), True
+
+    def _artifact(self) -> bytes:
+        if (chunk := self._turn.answer.take_chunk()) is None:
+            return b""
+        update = TaskArtifactUpdateEvent(
+            task_id=self._task_id,
+            context_id=self._context_id,
+            artifact=artifact_of(self._turn, "".join(chunk.pieces)),
+            append=chunk.appends,
+            last_chunk=self._turn.answer.ending is not None,
+        )
+        return self._call.frame(StreamResponse(artifact_update=update))
+
+    def _status(self, status: TaskStatus) -> bytes:
+        self._state = status.state
+        update = TaskStatusUpdateEvent(task_id=self._task_id, context_id=self._context_id, status=status)
+        return self._call.frame(StreamResponse(status_update=update))

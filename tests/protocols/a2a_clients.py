@@ -66,7 +66,7 @@ def state(task):
 
 
 def texts(task):
-    return ["".join(part.text for part in artifact.parts) for artifact in task.artifacts]
+    return ["".join(part.text for part in artifact.parts) for artifact in task.artifacts if artifact.name == "answer"]
 
 
 def questions(task):

@@ -9,6 +9,7 @@ import pytest
 from a2a import types
 from a2a.client import A2AClientError
 from a2a.utils import errors
+from google.protobuf.json_format import MessageToDict
 
 from tests.protocols.a2a_clients import answer, asking, calling, delta, doing, followed, questions, state, texts
 from tests.support import calls
@@ -189,6 +190,15 @@ async def test_a_stream_that_a_shutdown_cuts_short_ends_with_an_error(serve):
         server.signal(signal.SIGTERM)
         with pytest.raises(errors.InternalError, match="shutting down"):
             await followed(updates, task)
+
+
+async def test_a_result_for_programs_comes_as_data(either):
+    deep = json.loads("[" * 60 + "]" * 60)
+    task = await either.send(doing(delta("Found it"), output={"order": 7, "serial": 2**60, "deep": deep}))
+    data = MessageToDict(task.artifacts[-1].parts[0].data)
+    assert (state(task), texts(task), data["order"], data["serial"]) == ("completed", ["Found it"], 7, str(2**60))
+    task = await either.send(doing(output={"output": [said("Hi")], "custom_outputs": {"mood": "good"}}))
+    assert MessageToDict(task.artifacts[-1].parts[0].data) == {"custom_outputs": {"mood": "good"}}
 
 
 async def test_a_failure_and_a_refusal_say_why(either):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentkit.protocols.fold import Ending, Listener, Question, Text, Thought
+from agentkit.protocols.fold.messages import is_chat_result
 
 _BETWEEN_MESSAGES = "\n\n"
 
@@ -33,6 +34,14 @@ class Answer(Listener):
         """By their ids. Only a turn that has completed can be answered."""
         parts = self.ending.parts if self.ending and self.ending.status == "completed" else []
         return {part.id: part.value for part in parts if isinstance(part, Question)}
+
+    @property
+    def data(self) -> object:
+        """What the result has for programs, or None."""
+        result = self.ending.result if self.ending else None
+        if isinstance(result, dict) and is_chat_result(result):
+            return {name: result[name] for name in ("final_output", "custom_outputs") if name in result} or None
+        return result if result and isinstance(result, dict | list) else None
 
     def take_chunk(self) -> Chunk | None:
         """What has changed since the last call. An artifact's last chunk may be empty."""

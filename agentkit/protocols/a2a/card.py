@@ -28,7 +28,7 @@ def card_of(request: AnyRequest, settings: Settings, agent: str | None) -> types
         ],
         capabilities=types.AgentCapabilities(streaming=True, push_notifications=False, extended_agent_card=False),
         default_input_modes=INPUT_MODES,
-        default_output_modes=[OUTPUT_MODE],
+        default_output_modes=[OUTPUT_MODE, "application/json"],
         skills=[types.AgentSkill(id=name, name=name, description=description, tags=["chat"])],
     )
     # What `authenticate=` or a proxy wants is not known here, but this request has got past them.

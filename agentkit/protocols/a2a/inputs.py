@@ -34,8 +34,10 @@ class Sent:
         if configuration.HasField("task_push_notification_config"):
             raise no_push_notifications()
         modes = {_media_type(mode) for mode in configuration.accepted_output_modes}
-        if modes and not modes & {OUTPUT_MODE, "text/markdown", "text", "text/*", "*/*"}:
-            raise errors.ContentTypeNotSupportedError(f"acceptedOutputModes must have {OUTPUT_MODE}.")
+        if modes and not modes & {OUTPUT_MODE, "application/json", "text/markdown", "text", "text/*", "*/*"}:
+            raise errors.ContentTypeNotSupportedError(
+                f"acceptedOutputModes must have {OUTPUT_MODE} or application/json."
+            )
         if message.role != Role.ROLE_USER:
             raise errors.InvalidParamsError("message.role must be ROLE_USER.")
         if len(message.message_id) > _LONGEST_MESSAGE_ID or "\0" in message.message_id:

@@ -1,6 +1,7 @@
 """A2A's routes: for each public agent, its card and its JSON-RPC endpoint."""
 
 from collections.abc import Awaitable, Callable
+from hashlib import sha256
 from typing import Any, Literal
 
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH as CARD
@@ -69,7 +70,8 @@ async def _serve(request: AnyRequest, agent: str | None) -> ASGIApp:
 def _describe(request: AnyRequest, agent: str | None) -> ASGIApp:
     _require_public(request, agent)
     card = card_of(request, invocations_of(request).settings, agent)
-    return JsonReply(MessageToDict(card), headers={"Cache-Control": "private, max-age=300"})
+    tag = sha256(card.SerializeToString(deterministic=True)).hexdigest()[:32]
+    return JsonReply(MessageToDict(card), headers={"Cache-Control": "private, max-age=300", "ETag": f'"{tag}"'})
 
 
 def _require_public(request: AnyRequest, agent: str | None) -> None:

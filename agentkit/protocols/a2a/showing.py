@@ -19,8 +19,11 @@ _DEEPEST = 24  # protobuf nests at most 100 messages, and needs three for each l
 
 def task_of(progress: Progress, history_length: int | None = None, *, with_artifacts: bool = True) -> Task:
     task = Task(id=progress.id, context_id=progress.context_id, status=status_of(progress))
-    if with_artifacts:
-        task.artifacts.extend(artifact_of(turn, text) for turn in progress.turns if (text := turn.answer.text))
+    for turn in progress.turns if with_artifacts else ():
+        if text := turn.answer.text:
+            task.artifacts.append(artifact_of(turn, text))
+        if turn.answer.data is not None:
+            task.artifacts.append(data_artifact_of(turn))
     if history_length != 0:
         task.history.extend(_history(progress)[-(history_length or 0) :])
     return task
@@ -29,6 +32,10 @@ def task_of(progress: Progress, history_length: int | None = None, *, with_artif
 def artifact_of(turn: Turn, text: str) -> Artifact:
     part = Part(text=well_encoded(text), media_type=OUTPUT_MODE)
     return Artifact(artifact_id=turn.invocation.id, name="answer", parts=[part])
+
+
+def data_artifact_of(turn: Turn) -> Artifact:
+    return Artifact(artifact_id=f"{turn.invocation.id}-result", name="result", parts=[_data(turn.answer.data)])
 
 
 def status_of(progress: Progress) -> TaskStatus:
@@ -52,7 +59,7 @@ def _asking(questions: dict[str, object]) -> list[Part]:
         lines.append(f"{HOW_TO_ANSWER} {HOW_TO_APPROVE}")
     elif len(questions) > 1:
         lines.append(HOW_TO_ANSWER)
-    data = [_data(id, "question", question) for id, question in questions.items()]
+    data = [_data({"interrupt_id": id, "question": question}) for id, question in questions.items()]
     return [Part(text=well_encoded("\n".join(lines))), *data]
 
 
@@ -72,7 +79,7 @@ def _history(progress: Progress) -> list[Message]:
 
 def _sent_parts(invocation: Invocation) -> list[Part]:
     if answers := answers_in(invocation):
-        return [_data(each["interrupt_id"], "value", each.get("value")) for each in answers]
+        return [_data(each) for each in answers]
     match input := json.loads(invocation.input or "null"):
         case {"messages": [*_, {"content": content}]} | [*_, {"content": content}]:
             return [_sent_part(each) for each in (content if content and isinstance(content, list) else [content])]
@@ -90,18 +97,21 @@ def _sent_part(content: Any) -> Part:
     return Part(text=well_encoded(as_text(content)))
 
 
-def _data(id: str, name: str, value: Any) -> Part:
-    """A value that protobuf cannot hold, for its depth or for a huge number, is given as the text of its JSON."""
-    data = {"interrupt_id": id, name: value if _fits(value) else as_text(value)}
-    part: Part = ParseDict({"data": well_encoded(data)}, Part())
+def _data(value: Any) -> Part:
+    part: Part = ParseDict({"data": well_encoded(_fitted(value)), "mediaType": "application/json"}, Part())
     return part
 
 
-def _fits(value: Any, depth: int = _DEEPEST) -> bool:
-    if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return depth > 0 and all(_fits(each, depth - 1) for each in inner)
-    return not isinstance(value, int) or abs(value) <= 2**53
+def _fitted(value: Any, depth: int = _DEEPEST) -> Any:
+    """What protobuf cannot hold, for its depth or as too large a number, is given as the text of its JSON."""
+    match value:
+        case dict() if depth:
+            return {name: _fitted(each, depth - 1) for name, each in value.items()}
+        case list() if depth:
+            return [_fitted(each, depth - 1) for each in value]
+        case dict() | list():
+            return as_text(value)
+    return as_text(value) if isinstance(value, int) and abs(value) > 2**53 else value
 
 
 def _message(progress: Progress, id: str, role: Role, parts: list[Part]) -> Message:

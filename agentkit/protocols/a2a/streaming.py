@@ -1,12 +1,20 @@
 """Sends a task, and then its latest turn as updates."""
 
-from a2a.types import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
+from a2a.types import (
+    Artifact,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
 
 from agentkit.api.sse import EventStream
 from agentkit.protocols.a2a.progress import Turn
 from agentkit.protocols.a2a.reading import Reader
 from agentkit.protocols.a2a.rpc import Call
-from agentkit.protocols.a2a.showing import artifact_of, status_of
+from agentkit.protocols.a2a.showing import artifact_of, data_artifact_of, status_of
 
 
 class TaskStream(EventStream):
@@ -28,7 +36,7 @@ class TaskStream(EventStream):
         frames = b""
         if self._state == TaskState.TASK_STATE_SUBMITTED and any(event.type == "run.started" for event in events):
             frames += self._status(TaskStatus(state=TaskState.TASK_STATE_WORKING))
-        frames += self._artifact()
+        frames += self._artifacts()
         if not self._turn.answer.ending:
             return frames, False
         try:
@@ -37,14 +45,20 @@ class TaskStream(EventStream):
             return frames + self._call.error_frame(error), True
         return frames + self._status(status_of(progress)), True
 
-    def _artifact(self) -> bytes:
-        if (chunk := self._turn.answer.take_chunk()) is None:
-            return b""
+    def _artifacts(self) -> bytes:
+        answer, frames = self._turn.answer, b""
+        if chunk := answer.take_chunk():
+            frames += self._artifact(artifact_of(self._turn, "".join(chunk.pieces)), chunk.appends)
+        if answer.data is not None:
+            frames += self._artifact(data_artifact_of(self._turn), appends=False)
+        return frames
+
+    def _artifact(self, artifact: Artifact, appends: bool) -> bytes:
         update = TaskArtifactUpdateEvent(
             task_id=self._task_id,
             context_id=self._context_id,
-            artifact=artifact_of(self._turn, "".join(chunk.pieces)),
-            append=chunk.appends,
+            artifact=artifact,
+            append=appends,
             last_chunk=self._turn.answer.ending is not None,
         )
         return self._call.frame(StreamResponse(artifact_update=update))

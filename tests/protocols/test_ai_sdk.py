@@ -125,6 +125,18 @@ def test_words_that_are_taken_back_disappear(node, server, tmp_path, change, ver
     page.assert_survives_a_reload()
 
 
+def test_a_question_that_the_result_drops_disappears_and_calls_with_one_id_stay_apart(page, tmp_path):
+    said = [whole(None, "c", tool_calls=[call("1")]), result("1", "First"), whole(None, "d", tool_calls=[call("1")])]
+    question = {"type": "interrupt", "id": "q", "value": {"tool_calls": [{"id": "1", "name": "look", "arguments": {}}]}}
+    output = {"output": [event["message"] for event in said]}
+    page.begin("sendMessage", {"text": order(*said, question, ("gate", tmp_path / "go"), output=output)})
+    wait_until(lambda: page.messages and page.in_state("approval-requested"))
+    assert [part["state"] for part in page.parts] == ["output-available", "approval-requested"]
+    (tmp_path / "go").touch()
+    assert [part.get("approval") for part in page.settle().parts] == [None, None]
+    page.assert_survives_a_reload()
+
+
 @pytest.mark.parametrize("ends", ["before resuming", "after resuming"])
 def test_a_reload_shows_the_answer_once(page, tmp_path, ends):
     page.say("One").begin("sendMessage", {"text": order(delta("Hel"), ("gate", tmp_path / "go"), whole("Hello"))})

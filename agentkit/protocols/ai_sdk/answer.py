@@ -13,6 +13,7 @@ from agentkit.protocols.fold import Call, Ending, Fold, Listener, Part, Question
 from agentkit.protocols.fold.content import as_text
 
 _NO_RESULT = {"errorText": "The turn ended before this tool gave a result."}
+_NUMBERS = re.compile(r"(_\d+)+")
 _USAGE = {
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
@@ -90,7 +91,8 @@ class Step(Listener):
             self._result(part)
         elif calls := _calls_in(part.value):
             for index, call in enumerate(calls):
-                tool = self._awaiting(call) or self._tool((part, index), call["id"], call["name"], call["arguments"])
+                id, name = call["id"], call["name"]
+                tool = self._awaiting(id) or self._tool((part, index), id, name, call["arguments"])
                 tool.question, tool.shares_question = part.id, index > 0
                 tool.reopen()
                 self._changed[tool] = None
@@ -166,21 +168,25 @@ class Step(Listener):
             self._tool(call, call.id, call.name, call.arguments)
 
     def _result(self, result: Result) -> None:
-        tool = self._tools.get(result.call_id)
+        tool = self._awaiting(result.call_id) or self._tools.get(result.call_id)
+        if tool and tool.outcome and tool not in self.pieces and tool not in self._inherited:
+            tool = None  # an earlier turn has used the id for another call
         if tool is None and as_text(result.content).startswith(REJECTED):
             return  # its call is in an earlier message, which the stream cannot reach
         tool = tool or self._tool(result, result.call_id, result.name or "tool", {})
         tool.outcome, self._changed[tool] = {"output": parsed(result.content)}, None
 
-    def _awaiting(self, call: dict[str, Any]) -> Tool | None:
-        """The fold adds a number to an id that the turn has used before."""
-        ids = re.compile(re.escape(call["id"]) + r"(_\d+)?")
-        waiting = (tool for tool in reversed(self._tools.values()) if not tool.outcome and tool.name == call["name"])
-        return next((tool for tool in waiting if ids.fullmatch(tool.id)), None)
+    def _awaiting(self, id: str) -> Tool | None:
+        """The latest call of that id without a result. An id that a turn uses again has had a number added."""
+        waiting = [tool for tool in reversed(self._tools.values()) if not tool.outcome]
+        numbered = (tool for tool in waiting if tool.id.startswith(id) and _NUMBERS.fullmatch(tool.id, len(id)))
+        return next((tool for tool in waiting if tool.id == id), None) or next(numbered, None)
 
     def _tool(self, key: object, id: str, name: str, arguments: Any) -> Tool:
+        while id in self._tools:  # the client would take two calls with one id for the same
+            id += f"_{len(self._tools)}"
         tool = self._made.get(key)
-        if not isinstance(tool, Tool):
+        if not (isinstance(tool, Tool) and tool.id == id):
             tool = Tool(id, name, None)
         tool.name, tool.input = name, parsed(arguments or {})
         self._tools[id] = tool

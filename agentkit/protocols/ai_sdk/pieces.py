@@ -89,6 +89,10 @@ class Tool:
             part["approval"] = {"id": self._approval_id, **(self.verdict or {})}
         return part | _AGENTS_OWN | ({} if self.state == "output-denied" else self.outcome or {})
 
+    def was_misspoken(self) -> bool:
+        """Whether the client has a question that the turn has since dropped."""
+        return self.question is None and self._was_asked
+
     def news(self, version: int) -> list[Chunk]:
         """Each chunk sets the part's state, so all that follow a changed one are sent again."""
         chunks, sent = self._chunks(version), self._sent

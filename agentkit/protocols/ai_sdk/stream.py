@@ -7,7 +7,7 @@ from litestar.types import Message, Receive, Scope, Send
 
 from agentkit.api.sse import EventStream
 from agentkit.protocols.ai_sdk.answer import Answer, Step
-from agentkit.protocols.ai_sdk.pieces import Chunk, Piece, Words
+from agentkit.protocols.ai_sdk.pieces import Chunk, Data, Piece
 from agentkit.protocols.fold import Fold
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.store.records import Event
@@ -74,7 +74,7 @@ class Chunks:
         return chunks
 
     def _is_outdated(self, step: Step) -> bool:
-        is_misspoken = any(isinstance(piece, Words) and piece.was_misspoken() for piece in self._shown)
+        is_misspoken = any(not isinstance(piece, Data) and piece.was_misspoken() for piece in self._shown)
         return is_misspoken or step.pieces[: len(self._shown)] != self._shown
 
     def _end_step(self) -> list[Chunk]:

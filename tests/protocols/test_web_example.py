@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 
 from tests.console.conftest import browser, page  # noqa: F401
 from tests.frameworks.chats import Project
+from tests.support import model as scripted
 from tests.support.calls import API, QUICK_TAKEOVER, new_id
-from tests.support.model import Model
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
 from tests.support.waiting import wait_until
@@ -85,7 +85,7 @@ class Tab:
 
 @pytest.fixture(scope="module")
 def agent(shared_serve, tmp_path_factory):
-    with Model() as model:
+    with scripted.Model() as model:
         yield Agent(tmp_path_factory.mktemp("web") / "my-agent", shared_serve, model)
 
 
@@ -139,6 +139,11 @@ def test_approvals_wait_across_a_reload_and_only_the_approved_call_runs(tab, age
         expect(tab.tool("pay").get_by_role("heading")).to_have_text(["pay Done", "pay Denied"])
         expect(tab.chats).not_to_contain_text("Needs you")
         tab.page.reload()
+    tab.say('call pay {"key": "no"}')
+    expect(tab.tool("pay").last).to_contain_text("Needs approval")
+    tab.say("say Never mind")
+    tab.ends_with("Settled", "Never mind")
+    expect(tab.tool("pay").last).to_contain_text("Denied")
     assert (len(agent.project.runs("yes")), agent.project.runs("no")) == (1, [])
 
 
@@ -195,20 +200,22 @@ def test_a_failure_is_shown_across_a_reload_and_can_be_tried_again(tab, agent):
     assert (tab.said.count(), tab.turns()) == (1, ["failed", "completed"])
 
 
-def test_after_a_kill_the_page_reconnects_by_itself_and_shows_each_answer_once(tab, agent, site):
-    """A second user writes while the server is down."""
+def test_after_a_kill_the_page_reconnects_by_itself_and_shows_each_answer_once(tab, agent, site, monkeypatch):
+    """The model words its answer anew, and a second user writes while the server is down."""
     other = Tab(tab.page.context.new_page(), agent, site)
     expect(other.page.get_by_label("Message")).to_be_visible()
-    tab.say('call add {"a": 1, "b": 1}', "stall kill", "say One and one make two")
+    tab.say('call add {"a": 1, "b": 1}', "stall kill", "say One and one")
     expect(tab.answers).to_have_text(["One"])
     agent.server.kill()
     expect(tab.status).to_have_text("Reconnecting…")
     with other.page.expect_response(lambda reply: reply.request.method == "POST" and reply.status == 502):
         other.say("say Better late")
+    deltas = scripted._deltas
+    monkeypatch.setattr(scripted, "_deltas", lambda reply: deltas({**reply, "content": f"Well: {reply['content']}"}))
     agent.start()
 
-    tab.ends_with("One and one make two")
-    other.ends_with("Better late")
+    tab.ends_with("Well: One and one")
+    other.ends_with("Well: Better late")
     expect(tab.tool("add")).to_have_count(1)
     for each in (tab, other):
         expect(each.chats).to_have_count(1)

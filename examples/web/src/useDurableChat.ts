@@ -1,5 +1,10 @@
 import { useChat } from "@ai-sdk/react";
-import { APICallError, lastAssistantMessageIsCompleteWithApprovalResponses as isAnswered, type FileUIPart } from "ai";
+import {
+  APICallError,
+  isToolUIPart,
+  lastAssistantMessageIsCompleteWithApprovalResponses as isAnswered,
+  type FileUIPart,
+} from "ai";
 import { useEffect, useEffectEvent } from "react";
 import { transport, type ChatMessage } from "./api";
 
@@ -26,7 +31,7 @@ export function useDurableChat(id: string, history: ChatMessage[]) {
 
   function send(text: string, files: FileUIPart[]) {
     // A message that the server refused is no part of the conversation.
-    if (last?.role === "user") chat.setMessages(chat.messages.slice(0, -1));
+    chat.setMessages(last?.role === "user" ? chat.messages.slice(0, -1) : chat.messages.map(withCallsDenied));
     void chat.sendMessage(text.trim() ? { text, files } : { files });
   }
 
@@ -42,6 +47,16 @@ export function useDurableChat(id: string, history: ChatMessage[]) {
     answer: chat.addToolApprovalResponse,
     retry: () => (hasFailed && !isUnsent ? chat.regenerate() : reconnect()),
   };
+}
+
+/** The server does the same when a new message passes over an approval. */
+function withCallsDenied(message: ChatMessage): ChatMessage {
+  const parts = message.parts.map((part) =>
+    isToolUIPart(part) && part.state === "approval-requested"
+      ? { ...part, state: "output-denied" as const, approval: { id: part.approval.id, approved: false as const } }
+      : part,
+  );
+  return { ...message, parts };
 }
 
 /** A lost connection is a `TypeError`. The statuses are those of a proxy without a server, or a server that stops. */

@@ -33,6 +33,7 @@ class Messages:
         self._reasoning = Reasoning(teller)
         self._questions: dict[str, Question] = {}
         self._call_ids: dict[str, str] = {}
+        self._told_calls: set[str] = set()
 
     def hear(self, event: Any) -> bool:
         """Returns whether it is an event of the chat convention."""
@@ -164,12 +165,20 @@ class Messages:
                 return told
         if isinstance(new, Text):
             return (self._drafts.pop(id, None) or self._drafts.pop(None, None) or self._new_draft(id)).close(new, id)
-        if isinstance(new, Call):  # clients tell calls apart by ids, which a recovery or a model may use again
-            given = new.id
-            new.id = self._call_ids[given] = f"{given}_{len(self._said)}" if given in self._call_ids else given
+        if isinstance(new, Call):
+            new.id = self._name_call(new.id)
         else:
             new.call_id = self._call_ids.get(new.call_id, new.call_id)
         return self._teller.add(new, id)
+
+    def _name_call(self, given: str) -> str:
+        """Clients tell calls apart by ids, which a recovery or a model may use again."""
+        id, number = given, len(self._said)
+        while id in self._told_calls:
+            id, number = f"{given}_{number}", number + 1
+        self._told_calls.add(id)
+        self._call_ids[given] = id
+        return id
 
     def _new_draft(self, id: str | None) -> Draft:
         earlier, self._left_open = self._left_open, None

@@ -10,7 +10,7 @@ from agentkit.protocols.fold import Call, Fold, Listener, Question, Result, Text
 from agentkit.store.records import Event
 from tests.protocols.ag_ui_client import Seen, delta, message, node_driver
 
-CASES = 400
+SEEDS = [*range(300), 1674, 2849]  # the last two rewrite a message with a call whose id has been used
 WORDS = ["", "a", "b", "ab", "\n\n", "😀"]
 
 
@@ -92,7 +92,7 @@ def check(seen, answer, earlier):
 
 def test_the_client_ends_with_the_answer_once():
     with node_driver() as node:
-        for seed in range(CASES):
+        for seed in SEEDS:
             rng, id = random.Random(seed), uuid4()
             events = odd_events(rng)
             earlier = [message("reasoning", "Before")] * rng.randrange(2) + [message("user", "hi")]

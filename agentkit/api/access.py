@@ -101,7 +101,12 @@ def cors_config(settings: Settings, authenticate: Authenticate | None = None) ->
     return CORSConfig(
         allow_origins=list(settings.allowed_origins),
         allow_origin_regex=f"https?://{_LOOPBACK_HOST}" if local else None,
-        expose_headers=["Location", "Retry-After", "X-Should-Retry"],
+        expose_headers=[
+            "Location",
+            "Retry-After",
+            "X-Should-Retry",
+            *(["Mcp-Session-Id"] if "mcp" in settings.protocols else []),
+        ],
     )
 
 

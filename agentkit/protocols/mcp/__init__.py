@@ -1,0 +1,1 @@
+"""The Model Context Protocol over streamable HTTP, in which each public agent is a tool."""

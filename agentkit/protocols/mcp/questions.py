@@ -1,0 +1,114 @@
+"""An agent's questions: which are open, who may answer them, and the form in which a client's user does."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from mcp import types
+
+from agentkit.errors import AgentError
+from agentkit.memory.conversation import stale_interrupt
+from agentkit.protocols.fold.content import as_text
+from agentkit.protocols.mcp.tools import Answer
+from agentkit.protocols.mcp.wire import Token, well_formed
+from agentkit.protocols.turns import invocation_id
+from agentkit.service.conversations import Conversations
+
+_PAGE = 1000
+_NOT_ANSWERED = "The user was asked, and gave no answer."
+
+
+@dataclass(frozen=True)
+class OpenQuestion:
+    id: str
+    value: Any
+    approver: str | None = None
+
+    @property
+    def is_approval(self) -> bool:
+        return isinstance(self.value, dict) and "tool_calls" in self.value
+
+
+async def open_questions(
+    conversations: Conversations, owner: str, session_id: str, agent: str | None
+) -> dict[str, OpenQuestion]:
+    found: dict[str, OpenQuestion] = {}
+    start = None
+    while True:
+        page = await conversations.list_interrupts(owner, session_id, start, _PAGE)
+        for each in page.interrupts:
+            if (each.agent or None) == agent:
+                found[each.id] = OpenQuestion(each.id, json.loads(each.value), each.approver)
+        if (start := page.next) is None:
+            return found
+
+
+def refuse_approvals(answers: list[Answer], questions: dict[str, OpenQuestion]) -> None:
+    """A model writes a tool's arguments, and an approval is asked for so that no model decides alone."""
+    for answer in answers:
+        verdict = answer.value.get("approve") if isinstance(answer.value, dict) else answer.value
+        question = questions.get(answer.id)
+        if question is None and verdict is True:  # a turn that is ahead of this one might be about to ask it
+            raise stale_interrupt()
+        if question and question.is_approval and verdict is not False:
+            raise AgentError(
+                "FORBIDDEN",
+                "A calling model may reject a tool call with false, but not approve it. A person can approve it "
+                "through the agent's HTTP API, or allow you to by adding ?approver=model to this server's address.",
+                403,
+            )
+
+
+def answering_turn(asked_by: UUID) -> UUID:
+    """The id of the turn that takes a form's answers. Any replica can tell it from that of the turn that asked."""
+    return invocation_id("mcp", "form", str(asked_by))
+
+
+class Form(Token):
+    """What is needed to read a filled form. It goes out as the request's state, or as the id of our own request."""
+
+    asked_by: UUID
+    is_approval: dict[str, bool]
+    """By each question's id, in the order of the fields."""
+
+    def request(self, questions: list[OpenQuestion]) -> types.ElicitRequest:
+        lines, fields, required = [], {}, []
+        for number, question in enumerate(questions, 1):
+            label = f"{number}. " if len(questions) > 1 else ""
+            lines.append(label + _wording(question))
+            name = self._field("approve" if question.is_approval else "answer", number)
+            required.append(name)
+            if question.is_approval:
+                fields[name] = {"type": "boolean", "title": f"{label}Approve"}
+                fields[self._field("reason", number)] = {"type": "string", "title": f"{label}Reason"}
+            else:
+                fields[name] = {"type": "string", "title": f"{label}Answer"}
+        schema = {"type": "object", "properties": fields, "required": required}
+        message = well_formed("\n".join(lines))
+        return types.ElicitRequest(params=types.ElicitRequestFormParams(message=message, requested_schema=schema))
+
+    def answers(self, filled: object) -> list[Answer]:
+        """Anything but a clear yes rejects a call. Another question stays open if it is not answered."""
+        is_accepted = isinstance(filled, types.ElicitResult) and filled.action == "accept"
+        content = (filled.content or {}) if isinstance(filled, types.ElicitResult) and is_accepted else {}
+        is_decided = is_accepted or getattr(filled, "action", None) == "decline"
+        answers = []
+        for number, (id, is_approval) in enumerate(self.is_approval.items(), 1):
+            if is_approval:
+                reason = content.get(self._field("reason", number)) if is_decided else _NOT_ANSWERED
+                approve = content.get(self._field("approve", number)) is True
+                answers.append(Answer(id=id, value={"approve": approve, "reason": reason} if reason else approve))
+            elif (value := content.get(self._field("answer", number))) is not None:
+                answers.append(Answer(id=id, value=value))
+        return answers
+
+    def _field(self, name: str, number: int) -> str:
+        return f"{name}_{number}" if len(self.is_approval) > 1 else name
+
+
+def _wording(question: OpenQuestion) -> str:
+    match question.value:
+        case {"tool_calls": [{"name": str(name), "arguments": arguments}]}:
+            return f"May the agent call {name} with {as_text(arguments)}?"
+    return as_text(question.value)

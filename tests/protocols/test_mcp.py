@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
-from mcp import MCPError
+from mcp import MCPError, types
 
 from tests.docs.pages import example
 from tests.frameworks.chats import OPERATOR_TOKEN
@@ -209,6 +210,16 @@ async def test_the_clients_user_decides_an_approval_within_the_call(servers, mod
         result = await call(client, "asker", input={"messages": message, "actor": "kim"})
     assert (result["status"], result["text"]) == ("completed", f"kim{answers}")
     assert ['May the agent call pay with {"cents": 5}?' in each for each in user.asked] == [True]
+
+
+async def test_a_reply_to_one_form_does_not_fill_in_another(servers):
+    async with connect(servers, MODERN, elicitation_callback=User()) as client:
+        send = partial(client.session.call_tool, "asker", allow_input_required=True)
+        seen, alike, other = [await send({"message": message}) for message in ("pay", "pay", "pay1 pay2")]
+        replies = dict.fromkeys(seen.input_requests, types.ElicitResult(action="accept", content={"approve": True}))
+        again = await send(input_responses=replies, request_state=other.request_state)
+        taken = await send(input_responses=replies, request_state=alike.request_state)
+    assert (again.input_requests, taken.content[0].text) == (other.input_requests, "[True]")
 
 
 async def test_a_repeated_call_does_not_ask_its_user_again(servers, mode):

@@ -50,7 +50,8 @@ class Calls:
             id = _id_of_key(key) if key is not None else _id_of_request(peer, request_id)
             turn = await self._start(id, agent, parsing.validate(Arguments, params.arguments or {}))
         else:
-            form, filled = Form.unpack(params.request_state, "requestState"), (params.input_responses or {}).get("form")
+            form = Form.unpack(params.request_state, "requestState")
+            filled = (params.input_responses or {}).get(form.key)
             turn = await (self.answer(form, filled) if filled else self.invocations.find(form.asked_by))
             has_forms &= not (filled and turn.id == str(form.asked_by))  # a dismissed form is not shown again
         place = Place(

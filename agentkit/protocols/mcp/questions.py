@@ -1,5 +1,6 @@
 """An agent's questions: which are open, who may answer them, and the form in which a client's user does."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,14 @@ class Form(Token):
     asked_by: UUID
     is_approval: dict[str, bool]
     """By each question's id, in the order of the fields."""
+    key: str
+    """A digest of the wording. LangChain makes its call anew once its user has replied, and matches the reply by this
+    key, so a fixed one would let it approve a call that the user has never seen."""
+
+    @classmethod
+    def of(cls, asked_by: UUID, questions: list[OpenQuestion]) -> "Form":
+        key = hashlib.blake2b(json.dumps(list(map(_wording, questions))).encode(), digest_size=16).hexdigest()
+        return cls(asked_by=asked_by, is_approval={each.id: each.is_approval for each in questions}, key=key)
 
     def request(self, questions: list[OpenQuestion]) -> types.ElicitRequest:
         lines, fields, required = [], {}, []

@@ -135,10 +135,10 @@ class CallStream(EventStream):
 
     def _ask(self, questions: list[OpenQuestion]) -> tuple[bytes, bool]:
         place = self._place
-        form = Form(asked_by=place.turn, is_approval={each.id: each.is_approval for each in questions})
+        form = Form.of(place.turn, questions)
         request = form.request(questions)
         if is_modern(place.version):
-            result = types.InputRequiredResult(input_requests={"form": request}, request_state=form.packed())
+            result = types.InputRequiredResult(input_requests={form.key: request}, request_state=form.packed())
             return self._reply(result_for(place.version, "tools/call", result))
         place.form_is_out = True
         return self._frame({"id": form.packed(), **dumped(request)}), False

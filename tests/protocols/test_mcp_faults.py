@@ -37,7 +37,7 @@ class LongCall:
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 async def test_a_call_outlives_its_server_in_both_revisions(serve, tmp_path_factory, number):
-    settings = {**SETTINGS, **QUICK_TAKEOVER, "drain_timeout": 0}
+    settings = {**SETTINGS, **QUICK_TAKEOVER, "app": "tests.protocols.agent:app", "drain_timeout": 0}
     doomed, front = serve(**settings), serve(**settings, concurrency=0)
     folders = [tmp_path_factory.mktemp("call") for _ in range(2)]
 

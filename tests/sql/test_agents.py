@@ -64,6 +64,15 @@ def test_each_agent_recovers_or_fails_by_its_own_handlers(engine):
     assert [engine.status(key) for key in (b, c)] == ["failed", "queued"]
 
 
+def test_a_worker_that_has_retired_fails_nothing_as_unrecoverable(engine):
+    engine.enlist(duty(), duty("b", can_recover=False))
+    started = engine.start()
+    engine.call("retire_worker", "w1")
+
+    assert engine.call("fail_unrecoverable", 100, "w1") == 0
+    assert engine.status(started["key"]) == "queued"
+
+
 def test_the_view_shows_work_that_no_live_worker_runs(engine):
     engine.enlist(duty(), duty("reader", max_active=3), duty("elsewhere", runs=False))
     engine.start()

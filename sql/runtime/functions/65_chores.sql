@@ -35,7 +35,8 @@ end $$;
 create or replace function fail_unrecoverable(p_limit int, p_worker text default null) returns int
 language plpgsql as $$
 declare
-    v_agents text[] := array(select agent from unnest(duties_of(p_worker, false)) where not can_recover);
+    -- Only format 1 names no worker, and it calls this only if it cannot recover. A named one may have lost its row.
+    v_agents text[] := array(select agent from unnest(duties_of(p_worker, p_worker is not null)) where not can_recover);
     v_keys bigint[] := array(
         select key from _queue where resume_at is not null and agent = any(v_agents) order by resume_at limit p_limit
     );

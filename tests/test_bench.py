@@ -61,6 +61,13 @@ def test_a_chat_measure_gives_its_figures(rig, monkeypatch, name, count):
     assert all(math.isfinite(figure.value) for figure in figures)
 
 
+@pytest.mark.slow
+def test_the_protocols_measure_gives_a_figure_for_each_protocol_and_agent(rig):
+    figures = list(MEASURES["protocols"](rig))
+    assert len(figures) == (4 if sys.version_info >= (3, 11) else 2)
+    assert all(figure.target and math.isfinite(figure.value) for figure in figures)
+
+
 @pytest.mark.parametrize(
     ("value", "target", "missed"),
     [

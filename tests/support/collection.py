@@ -10,6 +10,7 @@ LONGEST = (
     "tests/upgrade/test_chats.py",
     "tests/upgrade/test_manual.py",
     "tests/responses/test_clients.py",
+    "tests/protocols/test_web_example.py",
     "tests/cli/test_dev.py",
     "tests/console/test_console.py",
     "tests/frameworks/test_langgraph.py",

@@ -11,9 +11,11 @@ from a2a.client import A2AClientError
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
+from tests.databricks.users import PRINCIPAL, make_project
 from tests.protocols.a2a_clients import answer, asking, calling, delta, doing, followed, questions, state, texts
 from tests.support import calls
 from tests.support.calls import QUICK_TAKEOVER, new_id
+from tests.support.workspace import Workspace
 
 pytestmark = pytest.mark.anyio
 
@@ -187,9 +189,12 @@ async def test_a_stream_that_a_shutdown_cuts_short_ends_with_an_error(serve):
     async with calling(server) as caller:
         updates = caller.updates(doing(delta("The answer"), ("hang", None)))
         task = await followed(updates, until=texts)
+        waiting = caller.subscribe(await caller.send(asking(size="Which?")))
+        await anext(waiting)
         server.signal(signal.SIGTERM)
-        with pytest.raises(errors.InternalError, match="shutting down"):
-            await followed(updates, task)
+        for cut in (updates, waiting):
+            with pytest.raises(errors.InternalError, match="shutting down"):
+                await followed(cut, task)
 
 
 async def test_a_result_for_programs_comes_as_data(either):
@@ -235,9 +240,20 @@ async def test_an_answer_continues_the_same_task(either, elsewhere, server):
         await either.send("small", to=task)
 
 
+async def test_a_subscriber_to_a_task_that_waits_hears_what_follows(ann, elsewhere):
+    answered, cancelled, overtaken = tasks = [await ann.send(asking(size="Which?")) for _ in range(3)]
+    streams = [ann.subscribe(task) for task in tasks]
+    assert [state((await anext(updates)).task) for updates in streams] == ["input_required"] * 3
+    done = await elsewhere.send("large", to=answered)
+    await elsewhere.cancel(cancelled)
+    await elsewhere.send(asking(size="Which hat?"), context=overtaken.context_id)
+    ended = await asyncio.gather(*map(followed, streams, tasks))
+    assert ([state(each) for each in ended], texts(answered)) == (["completed", "canceled", "canceled"], texts(done))
+
+
 async def test_questions_are_answered_together_or_one_by_one(ann):
     task = await ann.send(asking(a="A?", b={"choices": [1, 2]}, c=2**70))
-    assert questions(await followed(ann.subscribe(task))) == {"a": "A?", "b": {"choices": [1, 2]}, "c": str(2**70)}
+    assert questions(task) == {"a": "A?", "b": {"choices": [1, 2]}, "c": str(2**70)}
     with pytest.raises(errors.InvalidParamsError, match="interrupt_id"):
         await ann.send("yes", to=task)
     task = await ann.send(answer("a", None), answer("b", 2), to=task)
@@ -279,6 +295,15 @@ async def test_a_task_that_waits_is_cancelled_without_running_the_agent(ann, els
         await ann.send("large", to=task)
     assert [(each["status"], each["attempt"]) for each in turns(server, task)] == [("completed", 1), ("cancelled", 0)]
     assert state(await ann.send("hi", context=task.context_id)) == "completed"
+
+
+@pytest.mark.slow
+async def test_an_agent_that_acts_as_its_user_is_answered_and_cancelled(serve, tmp_path):
+    with Workspace() as workspace:
+        server = serve(**SETTINGS, cwd=make_project(tmp_path), env=workspace.principal_environment(PRINCIPAL))
+        async with calling(server, headers={"X-Forwarded-Access-Token": "token-of-ann"}) as caller:
+            assert state(await caller.send("large", to=await caller.send(asking(size="Which?")))) == "completed"
+            assert state(await caller.cancel(await caller.send(asking(size="Which?")))) == "canceled"
 
 
 async def test_a_task_goes_on_when_it_is_answered_through_the_native_api(ann, server):

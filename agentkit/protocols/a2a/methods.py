@@ -14,7 +14,7 @@ from agentkit.protocols.a2a.progress import Progress, Turn
 from agentkit.protocols.a2a.reading import Reader
 from agentkit.protocols.a2a.rpc import Call
 from agentkit.protocols.a2a.showing import task_of
-from agentkit.protocols.a2a.streaming import TaskStream
+from agentkit.protocols.a2a.streaming import TaskStream, WaitingTaskStream
 
 
 async def send_message(call: Call, reader: Reader) -> ASGIApp:
@@ -40,7 +40,9 @@ async def send_streaming_message(call: Call, reader: Reader) -> ASGIApp:
 
 async def subscribe_to_task(call: Call, reader: Reader) -> ASGIApp:
     progress = await reader.find(call.parse(types.SubscribeToTaskRequest()).id)
-    if not (progress.is_running or progress.is_waiting):
+    if progress.is_waiting:
+        return WaitingTaskStream(call, reader, progress)
+    if not progress.is_running:
         raise errors.UnsupportedOperationError("The task has ended. GetTask has its answer.")
     return TaskStream(call, reader, task_of(progress), progress.turns[-1])
 

@@ -60,6 +60,10 @@ class Reader:
             progress.keep_questions(still_open)
         return progress
 
+    async def newest_beside(self, first: Invocation) -> list[Invocation]:
+        """A cheap read that changes whenever a task that waits may have moved on."""
+        return (await self.invocations.list(_beside(first), (), None, 1)).invocations
+
     async def catch_up(self, turn: Turn, subscription: Subscription, to_the_end: bool) -> None:
         """Ends the subscription."""
         try:
@@ -84,11 +88,10 @@ class Reader:
 
     async def _after(self, first: Invocation) -> list[Invocation]:
         """The later turns of its session, oldest first and without their payloads."""
-        selection = Selection(first.session_id, tags=() if first.session_id else [f"{TASK_TAG}:{first.id}"])
         found: list[Invocation] = []
         from_key = None
         while True:
-            page = await self.invocations.list(selection, (), from_key, _PAGE)
+            page = await self.invocations.list(_beside(first), (), from_key, _PAGE)
             found += [each for each in page.invocations if each.key > first.key]
             if (from_key := page.next_key) is None or from_key <= first.key:
                 return found[::-1]
@@ -115,6 +118,11 @@ class Reader:
             found |= {each.id for each in page.interrupts if each.invocation_id in askers}
             if (start := page.next) is None:
                 return found
+
+
+def _beside(first: Invocation) -> Selection:
+    """The turns that may bear on a task."""
+    return Selection(first.session_id, tags=() if first.session_id else [f"{TASK_TAG}:{first.id}"])
 
 
 def _not_found() -> TaskNotFoundError:

@@ -78,8 +78,11 @@ def _history(progress: Progress) -> list[Message]:
 
 
 def _sent_parts(invocation: Invocation) -> list[Part]:
-    if answers := answers_in(invocation):
-        return [_data(each) for each in answers]
+    match answers := answers_in(invocation):
+        case [{"value": str(text)}]:
+            return [Part(text=well_encoded(text))]
+        case [_, *_]:
+            return [_data(each) for each in answers]
     match input := json.loads(invocation.input or "null"):
         case {"messages": [*_, {"content": content}]} | [*_, {"content": content}]:
             return [_sent_part(each) for each in (content if content and isinstance(content, list) else [content])]

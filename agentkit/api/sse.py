@@ -98,9 +98,11 @@ class EventStream(_Stream):
         self._render = render
 
     async def _read(self) -> tuple[bytes, bool]:
-        if (events := await self._subscription.read()) is None:
-            return b"", True
-        return self._render(events), bool(events and events[-1].is_final)
+        while (events := await self._subscription.read()) is not None:
+            body, is_last = self._render(events), bool(events and events[-1].is_final)
+            if body or is_last or not events:  # another protocol may have nothing to say of these
+                return body, is_last
+        return b"", True
 
     def _unsubscribe(self) -> None:
         self._invocations.unsubscribe(self._subscription)

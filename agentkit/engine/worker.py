@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentkit.engine.intake import Intake
+from agentkit.engine.recent_turns import RecentTurns
 from agentkit.engine.roster import Roster
 from agentkit.engine.running.claimer import Claimer
 from agentkit.engine.running.pins import Pins
@@ -66,6 +67,7 @@ class Worker:
             lambda: self._chores.loop.wake(),
             self._poll_seconds,
         )
+        self.recent_turns = RecentTurns(store)
         self.intake = Intake(store, self.feed, self.session_feed, self.slots, self.runner, self.pins, settings)
         self.listener = Listener(
             store.database,
@@ -110,6 +112,7 @@ class Worker:
             self.intake.requests,
             self.intake.cancellations,
             self.intake.signals,
+            self.recent_turns.reads,
             self.runner.post.updates,
             self.runner.post.loop,
             self.runner.post.poll,

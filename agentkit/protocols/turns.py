@@ -13,14 +13,13 @@ from agentkit.errors import AgentError
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.service.options import Options
-from agentkit.store.records import Invocation, Selection
-from agentkit.store.sessions import LAST_POSITION
+from agentkit.store.records import Invocation
+from agentkit.store.sessions import LAST_POSITION, RecentTurn
 
 PROTOCOL_TAG = "protocol"
 _SAID_TAG = "protocol.said"  # digests of the id and of the text of the last message that a turn was sent
 
 _CLIENTS_IDS = UUID("5d0c3c0e-7a54-4f0b-8f6b-1c9a3e2d7b41")
-_RECENT_TURNS = 50
 
 
 def invocation_id(*names: str) -> UUID:
@@ -46,6 +45,7 @@ class Turns:
         self._invocations = invocations
         self._conversations = conversations
         self._options = parsing.validate(Options, {"session_id": session_id, "agent": agent})
+        self._recent: list[RecentTurn] | None = None
 
     async def start(self, id: UUID, input: Any, tags: Mapping[str, str] | None = None) -> Subscription:
         invocations = self._invocations
@@ -75,11 +75,12 @@ class Turns:
                 return self._invocations.follow(earlier, after=0)
             raise
 
-    async def recent(self, limit: int = _RECENT_TURNS) -> list[Invocation]:
-        """The session's latest turns, newest first, whichever protocol began them."""
-        if self._options.session_id is None:
-            return []
-        return (await self._invocations.list(Selection(self._options.session_id), (), None, limit)).invocations
+    async def recent(self) -> list[RecentTurn]:
+        """The session's latest turns, newest first, whichever protocol began them. They are read once."""
+        if self._recent is None:
+            session_id = self._options.session_id
+            self._recent = await self._conversations.recent_turns(session_id) if session_id else []
+        return self._recent
 
     def _is_ours(self, invocation: Invocation) -> bool:
         return (invocation.session_id, invocation.agent) == (self._options.session_id, self._options.agent)
@@ -90,18 +91,17 @@ class Turns:
             return history
         new = list(takewhile(lambda message: message["role"] not in ("assistant", "tool"), reversed(history)))[::-1]
         # A turn that failed or was stopped has no answer, so its message is among those at the end.
-        sent = {turn.metadata.get(_SAID_TAG) for turn in turns}
+        sent = {turn.said for turn in turns}
         new = new[max((index + 1 for index, each in enumerate(new[:-1]) if _said(each) in sent), default=0) :]
         self._refuse_edits(history, len(history) - len(new), turns)
         return new
 
-    def _refuse_edits(self, history: list[Message], known: int, turns: list[Invocation]) -> None:
+    def _refuse_edits(self, history: list[Message], known: int, turns: list[RecentTurn]) -> None:
         """A client that has loaded the history may have only its end, and may lack what came by another protocol."""
         texts = {_digest(text_of(each.get("content"))) for each in history if each["role"] == "user"}
         reach = sum(each["role"] == "user" for each in history[:known])
-        for turn in [turn for turn in turns if turn.status == "completed"][:reach]:
-            said = turn.metadata.get(_SAID_TAG)
-            if said and turn.metadata.get(PROTOCOL_TAG) == self._protocol and said.partition(":")[2] not in texts:
+        for turn in [turn for turn in turns if turn.ending == "completed"][:reach]:
+            if turn.said and turn.protocol == self._protocol and turn.said.partition(":")[2] not in texts:
                 raise cannot_edit()
 
 

@@ -19,6 +19,7 @@ from agentkit.store.sessions import (
     InterruptPage,
     MemoryPage,
     Place,
+    RecentTurn,
     SessionPage,
     StoredSession,
     TurnPage,
@@ -37,6 +38,7 @@ class Conversations:
     def __init__(self, worker: Worker, owner: str, hold: Hold) -> None:
         self._store = worker.store
         self._feed = worker.session_feed
+        self._recent_turns = worker.recent_turns
         self._metrics = worker.metrics
         self._max_bytes = worker.settings.max_payload_bytes
         self._owner = owner
@@ -54,6 +56,9 @@ class Conversations:
         return await self._store.reads.read_within(
             self._hold, lambda reads: reads.read_turns(self._owner, session_id, until, limit, PAGE_BYTES)
         )
+
+    async def recent_turns(self, session_id: str) -> list[RecentTurn]:
+        return await self._recent_turns.read(self._owner, session_id)
 
     async def list_interrupts(
         self, owner: str | None, session_id: str | None, start: Place | None, limit: int

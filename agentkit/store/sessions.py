@@ -103,6 +103,18 @@ class TurnPage:
 
 
 @dataclass(slots=True)
+class RecentTurn:
+    key: int
+    id: str
+    agent: str | None
+    ending: str | None  # its status, once it has finished
+    # Its tags of these names, the last two under `protocol.`:
+    protocol: str | None
+    said: str | None
+    request: str | None
+
+
+@dataclass(slots=True)
 class TurnProgress:
     key: int
     position: int
@@ -139,6 +151,7 @@ _KEY: msgspec.json.Decoder[int | None] = msgspec.json.Decoder(int | None)
 _MEMORIES = msgspec.json.Decoder(MemoryPage)
 _NEXT_TURNS = msgspec.json.Decoder(NextTurns)
 _NUMBERS = msgspec.json.Decoder(list[int])
+_RECENT_TURNS = msgspec.json.Decoder(list[list[RecentTurn]])
 _SESSION: msgspec.json.Decoder[StoredSession | None] = msgspec.json.Decoder(StoredSession | None)
 _SESSIONS = msgspec.json.Decoder(SessionPage)
 _TURNS = msgspec.json.Decoder(TurnPage)
@@ -158,6 +171,9 @@ class SessionFunctions(SchemaCalls):
 
     async def read_turns(self, owner: str, session_id: str, until: int, limit: int, max_bytes: int) -> TurnPage:
         return await self._call("read_turns", _TURNS, owner, session_id, until, limit, max_bytes)
+
+    async def read_recent_turns(self, sessions: Sequence[tuple[str, str]], limit: int) -> list[list[RecentTurn]]:
+        return await self._call("read_recent_turns", _RECENT_TURNS, msgspec.json.encode(sessions), limit)
 
     async def read_next_turns(self, owner: str, session_id: str, start: int, limit: int) -> NextTurns:
         return await self._call("read_next_turns", _NEXT_TURNS, owner, session_id, start, limit)

@@ -17,10 +17,10 @@ from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.service.options import Options
-from agentkit.store.records import Invocation
+from agentkit.store.sessions import RecentTurn
 
 _PROTOCOL = "ag-ui"
-_REQUEST_TAG = "ag-ui.request"  # two digests: of the id of the user's last message, and of its text with the answers
+_REQUEST_TAG = "protocol.request"  # two digests: of the id of the user's last message, and of its text with the answers
 _PARENT_TAG = "ag-ui.parent_run_id"
 _QUESTIONS_A_PAGE = 100
 
@@ -51,7 +51,6 @@ class Start(Turns):
         self._id = _invocation_id_of(input)
         self._history = history_of(input.messages)
         self._entries = input.resume or []
-        self._recent: list[Invocation] | None = None
         said = next((each for each in reversed(self._history) if each["role"] == "user"), {})
         answers = [[each.interrupt_id, each.status, each.payload] for each in self._entries]
         self._asks = _digest([text_of(said.get("content")), answers])
@@ -59,33 +58,27 @@ class Start(Turns):
         if input.parent_run_id:
             self._tags |= parsing.validate(Options, {"metadata": {_PARENT_TAG: input.parent_run_id}}).metadata or {}
 
-    async def recent(self, limit: int = 50) -> list[Invocation]:
-        """They are read once for the request."""
-        if self._recent is None:
-            self._recent = await super().recent(limit)
-        return self._recent
-
     async def run(self) -> Started | None:
         """None if the request only cancels questions that are no longer open, which takes no turn."""
         is_reachable = self._invocations.may_name(self._options.agent or "")
-        turns = [turn for turn in await self.recent() if is_reachable and self._is_ours(turn)]
+        turns = [turn for turn in await self.recent() if is_reachable and turn.agent == self._options.agent]
         if named := next((turn for turn in turns if turn.id == str(self._id)), None):
             if self._fits(named):
-                return self._follow(named)
+                return await self._follow(named)
             turns = []  # storing the request will refuse it
         # AG-UI's own way on from a broken stream is to run again with a new runId.
         repeated = turns[0] if turns and self._repeats(turns[0]) else None
-        if repeated and not repeated.finished_at:
-            return self._follow(repeated)
+        if repeated and not repeated.ending:
+            return await self._follow(repeated)
         return await (self._resume if self._entries else self._send)(turns, repeated)
 
-    async def _send(self, turns: list[Invocation], repeated: Invocation | None) -> Started:
-        if repeated and repeated.status != "completed":
+    async def _send(self, turns: list[RecentTurn], repeated: RecentTurn | None) -> Started:
+        if repeated and repeated.ending != "completed":
             self._history = [each for each in self._history if not is_from(each["id"], repeated.id)]
             return await self._say(repeated.id)
         if repeated and is_from(self._input.messages[-1].id if self._input.messages else "", repeated.id):
-            return self._follow(repeated)
-        if self._last_role == "user" and any(turn.status == "completed" and self._repeats(turn) for turn in turns):
+            return await self._follow(repeated)
+        if self._last_role == "user" and any(turn.ending == "completed" and self._repeats(turn) for turn in turns):
             raise cannot_edit()
         return await self._say()
 
@@ -97,11 +90,11 @@ class Start(Turns):
         subscription = await self.say(self._id, [*earlier, *context, last], self._for_the_handler(), self._tags)
         return Started(self._id, subscription, replaced)
 
-    async def _resume(self, turns: list[Invocation], repeated: Invocation | None) -> Started | None:
+    async def _resume(self, turns: list[RecentTurn], repeated: RecentTurn | None) -> Started | None:
         questions = await self._open_questions()
         is_asked = any(entry.interrupt_id in questions for entry in self._entries)
-        if repeated and repeated.status == "completed" and not is_asked:
-            return self._follow(repeated)
+        if repeated and repeated.ending == "completed" and not is_asked:
+            return await self._follow(repeated)
         if await self._has_new_message(turns):
             if any(entry.status == "resolved" for entry in self._entries):
                 raise parsing.invalid(_NOT_BOTH)
@@ -111,13 +104,13 @@ class Start(Turns):
         input = {"resume": answers if len(answers) > 1 else answers[0], **self._for_the_handler()}
         return Started(self._id, await self.start(self._id, input, self._tags))
 
-    async def _has_new_message(self, turns: list[Invocation]) -> bool:
+    async def _has_new_message(self, turns: list[RecentTurn]) -> bool:
         """An agent may ask without saying anything, and then the history still ends with the message it was sent."""
         if self._last_role != "user":
             return False
         ids = [_digest(message["id"]) for message in self._history]
-        for turn in (turn for turn in turns if turn.status == "completed"):
-            if (id := turn.metadata.get(_REQUEST_TAG, "").partition(":")[0]) in ids:
+        for turn in (turn for turn in turns if turn.ending == "completed"):
+            if (id := (turn.request or "").partition(":")[0]) in ids:
                 return id != ids[-1]
             # The turn came by another protocol, or the client has loaded the conversation and so has other ids.
             match json.loads((await self._invocations.read(turn.key, ["input"])).input or "null"):
@@ -135,17 +128,17 @@ class Start(Turns):
             if (place := page.next) is None:
                 return questions
 
-    def _fits(self, turn: Invocation) -> bool:
+    def _fits(self, turn: RecentTurn) -> bool:
         """Whether the request asks for nothing but what this turn was asked."""
-        asked = turn.metadata.get(_REQUEST_TAG)
+        asked = turn.request
         return not (asked and (self._entries or self._last_role == "user")) or asked.endswith(self._asks)
 
-    def _repeats(self, turn: Invocation) -> bool:
+    def _repeats(self, turn: RecentTurn) -> bool:
         is_the_users = self._last_role not in ("system", "developer")
-        return is_the_users and turn.metadata.get(_REQUEST_TAG) == self._tags[_REQUEST_TAG]
+        return is_the_users and turn.request == self._tags[_REQUEST_TAG]
 
-    def _follow(self, turn: Invocation) -> Started:
-        return Started(UUID(turn.id), self._invocations.follow(turn, after=0))
+    async def _follow(self, turn: RecentTurn) -> Started:
+        return Started(UUID(turn.id), self._invocations.follow(await self._invocations.read(turn.key), after=0))
 
     def _for_the_handler(self) -> Message:
         context = [{"description": each.description, "value": each.value} for each in self._input.context or ()]

@@ -63,8 +63,8 @@ class Chat:
     async def stop(self) -> None:
         """The newest goes first, so that a waiting turn does not start in between."""
         for turn in await self._turns.recent():
-            if not turn.finished_at:
-                await self._invocations.cancel(turn, ())
+            if not turn.ending:
+                await self._invocations.cancel(await self._invocations.read(turn.key), ())
 
     async def _latest(self) -> Exchange | None:
         return await anext(exchanges(self._invocations, self._id), None)

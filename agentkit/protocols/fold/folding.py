@@ -3,7 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
+
+import msgspec
 
 from agentkit.protocols.fold.messages import Messages
 from agentkit.protocols.fold.parts import Ending, Listener
@@ -11,6 +15,14 @@ from agentkit.protocols.fold.telling import Teller
 from agentkit.store.records import Event
 
 _COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str
+    message_id: str | None = None
+
+
+_DELTAS = msgspec.json.Decoder(list[_Delta])
 
 
 class Fold:
@@ -22,14 +34,29 @@ class Fold:
         self._tokens: Counter[str] = Counter()
 
     def hear(self, events: Iterable[Event]) -> None:
-        for event in events:
-            data = json.loads(event.data)
-            if event.type.startswith("run."):
-                self._hear_of_run(event, data)
-            elif event.type == "usage":  # a handler may emit one of any shape
-                self._tokens.update({name: n for name in _COUNTS if type(n := data.get(name)) is int and n >= 0})
-            elif not self._messages.hear(data):
-                self._listener.noticed(data)
+        for kind, alike in groupby(events, attrgetter("type")):
+            run = list(alike)
+            if not (kind == "delta" and self._listener.joins_deltas and self._hear_as_one(run)):
+                for event in run:
+                    self._hear(event, json.loads(event.data))
+
+    def _hear_as_one(self, events: list[Event]) -> bool:
+        """Most events are deltas, and several times cheaper together. Returns False if one of them is unusual."""
+        try:
+            deltas = _DELTAS.decode(f"[{','.join([event.data for event in events])}]")
+        except msgspec.DecodeError:
+            return False
+        for id, run in groupby(deltas, attrgetter("message_id")):
+            self._messages.hear({"type": "delta", "message_id": id, "content": "".join([each.content for each in run])})
+        return True
+
+    def _hear(self, event: Event, data: dict[str, Any]) -> None:
+        if event.type.startswith("run."):
+            self._hear_of_run(event, data)
+        elif event.type == "usage":  # a handler may emit one of any shape
+            self._tokens.update({name: n for name in _COUNTS if type(n := data.get(name)) is int and n >= 0})
+        elif not self._messages.hear(data):
+            self._listener.noticed(data)
 
     def _hear_of_run(self, event: Event, data: dict[str, Any]) -> None:
         messages, listener = self._messages, self._listener

@@ -124,8 +124,8 @@ class Messages:
                 unnamed[repr(parts_of(said.message))].append(said)
         matches = []
         for message in reversed(messages):
-            alike = unnamed[repr(parts_of(message))]
-            matches.append(alike.pop() if alike and _id(message.get("id")) not in self._said else None)
+            alike = [] if _id(message.get("id")) in self._said else unnamed[repr(parts_of(message))]
+            matches.append(alike.pop() if alike else None)
         return [match or self._say(message) for message, match in zip(messages, reversed(matches), strict=True)]
 
     def _keep_questions(self, interrupts: Any) -> None:
@@ -141,6 +141,8 @@ class Messages:
     def _say(self, message: Message) -> _Said:
         id = _id(message.get("id"))
         key, earlier = object() if id is None else id, self._said.get(id)
+        if earlier and earlier.message == message and not self._reasoning.has(id):
+            return earlier  # as a result does, which repeats the events
         if not (earlier or self._reasoning.has(id)) and (thought := reasoning_in(message.get("content"))):
             self._reasoning.extend(id, thought)
         self._reasoning.conclude(id, key)

@@ -79,6 +79,9 @@ class Ending:
 class Listener:
     """A protocol overrides what it can show. A part may change after a call returns, so use it at once."""
 
+    joins_deltas = True
+    """Whether deltas that are read together may be told as one. How a text is divided then differs between replays."""
+
     def started(self, attempt: int) -> None:
         """A part that is open stays so, in case the new attempt goes on with it."""
 

@@ -23,6 +23,8 @@ _PREFIXES = {
 class Output(Listener):
     """Every item is announced once and closed once, under an id that depends only on its place."""
 
+    joins_deltas = False  # a client resumes by the number of a delta
+
     def __init__(self, invocation_id: UUID, hosted: HostedCalls | None) -> None:
         self.notices: list[Notice] = []
         self.items: list[Item] = []

@@ -84,3 +84,26 @@ begin
               (select used_at from _sessions where session_id = value ->> 1 and owner = value ->> 0)
     );
 end $$;
+
+
+-- For each of these sessions, [[owner, session_id]], its latest p_limit turns, last first, with the tags that the
+-- protocols know them by.
+-- Locks: none.
+create or replace function read_recent_turns(p_sessions jsonb, p_limit int) returns json[]
+language plpgsql stable as $$
+begin
+    return array(
+        select to_json(array(
+            select json_build_object(
+                'key', t.key, 'id', id, 'agent', agent, 'ending', (select status from _results where key = t.key),
+                'protocol', metadata ->> 'protocol', 'said', metadata ->> 'protocol.said',
+                'request', metadata ->> 'protocol.request'
+            )
+            from (select * from turns_of(named ->> 0, named ->> 1) order by position desc limit p_limit) t,
+            lateral (select id, agent, metadata from _invocations where key = t.key limit 1) i
+            order by t.position desc
+        ))
+        from jsonb_array_elements(p_sessions) with ordinality given (named, number)
+        order by number
+    );
+end $$;

@@ -21,7 +21,8 @@ declare
         'read_letter', 'read_letter_progress', 'read_journal', 'update_journals', 'read_offers', 'read_step_names',
         'read_steps', 'survey_schedules', 'fire_schedules', 'put_schedule', 'delete_schedule', 'read_schedules',
         'read_next_turns', 'read_session_progress', 'list_sessions', 'read_session', 'read_turns', 'delete_invocation',
-        'delete_conversation', 'expire_sessions', 'drop_purged_sessions', 'erase_batch', 'catalogue_sessions'
+        'delete_conversation', 'expire_sessions', 'drop_purged_sessions', 'erase_batch', 'catalogue_sessions',
+        'read_recent_turns'
     ];
 begin
     for v_function, v_name, v_only_reads in

@@ -93,15 +93,21 @@ class Turns:
         # A turn that failed or was stopped has no answer, so its message is among those at the end.
         sent = {turn.said for turn in turns}
         new = new[max((index + 1 for index, each in enumerate(new[:-1]) if _said(each) in sent), default=0) :]
-        self._refuse_edits(history, len(history) - len(new), turns)
+        self._refuse_edits(history, _count_turns(history[: len(history) - len(new)], sent), turns)
         return new
 
-    def _refuse_edits(self, history: list[Message], known: int, turns: list[RecentTurn]) -> None:
-        """A client that has loaded the history may have only its end, and may lack what came by another protocol."""
-        texts = {_digest(text_of(each.get("content"))) for each in history if each["role"] == "user"}
-        reach = sum(each["role"] == "user" for each in history[:known])
-        for turn in [turn for turn in turns if turn.ending == "completed"][:reach]:
-            if turn.said and turn.protocol == self._protocol and turn.said.partition(":")[2] not in texts:
+    def _refuse_edits(self, history: list[Message], reach: int, turns: list[RecentTurn]) -> None:
+        """A client that has loaded the history may have only its end, so no more than `reach` turns are looked for.
+
+        It may also lack a turn that has no answer, or that came by another protocol.
+        """
+        texts = {_digest(text_of(each.get("content"))) for each in history[:-1] if each["role"] == "user"}
+        for turn in turns:
+            if reach == 0:
+                return
+            if turn.protocol != self._protocol or (turn.said and turn.said.partition(":")[2] in texts):
+                reach -= 1
+            elif turn.said and turn.ending == "completed":
                 raise cannot_edit()
 
 
@@ -111,6 +117,15 @@ def cannot_edit() -> AgentError:
         "A message that has been answered cannot be edited, removed or answered anew. "
         "Load the conversation again and send a new message, or start another conversation.",
         409,
+    )
+
+
+def _count_turns(history: list[Message], sent: set[str | None]) -> int:
+    """Users' messages in a row were one turn, unless one of them was a turn that got no answer."""
+    roles = [*(message["role"] for message in history), None]
+    return sum(
+        message["role"] == "user" and (next_role != "user" or _said(message) in sent)
+        for message, next_role in zip(history, roles[1:], strict=True)
     )
 
 

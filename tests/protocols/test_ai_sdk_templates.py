@@ -67,6 +67,7 @@ def test_a_tool_and_a_second_turn_also_after_a_purge(node, server, model, framew
     for answer in page.messages[1::2]:
         server.http.delete(f"{API}/{answer['id']}", headers=page.headers).raise_for_status()
         assert [message["parts"] for message in page.history()] == [message["parts"] for message in page.messages]
+    assert "HISTORY_DIFFERS" in str(page.reloaded().do("regenerate").error)
     assert page.reloaded().say("say More").texts == ["More"]
 
 

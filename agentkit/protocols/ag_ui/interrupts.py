@@ -1,11 +1,14 @@
 """An agent's questions as AG-UI's interrupts, and a client's resume entries as their answers."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ag_ui.core import ResumeEntry
 
+from agentkit.api.parsing import invalid
 from agentkit.protocols.fold import Question
+from agentkit.store.sessions import OpenInterrupt
 
 _APPROVAL_NAMES = {"approved": "approve", "editedArgs": "arguments"}
 _DECISION = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
@@ -28,7 +31,7 @@ def interrupt_of(question: Question, find_call: Callable[[str], str]) -> dict[st
     return interrupt
 
 
-def answers_of(entries: Iterable[ResumeEntry], open_questions: Mapping[str, Any]) -> list[dict[str, Any]]:
+def answers_of(entries: Iterable[ResumeEntry], open_questions: Mapping[str, OpenInterrupt]) -> list[dict[str, Any]]:
     """A client must cover even a question that was settled elsewhere. It may cancel that, which is passed over."""
     return [
         {"interrupt_id": entry.interrupt_id, "value": _value(entry, open_questions.get(entry.interrupt_id))}
@@ -37,8 +40,17 @@ def answers_of(entries: Iterable[ResumeEntry], open_questions: Mapping[str, Any]
     ]
 
 
-def _value(entry: ResumeEntry, question: Any) -> Any:
-    is_approval = bool(_calls_in(question))
+def require_all(entries: Iterable[ResumeEntry], open_questions: Mapping[str, OpenInterrupt]) -> None:
+    """AG-UI has no partial resume: its client would forget the other questions that the same turn has asked."""
+    covered = {entry.interrupt_id for entry in entries}
+    turns = {question.invocation_id for id, question in open_questions.items() if id in covered} - {None}
+    for id, question in open_questions.items():
+        if id not in covered and question.invocation_id in turns:
+            raise invalid(f"resume: it must resolve or cancel all of a run's interrupts, and leaves out {id!r:.80}.")
+
+
+def _value(entry: ResumeEntry, question: OpenInterrupt | None) -> Any:
+    is_approval = bool(question and _calls_in(json.loads(question.value)))
     if entry.status == "cancelled":
         return False if is_approval else None
     if not (is_approval and isinstance(entry.payload, dict)):

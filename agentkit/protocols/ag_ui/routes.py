@@ -20,6 +20,8 @@ from agentkit.settings import Settings
 
 
 class _Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     agent: str | None = Field(None, description="Left out, it is the application's own handlers.")
 
 

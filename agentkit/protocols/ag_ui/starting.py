@@ -11,13 +11,13 @@ from ag_ui.core import RunAgentInput
 from agentkit.api import parsing
 from agentkit.chat.convention import Message, text_of
 from agentkit.protocols.ag_ui.content import context_message, history_of
-from agentkit.protocols.ag_ui.interrupts import answers_of
+from agentkit.protocols.ag_ui.interrupts import answers_of, require_all
 from agentkit.protocols.ag_ui.thread import is_from
 from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.service.options import Options
-from agentkit.store.sessions import RecentTurn
+from agentkit.store.sessions import OpenInterrupt, RecentTurn
 
 _PROTOCOL = "ag-ui"
 _REQUEST_TAG = "protocol.request"  # two digests: of the id of the user's last message, and of its text with the answers
@@ -78,7 +78,8 @@ class Start(Turns):
             return await self._say(repeated.id)
         if repeated and is_from(self._input.messages[-1].id if self._input.messages else "", repeated.id):
             return await self._follow(repeated)
-        if self._last_role == "user" and any(turn.ending == "completed" and self._repeats(turn) for turn in turns):
+        answered = {_message_of(turn) for turn in turns if turn.ending == "completed"}
+        if self._last_role == "user" and _digest(self._history[-1]["id"]) in answered:
             raise cannot_edit()
         return await self._say()
 
@@ -101,6 +102,7 @@ class Start(Turns):
             return await self._say()  # to the adapters, an ordinary message rejects whatever is pending
         if not (answers := answers_of(self._entries, questions)):
             return None
+        require_all(self._entries, questions)
         input = {"resume": answers if len(answers) > 1 else answers[0], **self._for_the_handler()}
         return Started(self._id, await self.start(self._id, input, self._tags))
 
@@ -110,7 +112,7 @@ class Start(Turns):
             return False
         ids = [_digest(message["id"]) for message in self._history]
         for turn in (turn for turn in turns if turn.ending == "completed"):
-            if (id := (turn.request or "").partition(":")[0]) in ids:
+            if (id := _message_of(turn)) in ids:
                 return id != ids[-1]
             # The turn came by another protocol, or the client has loaded the conversation and so has other ids.
             match json.loads((await self._invocations.read(turn.key, ["input"])).input or "null"):
@@ -118,13 +120,13 @@ class Start(Turns):
                     return text_of(said) != text_of(self._history[-1]["content"])
         return True
 
-    async def _open_questions(self) -> dict[str, Any]:
-        questions: dict[str, Any] = {}
+    async def _open_questions(self) -> dict[str, OpenInterrupt]:
+        questions: dict[str, OpenInterrupt] = {}
         owner, place = self._invocations.owner, None
         while True:
             page = await self._conversations.list_interrupts(owner, self._input.thread_id, place, _QUESTIONS_A_PAGE)
             ours = (each for each in page.interrupts if each.agent == self._options.agent)
-            questions |= {each.id: json.loads(each.value) for each in ours}
+            questions |= {each.id: each for each in ours}
             if (place := page.next) is None:
                 return questions
 
@@ -156,6 +158,11 @@ def _invocation_id_of(input: RunAgentInput) -> UUID:
         return UUID(input.run_id)
     except ValueError:
         return invocation_id(_PROTOCOL, input.thread_id, input.run_id)
+
+
+def _message_of(turn: RecentTurn) -> str:
+    """The digest of the id of the last user's message that its client had."""
+    return (turn.request or "").partition(":")[0]
 
 
 def _digest(value: Any) -> str:

@@ -6,11 +6,11 @@ from uuid import UUID
 
 from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest, invalid
-from agentkit.chat.convention import text_of
 from agentkit.errors import AgentError
 from agentkit.protocols.ai_sdk.answer import Answer
 from agentkit.protocols.ai_sdk.exchanges import MESSAGE_TAG, Exchange, answer_of, answers_of, exchanges
-from agentkit.protocols.ai_sdk.messages import approvals_in, history_of
+from agentkit.protocols.ai_sdk.history import PURGED
+from agentkit.protocols.ai_sdk.messages import approvals_in, history_of, says_the_same
 from agentkit.protocols.ai_sdk.schemas import ChatQuery, ChatRequest, UIMessage
 from agentkit.protocols.ai_sdk.stream import Chunks, MessageStream
 from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
@@ -71,11 +71,13 @@ class Chat:
 
     async def _having(self, message: UIMessage) -> Exchange | None:
         """The last exchange, if this is its message. None if the message is new, and an error if it is an edit."""
+        if message["id"].startswith(PURGED):
+            raise cannot_edit()
         later = 0
         async for exchange in exchanges(self._invocations, self._id):
             for known in exchange.asked():
                 if known["id"] == message["id"]:
-                    if later or text_of(known["parts"]) != text_of(message["parts"]):
+                    if later or not says_the_same(known["parts"], message["parts"]):
                         raise cannot_edit()
                     return exchange
             if (later := later + 1) == _FARTHEST_EDIT:

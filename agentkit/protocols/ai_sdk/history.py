@@ -16,6 +16,9 @@ from agentkit.service.invocations import Invocations
 from agentkit.store.records import Event, Invocation
 from agentkit.store.sessions import LAST_POSITION, PAGE_BYTES
 
+PURGED = "transcript-"
+"""Begins the id of a message whose turn is gone."""
+
 _IN_TRANSCRIPT = "t"  # begins a cursor that is a position there, and not a turn's key
 _SCANNED_AT_ONCE = 200
 
@@ -84,7 +87,7 @@ class Page:
             return
         marked, messages = zip(page.marks, page.messages, strict=True), []
         for is_users, run in groupby(marked, key=lambda each: each[1]["role"] == "user"):
-            named = [(f"{_IN_TRANSCRIPT}{mark.position}", message) for mark, message in run]
+            named = [(f"{PURGED}{mark.position}", message) for mark, message in run]
             if is_users:
                 messages += [{"id": id, "role": "user", "parts": parts_of_user(m.get("content"))} for id, m in named]
             elif (answer := _as_answer(named[0][0], [message for _, message in named]))["parts"]:

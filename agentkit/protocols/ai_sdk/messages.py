@@ -42,6 +42,11 @@ def parts_of_user(content: Any) -> list[dict[str, Any]]:
     return [_ui_part(part_of(each) or each) for each in (content if isinstance(content, list) else [content])]
 
 
+def says_the_same(parts: list[dict[str, Any]], others: list[dict[str, Any]]) -> bool:
+    """Whether two users' messages would reach the agent alike, with their files."""
+    return _content_of(parts, is_strict=False) == _content_of(others, is_strict=False)
+
+
 def _content_of(parts: list[dict[str, Any]], is_strict: bool) -> str | list[dict[str, Any]]:
     content = []
     for part in parts:

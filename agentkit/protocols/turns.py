@@ -55,6 +55,14 @@ class Turns:
         await invocations.accept(request, subscription)
         return subscription
 
+    async def retry(self, id: UUID, old_id: str) -> Subscription:
+        """Runs a failed or cancelled turn's input again. Only a retry may give the answers that it has used up."""
+        invocations = self._invocations
+        request = await invocations.retry_request(id, UUID(old_id), Options.model_validate({}))
+        subscription = invocations.subscribe(after=0)
+        await invocations.accept(request, subscription)
+        return subscription
+
     async def say(
         self, id: UUID, history: list[Message], rest: Mapping[str, Any], tags: Mapping[str, str] | None = None
     ) -> Subscription:

@@ -8,7 +8,7 @@ import pytest
 from tests.frameworks import test_langgraph, test_openai
 from tests.frameworks.chats import Chat, Project, resume, roles
 from tests.protocols.ag_ui_client import Client, cancelled, message, node_driver, resolved, signed_in
-from tests.support.calls import new_id
+from tests.support.calls import API, new_id
 from tests.support.model import Model
 
 ADDITIONS = {"langgraph": test_langgraph.ADDITIONS, "openai": test_openai.ADDITIONS}
@@ -89,6 +89,17 @@ def test_approvals_are_edited_rejected_and_cancelled_in_one_run(client, project)
     assert f"did {edited}" in results[first["toolCallId"]] and "Too dear" in results[second["toolCallId"]]
     assert client.run(resume=answers).messages == seen.messages  # as after a stream that broke
     assert [len(project.runs(key)) for key in (edited, *keys)] == [1, 0, 0, 0]
+
+
+def test_an_approved_turn_that_was_stopped_can_be_run_again(client, server, project):
+    key = new_id()
+    [asked] = client.run(f"{calling('pay', key)}\nstall {new_id()}\nsay All done").interrupts
+    client.start(resume=[resolved(asked, True)])
+    server.http.post(f"{API}/{client.wait_for_text('All').invocation_id}/cancel")
+    assert client.finish().outcome == "cancelled"
+    seen = client.run(resume=[resolved(asked, True)])
+    assert (seen.outcome, seen.said("tool"), seen.said()) == ("success", [f"did {key}"], ["All done"])
+    assert len(project.runs(key)) == 1
 
 
 def test_the_real_result_replaces_the_one_that_copilotkit_makes_of_an_answer(client):

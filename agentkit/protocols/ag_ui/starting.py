@@ -51,6 +51,7 @@ class Start(Turns):
         self._id = _invocation_id_of(input)
         self._history = history_of(input.messages)
         self._entries = input.resume or []
+        self._replaced: tuple[str, ...] = ()
         said = next((each for each in reversed(self._history) if each["role"] == "user"), {})
         answers = [[each.interrupt_id, each.status, each.payload] for each in self._entries]
         self._asks = _digest([text_of(said.get("content")), answers])
@@ -70,12 +71,14 @@ class Start(Turns):
         repeated = turns[0] if turns and self._repeats(turns[0]) else None
         if repeated and not repeated.ending:
             return await self._follow(repeated)
+        if repeated and repeated.ending != "completed":
+            self._replaced = (repeated.id,)
+            self._history = [each for each in self._history if not is_from(each["id"], repeated.id)]
         return await (self._resume if self._entries else self._send)(turns, repeated)
 
     async def _send(self, turns: list[RecentTurn], repeated: RecentTurn | None) -> Started:
-        if repeated and repeated.ending != "completed":
-            self._history = [each for each in self._history if not is_from(each["id"], repeated.id)]
-            return await self._say(repeated.id)
+        if self._replaced:
+            return await self._say()
         if repeated and is_from(self._input.messages[-1].id if self._input.messages else "", repeated.id):
             return await self._follow(repeated)
         answered = {_message_of(turn) for turn in turns if turn.ending == "completed"}
@@ -83,19 +86,21 @@ class Start(Turns):
             raise cannot_edit()
         return await self._say()
 
-    async def _say(self, *replaced: str) -> Started:
+    async def _say(self) -> Started:
         if self._last_role in (None, "assistant", "tool"):
             raise parsing.invalid(_NO_RESULTS if self._last_role == "tool" else _NOTHING_NEW)
         *earlier, last = self._history
         context = [context_message(self._input.context)] if self._input.context else []
         subscription = await self.say(self._id, [*earlier, *context, last], self._for_the_handler(), self._tags)
-        return Started(self._id, subscription, replaced)
+        return Started(self._id, subscription, self._replaced)
 
     async def _resume(self, turns: list[RecentTurn], repeated: RecentTurn | None) -> Started | None:
         questions = await self._open_questions()
         is_asked = any(entry.interrupt_id in questions for entry in self._entries)
-        if repeated and repeated.ending == "completed" and not is_asked:
-            return await self._follow(repeated)
+        if repeated and not is_asked:
+            if repeated.ending == "completed":
+                return await self._follow(repeated)
+            return Started(self._id, await self.retry(self._id, repeated.id), self._replaced)
         if await self._has_new_message(turns):
             if any(entry.status == "resolved" for entry in self._entries):
                 raise parsing.invalid(_NOT_BOTH)
@@ -104,7 +109,7 @@ class Start(Turns):
             return None
         require_all(self._entries, questions)
         input = {"resume": answers if len(answers) > 1 else answers[0], **self._for_the_handler()}
-        return Started(self._id, await self.start(self._id, input, self._tags))
+        return Started(self._id, await self.start(self._id, input, self._tags), self._replaced)
 
     async def _has_new_message(self, turns: list[RecentTurn]) -> bool:
         """An agent may ask without saying anything, and then the history still ends with the message it was sent."""

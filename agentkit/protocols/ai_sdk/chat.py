@@ -2,7 +2,6 @@
 
 import json
 from typing import Any
-from uuid import UUID
 
 from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest, invalid
@@ -15,7 +14,6 @@ from agentkit.protocols.ai_sdk.schemas import ChatQuery, ChatRequest, UIMessage
 from agentkit.protocols.ai_sdk.stream import Chunks, MessageStream
 from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
 from agentkit.service.invocations import Subscription
-from agentkit.service.options import Options
 from agentkit.store.records import Invocation
 
 PROTOCOL = "ai-sdk"
@@ -123,11 +121,8 @@ class Chat:
         given = input.get("custom_inputs") if isinstance(input, dict) else None
         if self._agent != turn.agent or rest.get("custom_inputs", given) != given:
             raise invalid("A turn is tried again with the same agent and body. To change them, send a new message.")
-        id, invocations = invocation_id(PROTOCOL, "retry", turn.id), self._invocations
-        request = await invocations.retry_request(id, UUID(turn.id), Options.model_validate({}))
-        subscription = invocations.subscribe(after=0)
-        await invocations.accept(request, subscription)
-        return str(id), subscription
+        id = invocation_id(PROTOCOL, "retry", turn.id)
+        return str(id), await self._turns.retry(id, turn.id)
 
     def _stream(
         self, answer: Answer, turn_id: str, answers: dict[str, Any], subscription: Subscription, continues: bool = False

@@ -27,3 +27,12 @@ async def ask(input, context):
     if chat.answers:
         await reply.message({"role": "assistant", "content": f"{chat.actor}{[each.value for each in chat.answers]}"})
     return reply.result()
+
+
+@app.agent("plain").invoke
+async def ask_without_reply(input, context):
+    if answer := ChatInput.read(input).resume:
+        return str(answer.value)
+    for id, value in {"pay": PAYMENT, "sure": "Are you sure?", "size": "Small or large?"}.items():
+        await context.emit({"type": "interrupt", "id": id, "value": value})
+    return None

@@ -65,7 +65,7 @@ async def test_each_public_agent_is_a_tool_even_to_an_operator(servers, mode):
     async with connect(servers, mode, headers={"Authorization": f"Bearer {OPERATOR_TOKEN}"}) as client:
         assert client.protocol_version == {MODERN: "2026-07-28", LEGACY: "2025-11-25"}[mode]
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-        assert tools.keys() == {"agent", "adder", "asker", "second"}
+        assert tools.keys() == {"agent", "adder", "asker", "plain", "second"}
         assert (tools["adder"], tools["second"]) == ("Adds up a list of numbers.", "The agent second.")
         for name in ("private", "absent", "default", ""):
             with pytest.raises(MCPError, match="no tool named"):
@@ -195,6 +195,29 @@ async def test_a_model_may_reject_but_approves_only_where_the_address_allows_it(
         assert (await answer(allowed, "pay2", True))["text"] == "[True]"
 
 
+@pytest.mark.parametrize("value", ["yes", 1, {"ok": True}])
+async def test_a_model_cannot_approve_ahead_of_the_question(servers, tmp_path, value):
+    session = {"session_id": new_id()}
+    busy = {"id": new_id(), "input": scripted(("gate", tmp_path / "go")), "background": True, **session}
+    asking = {**busy, "id": new_id(), "input": "pay", "agent": "asker"}
+    assert all(servers[0].http.post(API, json=each, headers=ANN).is_success for each in (busy, asking))
+    async with connect(servers, MODERN) as client:
+        early = asyncio.create_task(call(client, "asker", **session, answers=[{"id": "pay", "value": value}]))
+        await until(lambda: early.done() or len(turns(servers[0], **session)) == 3)
+        (tmp_path / "go").touch()
+        assert (await early)["text"].startswith("STALE_INTERRUPT")
+
+
+async def test_questions_that_are_not_on_record_follow_the_same_rules(servers):
+    async with connect(servers, MODERN) as client:
+        session = {"session_id": (await call(client, "plain", message="Hi"))["session_id"]}
+        results = [
+            await call(client, "plain", **session, answers=[{"id": id, "value": value}])
+            for id, value in (("pay", "yes"), ("sure", True), ("pay", False), ("size", "small"))
+        ]
+    assert [each["text"].partition(":")[0] for each in results] == ["FORBIDDEN", "True", "False", "small"]
+
+
 @pytest.mark.parametrize(
     ("message", "reply", "answers"),
     [
@@ -218,6 +241,8 @@ async def test_a_reply_to_one_form_does_not_fill_in_another(servers):
         seen, alike, other = [await send({"message": message}) for message in ("pay", "pay", "pay1 pay2")]
         replies = dict.fromkeys(seen.input_requests, types.ElicitResult(action="accept", content={"approve": True}))
         again = await send(input_responses=replies, request_state=other.request_state)
+        with pytest.raises(MCPError, match="another tool"):
+            await client.session.call_tool("adder", input_responses=replies, request_state=alike.request_state)
         taken = await send(input_responses=replies, request_state=alike.request_state)
     assert (again.input_requests, taken.content[0].text) == (other.input_requests, "[True]")
 
@@ -262,7 +287,8 @@ def test_an_older_call_is_repeated_and_resumed_only_by_its_own_client(servers, v
 
 
 def test_what_is_not_served_gets_an_error_of_the_protocol(servers):
-    server = servers[0]
+    server, params = servers[0], {"name": "agent", "arguments": {"message": "Hi"}}
+    hi = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
     def raw(body):
         return server.http.post(PATH, content=body, headers={**ANN, "content-type": "application/json"})
@@ -273,6 +299,9 @@ def test_what_is_not_served_gets_an_error_of_the_protocol(servers):
         (raw("{}"), 400, -32600),
         (raw('{"jsonrpc": "2.0", "id": 1, "result": {}}'), 400, -32602),
         (post(server, "ping", id=1.5), 400, -32600),
+        (raw(json.dumps({**hi, "id": "\ud800"})), 400, -32600),
+        (raw(json.dumps({**hi, "params": {**hi["params"], "_meta": {"progressToken": "\ud800"}}})), 400, -32600),
+        (post(server, "tools/list", {"cursor": "2"}), 400, -32602),
         (post(server, "resources/list"), 200, -32601),
         (post(server, "tools/call"), 400, -32602),
         (post(server, "tools/call", {"name": "agent"}, id="x" * 300), 400, -32600),

@@ -3,11 +3,13 @@
 import asyncio
 import signal
 from contextlib import closing
+from itertools import count
 
 import pytest
+from mcp import types
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.protocols.mcp_client import LEGACY, MODERN, SETTINGS, connect, scripted, turns
+from tests.protocols.mcp_client import LEGACY, MODERN, SETTINGS, call, connect, scripted, turns
 from tests.support.calls import QUICK_TAKEOVER
 from tests.support.proxy import Proxy
 
@@ -78,3 +80,29 @@ async def test_a_cut_connection_is_resumed_unless_the_revision_takes_it_for_canc
                 call.go.touch()
             assert await call.text() == text
     assert [turn["attempt"] for turn in turns(server, tmp_path.name)] == [1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+async def test_a_form_outlives_its_server_in_both_revisions(shared_serve, server, number):
+    doomed = await asyncio.to_thread(shared_serve, **SETTINGS, concurrency=0)
+    to_doomed, asked, is_gone = [True], asyncio.Queue(), asyncio.Event()
+
+    async def approve(context, params):
+        asked.put_nowait(params.message)
+        await is_gone.wait()
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    async def pay(mode):
+        ports = ((doomed if to_doomed else server).port for _ in count())
+        async with connect([doomed], mode, ports=ports, elicitation_callback=approve) as client:
+            return await call(client, "asker", message="pay")
+
+    calls = asyncio.gather(pay(MODERN), pay(LEGACY))
+    for _ in range(2):
+        await asyncio.wait_for(asked.get(), 30)
+    to_doomed.clear()
+    doomed.signal(number)
+    await asyncio.to_thread(doomed.wait)
+    is_gone.set()
+    assert [(each["text"], len(turns(server, each["session_id"]))) for each in await calls] == [("[True]", 2)] * 2
+    assert asked.empty()

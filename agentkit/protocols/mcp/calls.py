@@ -13,10 +13,10 @@ from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.chat.convention import ChatInput
 from agentkit.protocols.mcp.peers import SESSION_HEADER, Peer, is_modern
-from agentkit.protocols.mcp.questions import Form, answering_turn, open_questions, refuse_approvals
+from agentkit.protocols.mcp.questions import Form, answering_turn, lately_asked, open_questions, refuse_approvals
 from agentkit.protocols.mcp.stream import ANSWERS_TAG, CallStream, Place
 from agentkit.protocols.mcp.tools import Answer, Arguments, agent_behind
-from agentkit.protocols.mcp.wire import RpcError
+from agentkit.protocols.mcp.wire import RpcError, well_formed
 from agentkit.protocols.turns import Turns, invocation_id
 from agentkit.store.records import Invocation
 
@@ -42,8 +42,7 @@ class Calls:
     async def call(self, peer: Peer, request_id: types.RequestId, params: types.CallToolRequestParams) -> CallStream:
         agent, meta = agent_behind(params.name, self.invocations), dict[str, Any](params.meta or {})
         key, token, has_forms = meta.get(_KEY), meta.get("progress_token"), peer.has_forms
-        if max(len(str(request_id)), len(str(token))) > _LONGEST_ID:  # they go into each event's id
-            raise RpcError(types.INVALID_REQUEST, f"An id or a progress token has at most {_LONGEST_ID} characters.")
+        _require_fit_for_event_ids(request_id, token)
         if params.request_state is None:
             if params.input_responses:
                 raise RpcError(types.INVALID_PARAMS, "Send inputResponses with the requestState that asked for them.")
@@ -51,8 +50,10 @@ class Calls:
             turn = await self._start(id, agent, parsing.validate(Arguments, params.arguments or {}))
         else:
             form = Form.unpack(params.request_state, "requestState")
-            filled = (params.input_responses or {}).get(form.key)
-            turn = await (self.answer(form, filled) if filled else self.invocations.find(form.asked_by))
+            turn, filled = await self.invocations.find(form.asked_by), (params.input_responses or {}).get(form.key)
+            if (turn.agent or None) != agent:
+                raise RpcError(types.INVALID_PARAMS, "The requestState is that of a call to another tool.")
+            turn = await self.answer(form, filled) if filled else turn
             has_forms &= not (filled and turn.id == str(form.asked_by))  # a dismissed form is not shown again
         place = Place(
             turn=UUID(turn.id),
@@ -95,9 +96,10 @@ class Calls:
     async def _start(self, id: UUID, agent: str | None, arguments: Arguments) -> Invocation:
         input, session_id, answers = _input_of(arguments), arguments.session_id or str(id), arguments.answers
         if answers and not self._model_approves and not await self.invocations.look_up(id):
-            refuse_approvals(
-                answers, await open_questions(self._conversations, self.invocations.owner, session_id, agent)
-            )
+            questions = await open_questions(self._conversations, self.invocations.owner, session_id, agent)
+            if any(answer.id not in questions for answer in answers):
+                questions = await lately_asked(self.invocations, session_id, agent) | questions
+            refuse_approvals(answers, questions)
         return await self._run(id, agent, session_id, input, answers)
 
     async def _run(
@@ -109,6 +111,13 @@ class Calls:
         turns = Turns("mcp", self.invocations, self._conversations, session_id, agent)
         self.invocations.unsubscribe(await turns.start(id, input, {ANSWERS_TAG: "true"} if answers else None))
         return await self.invocations.find(id)
+
+
+def _require_fit_for_event_ids(request_id: types.RequestId, token: object) -> None:
+    """Otherwise the turn would start, and its stream then fail."""
+    if any(len(text) > _LONGEST_ID or text != well_formed(text) for text in (str(request_id), str(token))):
+        problem = f"An id or a progress token has at most {_LONGEST_ID} characters, and no lone surrogate."
+        raise RpcError(types.INVALID_REQUEST, problem)
 
 
 def _input_of(arguments: Arguments) -> Any:

@@ -10,13 +10,17 @@ from mcp import types
 
 from agentkit.errors import AgentError
 from agentkit.memory.conversation import stale_interrupt
+from agentkit.protocols.fold import Ending, Fold, Listener, Question
 from agentkit.protocols.fold.content import as_text
 from agentkit.protocols.mcp.tools import Answer
 from agentkit.protocols.mcp.wire import Token, well_formed
 from agentkit.protocols.turns import invocation_id
 from agentkit.service.conversations import Conversations
+from agentkit.service.invocations import Invocations
+from agentkit.store.records import Selection
 
 _PAGE = 1000
+_LATEST_TURNS = 10
 _NOT_ANSWERED = "The user was asked, and gave no answer."
 
 
@@ -45,14 +49,40 @@ async def open_questions(
             return found
 
 
+async def lately_asked(invocations: Invocations, session_id: str, agent: str | None) -> dict[str, OpenQuestion]:
+    """What the latest turns' events have asked. An agent that asks without `Reply` leaves no other record."""
+    found: dict[str, OpenQuestion] = {}
+    page = await invocations.list(Selection(session_id, "completed", agent=agent or ""), (), None, _LATEST_TURNS)
+    for turn in reversed(page.invocations):
+        fold, subscription = Fold(asked := _Asked()), invocations.follow(turn, after=0)
+        try:
+            while asked.questions is None:
+                if (events := await subscription.read()) is None:
+                    raise invocations.why_cut_short()
+                fold.hear(events)
+        finally:
+            invocations.unsubscribe(subscription)
+        found |= asked.questions
+    return found
+
+
+class _Asked(Listener):
+    questions: dict[str, OpenQuestion] | None = None
+
+    def ended(self, ending: Ending) -> None:
+        self.questions = {
+            each.id: OpenQuestion(each.id, each.value) for each in ending.parts if isinstance(each, Question)
+        }
+
+
 def refuse_approvals(answers: list[Answer], questions: dict[str, OpenQuestion]) -> None:
     """A model writes a tool's arguments, and an approval is asked for so that no model decides alone."""
     for answer in answers:
-        verdict = answer.value.get("approve") if isinstance(answer.value, dict) else answer.value
-        question = questions.get(answer.id)
-        if question is None and verdict is True:  # a turn that is ahead of this one might be about to ask it
+        if (answer.value.get("approve") if isinstance(answer.value, dict) else answer.value) is False:
+            continue
+        if (question := questions.get(answer.id)) is None:  # a turn that is ahead of this one might be about to ask it
             raise stale_interrupt()
-        if question and question.is_approval and verdict is not False:
+        if question.is_approval:
             raise AgentError(
                 "FORBIDDEN",
                 "A calling model may reject a tool call with false, but not approve it. A person can approve it "

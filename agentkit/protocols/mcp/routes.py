@@ -124,7 +124,9 @@ async def _respond(request: AnyRequest, calls: Calls, peer: Peer, message: types
             headers[SESSION_HEADER] = new_session(wire.dumped(hello.capabilities))
         case types.DiscoverRequest():
             result = types.DiscoverResult(supported_versions=list(MODERN_PROTOCOL_VERSIONS), capabilities=_CAPABILITIES)
-        case types.ListToolsRequest():
+        case types.ListToolsRequest(params=page):
+            if page and page.cursor:
+                raise RpcError(types.INVALID_PARAMS, "There is no such cursor. One page has all the tools.")
             result = types.ListToolsResult(tools=list_tools(request.app, calls.invocations))
         case _:
             result = types.EmptyResult()

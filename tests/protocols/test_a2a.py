@@ -5,12 +5,17 @@ import json
 import signal
 from base64 import b64encode
 
+import psycopg
 import pytest
 from a2a import types
 from a2a.client import A2AClientError
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
+from litestar import asgi
+from litestar.types import Receive, Scope, Send
 
+from agentkit import DurableAgentServer
+from agentkit.protocols.turns import invocation_id
 from tests.databricks.users import PRINCIPAL, make_project
 from tests.protocols.a2a_clients import answer, asking, calling, delta, doing, followed, questions, state, texts
 from tests.support import calls
@@ -297,6 +302,17 @@ async def test_a_task_that_waits_is_cancelled_without_running_the_agent(ann, els
     assert state(await ann.send("hi", context=task.context_id)) == "completed"
 
 
+async def test_cancelling_gives_up_if_its_id_is_held_in_another_session(ann, server, shared_url):
+    task = await ann.send(asking(size="Which?"))
+    with psycopg.connect(shared_url) as connection:
+        [key] = connection.execute("select key from agentkit._invocations where id = %s", [task.id]).fetchone()
+    id = str(invocation_id("a2a", "after", str(key), task.id))
+    forged = {"id": id, "input": "hi", "session_id": new_id(), "metadata": {"a2a.task": task.id}}
+    assert server.http.post(calls.API, json=forged).is_success
+    with pytest.raises(errors.TaskNotCancelableError):
+        await asyncio.wait_for(ann.cancel(task), 10)
+
+
 @pytest.mark.slow
 async def test_an_agent_that_acts_as_its_user_is_answered_and_cancelled(serve, tmp_path):
     with Workspace() as workspace:
@@ -443,6 +459,16 @@ async def test_a_route_of_the_programs_own_is_served_in_place_of_the_card(serve,
     assert server.http.get(CARD, headers={"X-Forwarded-User": "ann"}).json() == {"name": "Mine"}
     async with calling(server, path="/api/a2a") as caller:
         assert state(await caller.send("hi")) == "completed"
+
+
+@pytest.mark.parametrize(("path", "has_rpc"), [("/api/a2a", False), ("/.well-known", True)])
+def test_an_application_that_the_program_has_mounted_keeps_all_of_its_paths(path, has_rpc):
+    @asgi(path, is_mount=True, copy_scope=True)
+    async def own(scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    paths = DurableAgentServer(route_handlers=[own], protocols=["a2a"]).openapi_schema.paths
+    assert not [each for each in paths if each.startswith(path)]
+    assert (f"/api/a2a{CARD}" in paths) == has_rpc
 
 
 def test_half_an_emoji_is_no_reason_to_refuse_a_message(server):

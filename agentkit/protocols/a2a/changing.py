@@ -40,11 +40,14 @@ async def cancel(reader: Reader, task_id: str) -> Progress:
     """It goes on until the task has ended, since a turn may ask, or be answered, just as it is cancelled."""
     progress = await reader.find(task_id)
     while progress.is_running or progress.is_waiting:
+        before = progress
         if progress.is_running:
             await reader.invocations.cancel(progress.last, ())
         else:
             await _record_cancellation(reader, progress)
         progress = await reader.find(task_id)
+        if before.is_waiting and progress.is_waiting and progress.last.key == before.last.key:
+            raise errors.TaskNotCancelableError("An invocation that is no part of the task has its next turn's id.")
     if progress.state != TaskState.TASK_STATE_CANCELED:
         raise errors.TaskNotCancelableError("The task has ended already.")
     return progress
@@ -90,8 +93,7 @@ async def _record_cancellation(reader: Reader, progress: Progress) -> None:
     try:
         await invocations.accept(options.request(_next_id(progress), invocations.owner, "{}", invocations.settings))
     except AgentError as error:
-        holder = await invocations.look_up(_next_id(progress)) if error.code == "ID_CONFLICT" else None
-        if not (holder and holder.metadata.get(TASK_TAG) == progress.id and holder.key > progress.first.key):
+        if error.code != "ID_CONFLICT":  # an answer has come first
             raise
 
 

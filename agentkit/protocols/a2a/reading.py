@@ -26,6 +26,8 @@ class Reader:
         self.invocations = invocations
         self.conversations = conversations
         self.agent = agent
+        self._answered: dict[int, set[str]] = {}
+        """By a turn's key, the questions that it answers. A listing would otherwise read it for each earlier task."""
 
     async def find(self, task_id: str, until: int | None = None) -> Progress:
         """With `until`, it is the task as the turn of that key has left it."""
@@ -103,9 +105,13 @@ class Reader:
             candidate.metadata.get(PROTOCOL_TAG) == PROTOCOL or candidate.agent != progress.first.agent
         ):
             return None
-        turn = await self.invocations.look_up(UUID(candidate.id), PAYLOADS)
-        answers = answers_in(turn) if turn else []
-        return turn if is_ours or any(each["interrupt_id"] in progress.questions for each in answers) else None
+        known = self._answered.get(candidate.key)
+        if not is_ours and known is not None and known.isdisjoint(progress.questions):
+            return None
+        if (turn := await self.invocations.look_up(UUID(candidate.id), PAYLOADS)) is None:
+            return None
+        answered = self._answered[candidate.key] = {each["interrupt_id"] for each in answers_in(turn)}
+        return turn if is_ours or not answered.isdisjoint(progress.questions) else None
 
     async def _open_questions(self, progress: Progress) -> set[str] | None:
         """Those that its own turns have asked. None if it has no session to keep a record of them."""

@@ -10,7 +10,9 @@ from google.protobuf.json_format import MessageToDict
 from litestar import Litestar
 from litestar.handlers import HTTPRouteHandler
 from litestar.params import FromPath
+from litestar.routes import ASGIRoute
 from litestar.types import ASGIApp
+from litestar.utils import join_paths
 from pydantic import BaseModel, Field
 
 from agentkit.api import yielding
@@ -103,8 +105,11 @@ def _route(path: str, function: Callable[..., Awaitable[ASGIApp]], name: str, su
 
 def register(app: Litestar, settings: Settings) -> None:
     """The card is under /api too, since on Databricks Apps a token is sure to reach nothing else."""
-    if yielding.register_if_free(app, _route(PATH, call_own, "callA2a", "Call the agent")):
+    if not yielding.register_if_free(app, _route(PATH, call_own, "callA2a", "Call the agent")):
+        return  # the program serves A2A itself, perhaps as a mounted application that has every path below
+    well_known = join_paths([app.path, "/.well-known"])
+    if not any(isinstance(route, ASGIRoute) and route.path == well_known for route in app.routes):
         yielding.register_if_free(app, _route(CARD, describe_own, "getWellKnownCard", "Get the agent's card"))
-        yielding.register_if_free(app, _route(PATH + CARD, describe_own, "getCard", "Get the same card"))
+    yielding.register_if_free(app, _route(PATH + CARD, describe_own, "getCard", "Get the same card"))
     if yielding.register_if_free(app, _route(_NAMED, call_named, "callNamedA2a", "Call a named agent")):
         yielding.register_if_free(app, _route(_NAMED + CARD, describe_named, "getNamedCard", "Get its card"))

@@ -11,6 +11,7 @@ from tests.api.fuzzing import CHECKS, fuzz  # noqa: E402
 pytestmark = pytest.mark.slow
 
 APP = {"app": "tests.api.described_agent:app", "responses": True, "conversations": True, "schedules": True}
+APP["protocols"] = "ai-sdk,ag-ui,mcp,a2a"
 TOKEN = "the-token-of-these-tests-0123456789"
 
 

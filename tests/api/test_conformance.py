@@ -44,6 +44,7 @@ def ask(shared_serve):
     return Caller(shared_serve(**APP, api_token=TOKEN), TOKEN)
 
 
+@pytest.mark.timeout(300)
 def test_generated_requests_get_only_documented_replies(server, tmp_path):
     done = fuzz(server, tmp_path, "--seed", "1", "--max-examples", "4", "--phases", "fuzzing")
     assert done.returncode == 0, done.stdout + done.stderr

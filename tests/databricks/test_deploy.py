@@ -7,7 +7,7 @@ from agentkit.deploy import steps
 from tests.support.deploying import BROUGHT, DELETE, FOLDER, OWNER, SCHEMAS, database_of
 from tests.support.workspace import Refusal
 
-GENIE = '[[tools]]\nname = "ask"\nkind = "genie"\n'
+GENIE = '[[tools]]\nname = "ask"\nkind = "genie"\ntarget = "01ef2c4a"\n'
 
 
 def test_a_first_deploy_provides_a_database_and_an_app_and_prints_the_url(agentkit, apps):

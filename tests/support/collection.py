@@ -26,6 +26,8 @@ LONGEST = (
     "tests/store/test_migrate.py",
     "tests/engine/test_connections.py",
     "tests/frameworks/test_openai.py",
+    "tests/frameworks/test_tools_down.py",
+    "tests/databricks/test_deploy_checks.py",
     "tests/cli/test_serve.py",
     "tests/client/test_faults.py",
     "tests/engine/test_drain.py",

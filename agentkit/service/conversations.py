@@ -18,6 +18,7 @@ from agentkit.store.sessions import (
     Additions,
     InterruptPage,
     MemoryPage,
+    OpenInterrupt,
     Place,
     RecentTurn,
     SessionPage,
@@ -28,6 +29,7 @@ from agentkit.store.sessions import (
 Cursor: TypeAlias = sessions.Cursor
 SessionSubscription: TypeAlias = sessions.SessionSubscription
 
+_INTERRUPTS_A_PAGE = 1000
 _SECONDS_TO_WIND_DOWN = 5
 _SECONDS_OF_CONTENTION = 15
 
@@ -66,6 +68,16 @@ class Conversations:
         return await self._store.listings.read_within(
             self._hold, lambda reads: reads.list_interrupts(owner, session_id, start, limit, PAGE_BYTES)
         )
+
+    async def open_interrupts(self, session_id: str) -> list[OpenInterrupt]:
+        """All of a session's, whichever agent has asked them."""
+        found: list[OpenInterrupt] = []
+        start = None
+        while True:
+            page = await self.list_interrupts(self._owner, session_id, start, _INTERRUPTS_A_PAGE)
+            found += page.interrupts
+            if (start := page.next) is None:
+                return found
 
     async def list_memories(self, actor: str, start: Place | None, limit: int) -> MemoryPage:
         return await self._store.listings.read_within(

@@ -12,6 +12,7 @@ from a2a.utils import errors
 
 from agentkit.chat.approvals import Approval
 from agentkit.errors import AgentError
+from agentkit.protocols.answers import is_approval, resume_of
 
 INPUT_MODES = ("text/plain", "text/*", "application/json", "application/pdf", "image/*", "audio/wav", "audio/mpeg")
 OUTPUT_MODE = "text/plain"
@@ -64,7 +65,7 @@ class Sent:
                 raise errors.InvalidParamsError(f"The task has no open question {id!r:.80}. Get the task again.")
             if is_approval(questions[id]):
                 _require_approval(answer["value"])
-        return {"resume": answers if len(answers) > 1 else answers[0], **self._custom_inputs()}
+        return {"resume": resume_of(answers), **self._custom_inputs()}
 
     def _plain_answer(self, questions: Mapping[str, object]) -> dict[str, Any]:
         id, *others = questions
@@ -85,10 +86,6 @@ class Sent:
         if references := self.request.message.reference_task_ids:
             given["referenceTaskIds"] = list(references)
         return {"custom_inputs": given} if given else {}
-
-
-def is_approval(question: object) -> bool:
-    return isinstance(question, dict) and "tool_calls" in question
 
 
 def no_push_notifications() -> errors.A2AError:

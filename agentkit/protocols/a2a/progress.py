@@ -8,6 +8,7 @@ from typing import Any
 from a2a.types import TaskState
 
 from agentkit.protocols.a2a.answers import Answer
+from agentkit.protocols.answers import answers_in
 from agentkit.protocols.fold import Fold
 from agentkit.store.records import Event, Invocation
 
@@ -84,7 +85,7 @@ class Progress:
             has_begun = invocation.attempt or len(self.turns) > 1
             self.state = TaskState.TASK_STATE_WORKING if has_begun else TaskState.TASK_STATE_SUBMITTED
         elif invocation.status == "completed":
-            answered = {answer["interrupt_id"] for answer in answers_in(invocation)}
+            answered = {answer["interrupt_id"] for answer in answers_of(invocation)}
             self.questions = {id: each for id, each in self.questions.items() if id not in answered}
             self.questions |= turn.answer.questions
             self.state = TaskState.TASK_STATE_INPUT_REQUIRED if self.questions else TaskState.TASK_STATE_COMPLETED
@@ -103,9 +104,7 @@ class Progress:
             self.state = TaskState.TASK_STATE_CANCELED
 
 
-def answers_in(invocation: Invocation) -> list[dict[str, Any]]:
+def answers_of(invocation: Invocation) -> list[dict[str, Any]]:
     """What its input has as `resume`."""
-    input = json.loads(invocation.input) if '"interrupt_id"' in (invocation.input or "") and invocation.input else None
-    given = input.get("resume") if isinstance(input, dict) else None
-    listed = given if isinstance(given, list) else [given]
-    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("interrupt_id"), str)]
+    text = invocation.input or ""
+    return answers_in(json.loads(text)) if '"interrupt_id"' in text else []

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from a2a.utils.errors import TaskNotFoundError
 
-from agentkit.protocols.a2a.progress import CANCEL_TAG, TASK_TAG, Progress, Turn, answers_in
+from agentkit.protocols.a2a.progress import CANCEL_TAG, TASK_TAG, Progress, Turn, answers_of
 from agentkit.protocols.fold.messages import is_chat_result
 from agentkit.protocols.turns import PROTOCOL_TAG
 from agentkit.service.conversations import Conversations
@@ -110,20 +110,16 @@ class Reader:
             return None
         if (turn := await self.invocations.look_up(UUID(candidate.id), PAYLOADS)) is None:
             return None
-        answered = self._answered[candidate.key] = {each["interrupt_id"] for each in answers_in(turn)}
+        answered = self._answered[candidate.key] = {each["interrupt_id"] for each in answers_of(turn)}
         return turn if is_ours or not answered.isdisjoint(progress.questions) else None
 
     async def _open_questions(self, progress: Progress) -> set[str] | None:
         """Those that its own turns have asked. None if it has no session to keep a record of them."""
         if (session_id := progress.first.session_id) is None:
             return None
-        askers, start = {turn.invocation.id for turn in progress.turns}, None
-        found: set[str] = set()
-        while True:
-            page = await self.conversations.list_interrupts(self.invocations.owner, session_id, start, _PAGE)
-            found |= {each.id for each in page.interrupts if each.invocation_id in askers}
-            if (start := page.next) is None:
-                return found
+        askers = {turn.invocation.id for turn in progress.turns}
+        asked = await self.conversations.open_interrupts(session_id)
+        return {each.id for each in asked if each.invocation_id in askers}
 
 
 def _beside(first: Invocation) -> Selection:

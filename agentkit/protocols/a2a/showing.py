@@ -8,8 +8,9 @@ from google.protobuf.json_format import ParseDict
 
 from agentkit.chat.adapting import well_encoded
 from agentkit.chat.content import part_of
-from agentkit.protocols.a2a.inputs import HOW_TO_ANSWER, HOW_TO_APPROVE, OUTPUT_MODE, is_approval
-from agentkit.protocols.a2a.progress import CANCEL_TAG, MESSAGE_TAG, Progress, Turn, answers_in
+from agentkit.protocols.a2a.inputs import HOW_TO_ANSWER, HOW_TO_APPROVE, OUTPUT_MODE
+from agentkit.protocols.a2a.progress import CANCEL_TAG, MESSAGE_TAG, Progress, Turn, answers_of
+from agentkit.protocols.answers import is_approval
 from agentkit.protocols.fold.content import as_text
 from agentkit.store.records import Invocation
 
@@ -78,7 +79,7 @@ def _history(progress: Progress) -> list[Message]:
 
 
 def _sent_parts(invocation: Invocation) -> list[Part]:
-    match answers := answers_in(invocation):
+    match answers := answers_of(invocation):
         case [{"value": str(text)}]:
             return [Part(text=well_encoded(text))]
         case [_, *_]:

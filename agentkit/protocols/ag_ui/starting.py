@@ -13,6 +13,7 @@ from agentkit.chat.convention import Message, text_of
 from agentkit.protocols.ag_ui.content import context_message, history_of
 from agentkit.protocols.ag_ui.interrupts import answers_of, require_all
 from agentkit.protocols.ag_ui.thread import is_from
+from agentkit.protocols.answers import resume_of
 from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
@@ -22,7 +23,6 @@ from agentkit.store.sessions import OpenInterrupt, RecentTurn
 _PROTOCOL = "ag-ui"
 _REQUEST_TAG = "protocol.request"  # two digests: of the id of the user's last message, and of its text with the answers
 _PARENT_TAG = "ag-ui.parent_run_id"
-_QUESTIONS_A_PAGE = 100
 
 _NO_TOOLS = "tools: the agent runs its own tools, and cannot call a front end's. Send none, and ask with an interrupt."
 _NO_RESULTS = "messages: the agent runs its own tools, so it takes no tool's result. Answer an interrupt with resume."
@@ -108,7 +108,7 @@ class Start(Turns):
         if not (answers := answers_of(self._entries, questions)):
             return None
         require_all(self._entries, questions)
-        input = {"resume": answers if len(answers) > 1 else answers[0], **self._for_the_handler()}
+        input = {"resume": resume_of(answers), **self._for_the_handler()}
         return Started(self._id, await self.start(self._id, input, self._tags), self._replaced)
 
     async def _has_new_message(self, turns: list[RecentTurn]) -> bool:
@@ -126,14 +126,8 @@ class Start(Turns):
         return True
 
     async def _open_questions(self) -> dict[str, OpenInterrupt]:
-        questions: dict[str, OpenInterrupt] = {}
-        owner, place = self._invocations.owner, None
-        while True:
-            page = await self._conversations.list_interrupts(owner, self._input.thread_id, place, _QUESTIONS_A_PAGE)
-            ours = (each for each in page.interrupts if each.agent == self._options.agent)
-            questions |= {each.id: each for each in ours}
-            if (place := page.next) is None:
-                return questions
+        asked = await self._conversations.open_interrupts(self._input.thread_id)
+        return {each.id: each for each in asked if each.agent == self._options.agent}
 
     def _fits(self, turn: RecentTurn) -> bool:
         """Whether the request asks for nothing but what this turn was asked."""

@@ -12,6 +12,7 @@ from agentkit.protocols.ai_sdk.history import PURGED
 from agentkit.protocols.ai_sdk.messages import approvals_in, history_of, says_the_same
 from agentkit.protocols.ai_sdk.schemas import ChatQuery, ChatRequest, UIMessage
 from agentkit.protocols.ai_sdk.stream import Chunks, MessageStream
+from agentkit.protocols.answers import resume_of
 from agentkit.protocols.turns import Turns, cannot_edit, invocation_id
 from agentkit.service.invocations import Subscription
 from agentkit.store.records import Invocation
@@ -108,7 +109,7 @@ class Chat:
         if repeated is None:
             new = invocation_id(PROTOCOL, self._id, exchange.turns[-1].id, json.dumps(answers))
             resume = [{"interrupt_id": id, "value": value} for id, value in answers.items()]
-            input = {"resume": resume if len(resume) > 1 else resume[0], **rest}
+            input = {"resume": resume_of(resume), **rest}
             id, subscription = str(new), await self._turns.start(new, input)
         elif repeated.status in _UNANSWERED:
             id, subscription = await self._retry(repeated, rest)

@@ -9,6 +9,7 @@ from typing import Any
 from agentkit.chat.convention import Message
 from agentkit.protocols.ai_sdk.answer import Answer
 from agentkit.protocols.ai_sdk.messages import parts_of_user
+from agentkit.protocols.answers import values_in
 from agentkit.protocols.fold.content import as_text
 from agentkit.service.invocations import Invocations
 from agentkit.store.records import Invocation, Selection
@@ -83,14 +84,7 @@ async def answer_of(invocations: Invocations, id: str, turns: Sequence[Invocatio
 
 def answers_of(turn: Invocation) -> dict[str, Any]:
     """Those of its `resume`, by their questions' ids."""
-    input = json.loads(turn.input) if turn.input and '"resume"' in turn.input else None
-    given = input.get("resume") if isinstance(input, dict) else None
-    answers = {}
-    for each in given if isinstance(given, list) else [given]:
-        match each:
-            case {"interrupt_id": str(id), "value": value}:
-                answers[id] = value
-    return answers
+    return values_in(json.loads(turn.input)) if turn.input and '"resume"' in turn.input else {}
 
 
 def _was_stale(turn: Invocation) -> bool:

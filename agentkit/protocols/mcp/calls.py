@@ -12,6 +12,7 @@ from agentkit.api import parsing
 from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.chat.convention import ChatInput
+from agentkit.protocols.answers import resume_of
 from agentkit.protocols.mcp.peers import SESSION_HEADER, Peer, is_modern
 from agentkit.protocols.mcp.questions import Form, answering_turn, lately_asked, open_questions, refuse_approvals
 from agentkit.protocols.mcp.stream import ANSWERS_TAG, CallStream, Place
@@ -96,7 +97,7 @@ class Calls:
     async def _start(self, id: UUID, agent: str | None, arguments: Arguments) -> Invocation:
         input, session_id, answers = _input_of(arguments), arguments.session_id or str(id), arguments.answers
         if answers and not self._model_approves and not await self.invocations.look_up(id):
-            questions = await open_questions(self._conversations, self.invocations.owner, session_id, agent)
+            questions = await open_questions(self._conversations, session_id, agent)
             if any(answer.id not in questions for answer in answers):
                 questions = await lately_asked(self.invocations, session_id, agent) | questions
             refuse_approvals(answers, questions)
@@ -107,7 +108,7 @@ class Calls:
     ) -> Invocation:
         if answers:
             resume = [{"interrupt_id": each.id, "value": each.value} for each in answers]
-            input = {**input, "resume": resume if len(resume) > 1 else resume[0]}
+            input = {**input, "resume": resume_of(resume)}
         turns = Turns("mcp", self.invocations, self._conversations, session_id, agent)
         self.invocations.unsubscribe(await turns.start(id, input, {ANSWERS_TAG: "true"} if answers else None))
         return await self.invocations.find(id)

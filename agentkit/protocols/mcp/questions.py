@@ -10,6 +10,7 @@ from mcp import types
 
 from agentkit.errors import AgentError
 from agentkit.memory.conversation import stale_interrupt
+from agentkit.protocols.answers import is_approval
 from agentkit.protocols.fold import Ending, Fold, Listener, Question
 from agentkit.protocols.fold.content import as_text
 from agentkit.protocols.mcp.tools import Answer
@@ -19,7 +20,6 @@ from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations
 from agentkit.store.records import Selection
 
-_PAGE = 1000
 _LATEST_TURNS = 10
 _NOT_ANSWERED = "The user was asked, and gave no answer."
 
@@ -32,21 +32,12 @@ class OpenQuestion:
 
     @property
     def is_approval(self) -> bool:
-        return isinstance(self.value, dict) and "tool_calls" in self.value
+        return is_approval(self.value)
 
 
-async def open_questions(
-    conversations: Conversations, owner: str, session_id: str, agent: str | None
-) -> dict[str, OpenQuestion]:
-    found: dict[str, OpenQuestion] = {}
-    start = None
-    while True:
-        page = await conversations.list_interrupts(owner, session_id, start, _PAGE)
-        for each in page.interrupts:
-            if (each.agent or None) == agent:
-                found[each.id] = OpenQuestion(each.id, json.loads(each.value), each.approver)
-        if (start := page.next) is None:
-            return found
+async def open_questions(conversations: Conversations, session_id: str, agent: str | None) -> dict[str, OpenQuestion]:
+    asked = [each for each in await conversations.open_interrupts(session_id) if (each.agent or None) == agent]
+    return {each.id: OpenQuestion(each.id, json.loads(each.value), each.approver) for each in asked}
 
 
 async def lately_asked(invocations: Invocations, session_id: str, agent: str | None) -> dict[str, OpenQuestion]:
@@ -133,8 +124,8 @@ class Form(Token):
         content = (filled.content or {}) if isinstance(filled, types.ElicitResult) and is_accepted else {}
         is_decided = is_accepted or getattr(filled, "action", None) == "decline"
         answers = []
-        for number, (id, is_approval) in enumerate(self.is_approval.items(), 1):
-            if is_approval:
+        for number, id in enumerate(self.is_approval, 1):
+            if self.is_approval[id]:
                 reason = content.get(self._field("reason", number)) if is_decided else _NOT_ANSWERED
                 approve = content.get(self._field("approve", number)) is True
                 answers.append(Answer(id=id, value={"approve": approve, "reason": reason} if reason else approve))

@@ -122,7 +122,7 @@ class CallStream(EventStream):
         has_answered = ANSWERS_TAG in turn.metadata
         stored = {}
         if turn.session_id and (asked or has_answered):
-            stored = await open_questions(self._conversations, self._invocations.owner, turn.session_id, turn.agent)
+            stored = await open_questions(self._conversations, turn.session_id, turn.agent)
         own = {each.id: stored.get(each.id) or OpenQuestion(each.id, each.value) for each in asked}
         return list((own | stored if has_answered else own).values())
 

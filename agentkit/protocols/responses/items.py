@@ -6,6 +6,7 @@ from typing import Any
 
 from agentkit.chat.content import whole_part_of
 from agentkit.chat.convention import Message
+from agentkit.protocols.answers import values_in
 from agentkit.protocols.fold import Call, Result, Text, Thought
 from agentkit.protocols.fold.content import as_text, listed, text_in
 
@@ -45,13 +46,10 @@ def given_item(message: Message) -> Item:
 
 def approvals_in(input: Any) -> dict[str, bool]:
     """Whether a turn's input says yes to each question that it answers, by that question's id."""
-    resume = input.get("resume") if isinstance(input, dict) else None
-    approvals = {}
-    for answer in resume if isinstance(resume, list) else [resume]:
-        match answer:
-            case {"interrupt_id": str(id), "value": {"approve": value}} | {"interrupt_id": str(id), "value": value}:
-                approvals[id] = bool(value)
-    return approvals
+    return {
+        id: bool(value["approve"] if isinstance(value, dict) and "approve" in value else value)
+        for id, value in values_in(input).items()
+    }
 
 
 def approval_item(id: str, value: Any) -> Item:

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from agentkit.chat.convention import Message
+from agentkit.protocols.answers import resume_of
 from agentkit.protocols.responses.errors import BadParameter
 from agentkit.protocols.responses.items import Item
 from agentkit.protocols.responses.names import invocation_of_item, split_approval_id
@@ -71,7 +72,7 @@ def resume_with(answers: list[Answer], asking_result: str | None, custom_inputs:
         elif answer.reason:
             reasons[answer.interrupt_id] = answer.reason
         resumes.append({"interrupt_id": answer.interrupt_id, "value": value})
-    keys: dict[str, Any] = {"resume": resumes if len(resumes) > 1 else resumes[0]}
+    keys: dict[str, Any] = {"resume": resume_of(resumes)}
     if reasons:
         given = {"approval_reasons": reasons} if len(answers) > 1 else {"approval_reason": answers[0].reason}
         keys["custom_inputs"] = {**custom_inputs, **given}

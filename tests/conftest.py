@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 from contextlib import closing
 
 import pytest
@@ -111,3 +112,10 @@ def wait_until():
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="module", params=["langgraph", "openai"])
+def framework(request):
+    if request.param == "langgraph" and sys.version_info < (3, 11):
+        pytest.skip("LangChain needs Python 3.11")
+    return request.param

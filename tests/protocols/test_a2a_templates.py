@@ -1,27 +1,15 @@
 """Each framework's template, as the official A2A client sees it."""
 
-import sys
-
 import pytest
 
 from tests.frameworks.chats import OPERATOR_TOKEN, Project
 from tests.protocols.a2a_clients import answer, calling, questions, state, texts
+from tests.responses.test_templates import NEEDS_APPROVAL
 from tests.support.model import Model
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
-NEEDS_APPROVAL = {
-    "langgraph": 'call send_email {"to": "a", "text": "b"}',
-    "openai": 'call send_message {"recipient": "a", "text": "b"}',
-}
 SUPERVISED = 'context, approver="operator" if context.owner == "customer" else None, trusted=False'
-
-
-@pytest.fixture(scope="module", params=list(NEEDS_APPROVAL))
-def framework(request):
-    if request.param == "langgraph" and sys.version_info < (3, 11):
-        pytest.skip("LangChain needs Python 3.11")
-    return request.param
 
 
 @pytest.fixture(scope="module")

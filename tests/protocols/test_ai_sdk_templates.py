@@ -1,7 +1,6 @@
 """`useChat` against the projects that `agentkit init` generates."""
 
 import json
-from importlib.util import find_spec
 
 import pytest
 
@@ -29,13 +28,6 @@ def node():
 def model():
     with Model() as model:
         yield model
-
-
-@pytest.fixture(scope="module", params=TOOLS)
-def framework(request):
-    if request.param == "langgraph" and not find_spec("langgraph"):
-        pytest.skip("LangChain needs Python 3.11")
-    return request.param
 
 
 @pytest.fixture(scope="module")

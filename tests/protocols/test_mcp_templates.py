@@ -1,7 +1,5 @@
 """A generated project as a tool. Its model is the tests' own."""
 
-import sys
-
 import pytest
 
 from tests.frameworks.chats import OPERATOR_TOKEN, Project
@@ -17,13 +15,6 @@ def run(input, context, template=run):
     from runtime import supervised
     return (supervised.run if context.owner == "customer" else template)(input, context)
 """
-
-
-@pytest.fixture(scope="module", params=list(NEEDS_APPROVAL))
-def framework(request):
-    if request.param == "langgraph" and sys.version_info < (3, 11):
-        pytest.skip("LangChain needs Python 3.11")
-    return request.param
 
 
 @pytest.fixture(scope="module")

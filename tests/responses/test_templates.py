@@ -1,7 +1,5 @@
 """Each framework's template, which does not trust its callers, as OpenAI's client sees it."""
 
-import sys
-
 import openai
 import pytest
 
@@ -16,13 +14,6 @@ NEEDS_APPROVAL = {
     "openai": 'call send_message {"recipient": "a", "text": "b"}',
 }
 EMBED = "lambda texts: [['coffee' in text or 'beverage' in text, 'dog' in text] for text in texts]"
-
-
-@pytest.fixture(scope="module", params=list(NEEDS_APPROVAL))
-def framework(request):
-    if request.param == "langgraph" and sys.version_info < (3, 11):
-        pytest.skip("LangChain needs Python 3.11")
-    return request.param
 
 
 @pytest.fixture(scope="module")

@@ -234,6 +234,8 @@ class DurableAgentServer(Litestar):
 
                 routes.register(self, self.settings)
             serving.register(self, self.settings)
+            if self.settings.has_console:
+                console.register(self)
 
     def _run_handler(self, input: Any, attempt: Attempt) -> Awaitable[Any]:
         return self._team.run(input, attempt)

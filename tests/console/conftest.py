@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.pages import APP, LIMIT
+
 expect.set_options(timeout=30_000)
 
 
@@ -27,3 +29,14 @@ def page(browser):
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield page
         assert faults == []
+
+
+@pytest.fixture(scope="module")
+def server(shared_serve):
+    return shared_serve(APP, console=True, max_payload_bytes=LIMIT)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """The agent's answer about an order waits for the file that its session is named after."""
+    return tmp_path / "gate"

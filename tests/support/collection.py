@@ -12,7 +12,7 @@ LONGEST = (
     "tests/responses/test_clients.py",
     "tests/protocols/test_web_example.py",
     "tests/cli/test_dev.py",
-    "tests/console/test_console.py",
+    "tests/console/test_chat.py",
     "tests/frameworks/test_langgraph.py",
     "tests/databricks/test_end_to_end.py",
     "tests/engine/test_crashes.py",

@@ -1,25 +1,18 @@
-// The HTTP API. Every request is safe to repeat, so each is repeated until the server answers it.
+// The HTTP API, as the pages use it. `request` and `stream` reach any route, and the rest are the usual calls.
 
-export const INVOCATIONS = new URL("../api/invocations", location.href).href;
+import { request, token, url } from "./requests.js";
+import { stream } from "./streams.js";
+
+export { parse } from "./json.js";
+export { pause } from "./tabs.js";
+export { request, stream, token, url };
+
+export const INVOCATIONS = url("api/invocations");
 
 const FINAL_EVENTS = ["run.completed", "run.failed", "run.cancelled"];
-const SILENCE = 45_000; // three of the server's keep-alives
+const invocation = (id) => `api/invocations/${encodeURIComponent(id)}`;
 
-export const hooks = { reachable(isReachable) {}, async askForToken(reason) {} };
-export const token = () => sessionStorage.getItem("token");
 export const isFinished = (status) => !["sending", "queued", "active"].includes(status);
-
-/** Keeps the digits of a number that JavaScript would round, and the point of `1.0`, where the browser can. */
-export function parse(text) {
-  if (!JSON.rawJSON || !/\d{16}|\d\.0\b|\de\+/.test(text)) return JSON.parse(text);
-  const exact = (_, value, { source }) =>
-    typeof value === "number" && `${value}` !== source ? JSON.rawJSON(source) : value;
-  return JSON.parse(text, exact);
-}
-
-export function pause(milliseconds, signal) {
-  return new Promise((resolve) => setTimeout(resolve, milliseconds)).then(() => signal?.throwIfAborted());
-}
 
 /** `crypto.randomUUID` is missing from pages served over plain HTTP. */
 export function newId() {
@@ -29,75 +22,33 @@ export function newId() {
   return hex.replace(/(.{8})(.{4}).(.{3}).(.{3})/, "$1-$2-4$3-8$4-");
 }
 
-export const get = (id, signal, include = "input,attempts") =>
-  request(`/${encodeURIComponent(id)}?include=${include}`, { signal });
-export const cancel = (id) => request(`/${id}/cancel`, { method: "POST" });
+let caller = null;
 
-export function list(parameters, signal) {
-  return request(`?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`, { signal });
+/** Who is calling, and what this server has turned on: `{operator, dev, conversations, schedules}`. */
+export function me() {
+  if (caller?.token !== token()) {
+    const answer = request("console/api/me");
+    answer.catch(() => (caller = null));
+    caller = { token: token(), answer };
+  }
+  return caller.answer;
 }
+
+export const get = (id, signal, include = "input,attempts", owner) =>
+  request(invocation(id), { query: { include }, signal, owner });
+export const cancel = (id, owner) => request(`${invocation(id)}/cancel`, { method: "POST", owner });
+export const list = (query, signal, owner) => request("api/invocations", { query, signal, owner });
 
 /** `input` is JSON text, and is sent as it was typed. */
 export function submit(id, sessionId, input) {
   const fields = JSON.stringify({ id, session_id: sessionId, background: true });
-  return request("", { method: "POST", body: `${fields.slice(0, -1)}, "input": ${input}}` });
+  return request("api/invocations", { method: "POST", body: `${fields.slice(0, -1)}, "input": ${input}}` });
 }
 
-/** Hands over each batch of events up to the final one, and resumes a stream that is cut. */
-export async function follow(id, signal, onEvents) {
-  let after = 0;
-  for (;;) {
-    const reply = await patiently(`/${id}/events?after=${after}`, { signal }, (response) => response);
-    for await (const events of batches(reply.body)) {
-      signal.throwIfAborted();
-      onEvents(events);
-      after = events.at(-1).id;
-      if (FINAL_EVENTS.includes(events.at(-1).type)) return;
-    }
-    await pause(300, signal);
-  }
-}
-
-async function* batches(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (;;) {
-    const watchdog = setTimeout(() => reader.cancel().catch(() => {}), SILENCE);
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    clearTimeout(watchdog);
-    if (done) return;
-    const frames = (rest + value).split("\n\n");
-    rest = frames.pop();
-    const matches = frames.map((frame) => /^id: (\d+)\nevent: ([^\n]*)\ndata: ([^\n]*)$/.exec(frame)).filter(Boolean);
-    if (matches.length) yield matches.map(([, id, type, text]) => ({ id: Number(id), type, text }));
-  }
-}
-
-function request(path, options) {
-  return patiently(path, options, async (response) => parse(await response.text()));
-}
-
-async function patiently(path, options, read) {
-  for (let wait = 250; ; wait = Math.min(2 * wait, 2000)) {
-    const sent = token();
-    const headers = { "Content-Type": "application/json", ...(sent && { Authorization: `Bearer ${sent}` }) };
-    const response = await fetch(INVOCATIONS + path, { ...options, headers, cache: "no-store" }).catch(() => null);
-    options.signal?.throwIfAborted();
-    const isAnswer = response !== null && ![502, 503, 504].includes(response.status);
-    hooks.reachable(isAnswer);
-    if (response?.ok) {
-      const result = await Promise.resolve(read(response)).catch(() => null); // the reply may be cut short
-      if (result) return result;
-      options.signal?.throwIfAborted();
-      hooks.reachable(false); // or it was a proxy's own page
-    } else if (isAnswer) {
-      const refusal = (await response.json().catch(() => null))?.error;
-      const error = Object.assign(new Error(refusal?.message ?? `The server answered ${response.status}.`), refusal);
-      if (response.status !== 401) throw error;
-      const reason = sent ? `That token was not accepted. ${error.message}` : error.message;
-      if (token() === sent) sessionStorage.setItem("token", await hooks.askForToken(reason));
-      continue;
-    }
-    await pause(wait, options.signal);
-  }
+/** Hands over each batch of an invocation's events, up to the final one. Their ids are numbers. */
+export function follow(id, signal, onEvents, owner) {
+  const isLast = ({ type }) => FINAL_EVENTS.includes(type);
+  return stream(`${invocation(id)}/events`, { after: 0, isLast, signal, owner }, (events) =>
+    onEvents(events.map((event) => ({ ...event, id: Number(event.id) }))),
+  );
 }

@@ -1,10 +1,10 @@
 // Chooses the page from the address, and looks after what all pages share.
 
-import { hooks } from "./api.js";
 import { showChat } from "./chat.js";
 import { showDetail } from "./detail.js";
 import { el, fill, problem } from "./dom.js";
 import { showList } from "./list.js";
+import { hooks } from "./requests.js";
 
 const main = document.querySelector("main");
 let leaving = new AbortController();
@@ -45,8 +45,11 @@ function setUpTheme() {
 const dialog = document.querySelector("#sign-in");
 let signingIn = null;
 
-hooks.reachable = (isReachable) => {
-  document.querySelector("#offline").hidden = isReachable;
+hooks.troubled = (causes) => {
+  const banner = document.querySelector("#offline");
+  const text = causes.length ? `${causes.join(" ")} This page keeps trying, and loses nothing.` : "";
+  if (banner.textContent !== text) banner.textContent = text;
+  banner.hidden = !text;
 };
 hooks.askForToken = (reason) =>
   (signingIn ??= new Promise((resolve) => {
@@ -55,7 +58,7 @@ hooks.askForToken = (reason) =>
     dialog.onclose = () => signingIn && !dialog.open && dialog.showModal(); // there is nothing to see without it
     form.onsubmit = (event) => {
       event.preventDefault();
-      resolve(form.token.value.trim());
+      resolve(sessionStorage.setItem("token", form.token.value.trim()));
       signingIn = null;
       form.reset();
       dialog.close();

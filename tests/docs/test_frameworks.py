@@ -10,10 +10,10 @@ from tests.docs.running import call, output_of
 from tests.support.model import Model
 from tests.support.shared import error_of
 
-GRAPH = example("frameworks.md", "from my_agent import graph")
-AGENT = example("frameworks.md", "from my_agent import agent")
+GRAPH = example("langgraph.md", "from my_agent import graph")
+AGENT = example("openai-agents.md", "from my_agent import agent")
 ASKING = example("chat.md", "# asking.py")
-APPROVAL = example("frameworks.md", '"name": "send_message"')
+APPROVAL = example("openai-agents.md", '"name": "send_message"')
 MLFLOW = example("responses.md", "from my_agent import AGENT")
 
 MY_GRAPH = """

@@ -1,4 +1,4 @@
-"""Both columns of the table in frameworks.md, each run on its own framework."""
+"""Both columns of the table in from-databricks.md, each run on its own framework."""
 
 import threading
 from typing import Annotated

@@ -10,6 +10,8 @@ When the question comes, answer it from another terminal, any time in the next t
 
     curl localhost:8000/api/invocations/00000000-0000-4000-8000-000000000001/signals \\
       -H 'Content-Type: application/json' -d '{"name": "approval", "value": true}'
+
+The guide to agents of this kind is docs/long-running.md.
 """
 
 import asyncio

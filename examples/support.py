@@ -12,6 +12,8 @@ From another terminal with the same secret, ask as a customer, and approve as a 
     curl 'localhost:8000/api/interrupts?all_owners=true' -H "Authorization: Bearer $SUPERVISOR"
     AGENTKIT_OPERATOR_TOKEN=$SUPERVISOR agentkit invoke '{"resume": {"interrupt_id": "ITS ID", "value": true}}' \\
       --session refund --owner customer-1
+
+It signs its own tokens with a shared secret. docs/chat-product.md shows how to check those of an identity provider.
 """
 
 import asyncio

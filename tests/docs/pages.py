@@ -1,4 +1,4 @@
-"""Reads the README and the manual as a Markdown renderer does."""
+"""Reads the README, the changelog and the manual as a Markdown renderer does."""
 
 import re
 from collections import Counter
@@ -76,7 +76,7 @@ class Page:
         return [child for token in self._tokens for child in token.children or () if child.type == kind]
 
 
-PAGES = {path.name: Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: Page(path) for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]
 
 

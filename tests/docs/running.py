@@ -2,8 +2,11 @@
 
 import subprocess
 import uuid
+from pathlib import Path
 
 from tests.support.servers import environment
+from tests.support.waiting import wait_until
+from tests.waiting.scripts import suspended
 
 
 def run(*blocks, **assumed):
@@ -13,6 +16,12 @@ def run(*blocks, **assumed):
         # The padding makes a traceback give the page's own line numbers.
         exec(compile("\n" * block.line + block.code, block.page, "exec"), names)
     return names
+
+
+def save(*blocks):
+    """Writes each block to the file that its first line names, in the working directory."""
+    for block in blocks:
+        Path(block.code.partition("\n")[0].removeprefix("# ")).write_text(block.code)
 
 
 def shell(script, **variables):
@@ -29,3 +38,8 @@ def output_of(http, input, headers=None, **fields):
     reply = call(http, input, headers, **fields)
     assert reply.status_code == 200, reply.text
     return reply.json()["output"]
+
+
+def waits_for(server, id, name):
+    """Returns once the invocation is suspended in the wait of that name, and in no other."""
+    wait_until(lambda: [wait["name"] for wait in suspended(server, id)["waiting_for"]] == [name])

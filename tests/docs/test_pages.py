@@ -16,14 +16,15 @@ from tests.support.servers import ROOT
 
 
 def blocks_used_by(path):
-    """Those that a test module keeps in constants, and that its functions use."""
+    """Those that a test module keeps in constants, alone or in a tuple, and that its functions use."""
     source = path.read_text(encoding="utf-8")
     if "tests.docs.pages" not in source:
         return set()
     functions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
     used = {node.id for function in functions for node in ast.walk(function) if isinstance(node, ast.Name)}
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    return {value for name, value in vars(module).items() if name in used and isinstance(value, Block)}
+    constants = (value if isinstance(value, tuple) else [value] for name, value in vars(module).items() if name in used)
+    return {value for values in constants for value in values if isinstance(value, Block)}
 
 
 def public_names():
@@ -46,7 +47,8 @@ def test_relative_links_and_their_anchors_resolve(name):
 
 
 def test_the_readme_links_to_every_page():
-    assert {f"docs/{name}" for name in PAGES.keys() - {"README.md"}} <= set(PAGES["README.md"].links)
+    paths = {page.path.relative_to(ROOT).as_posix() for page in PAGES.values()}
+    assert paths - set(PAGES["README.md"].links) == {"README.md"}
 
 
 def test_the_table_of_settings_has_them_all():

@@ -1,16 +1,24 @@
 // Turns that the server has yet to accept. They belong to the tab, so they outlast another page and a reload.
 
-import { submit } from "./api.js";
+import { request } from "./api.js";
 
 const letters = new Set();
 let last = Promise.resolve();
 
-/** The letter's `refusal` resolves to the server's error, or to nothing once it is accepted. */
-export function post({ id, session, input }) {
-  const letter = { id, session, input };
+/** `input` is JSON text, and is sent as it was typed. A retry has its session, agent and input from its original. */
+export function submit({ id, session, owner, agent, input, on_busy, retry_of }) {
+  const given = retry_of ? { retry_of } : { session_id: session, agent: agent || undefined, on_busy };
+  const fields = JSON.stringify({ id, ...given, background: true });
+  const body = retry_of ? fields : `${fields.slice(0, -1)}, "input": ${input}}`;
+  return request("api/invocations", { method: "POST", body, owner });
+}
+
+/** Takes what `submit` does. The letter's `refusal` resolves to the server's error, or to nothing if accepted. */
+export function post(fields) {
+  const letter = { ...fields };
   // In a chain, so that turns typed during an outage are accepted in their order.
   letter.refusal = last = last
-    .then(() => submit(id, session, input))
+    .then(() => submit(letter))
     .then(
       () => forget(letter),
       (error) => error,
@@ -26,7 +34,8 @@ export function forget(letter) {
   save();
 }
 
-export const lettersOf = (session) => [...letters].filter((letter) => letter.session === session);
+export const lettersOf = (session, owner) =>
+  [...letters].filter((letter) => letter.session === session && letter.owner === owner);
 export const settled = () => last;
 
 function save() {

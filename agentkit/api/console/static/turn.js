@@ -1,8 +1,10 @@
-// One invocation in a conversation: what was said, folded from its events by the chat convention.
+// One invocation in a conversation: its input, what its events have said, and how it stands.
 
+import { Answer } from "./answer.js";
 import { isFinished } from "./api.js";
-import { arrange, button, clipped, el, fill, json, link, problem } from "./dom.js";
-import { isMessage, messageNode, textOf } from "./messages.js";
+import { button, el, fill, json, link, problem } from "./dom.js";
+import { answersIn, inputNodes, messagesIn } from "./inputs.js";
+import { callsIn, foldedRow, isMessage, textOf } from "./messages.js";
 
 const OTHER_EVENTS_SHOWN = 5;
 const PROGRESS = {
@@ -12,187 +14,173 @@ const PROGRESS = {
   cancelled: "Stopped",
   refused: "Not sent",
 };
-const SEQUELS = { crashed: "Recovered", drained: "Recovered", failed: "Retried" }; // by the attempt before
+const WAITS = {
+  signal: "Waiting for the signal",
+  child: "Waiting for the child",
+  sleep: "Sleeping:",
+  retry: "Waiting to try again",
+  start: "Waiting for its time",
+};
+const REFUSALS = ["INVALID_INPUT", "FORBIDDEN", "STALE_INTERRUPT", "STALE_RETRY"]; // a retry would get the same
 
 export class Turn {
-  #entries = new Map(); // by message id: {node} for a whole message, and also {text, unshown} for a draft
-  #questions = new Map();
+  /** The number of its last event that was heard. */
+  heard = 0;
+  /** What it has asked, by id. Whether a question is still open is not the turn's to say. */
+  asked = new Map();
+  #answer = new Answer();
+  #waits = [];
   #others = [];
   #otherCount = 0;
-  #attempts = [];
+  #tokens = null;
+  #sequel = null;
+  #isStopping = false;
   #isStale = true;
-  #body = el("div.said");
-  #extras = el("div.said");
-  #progress = el("span");
-  #outcome = el("div.said");
-  #ending = null; // waits for `draw`, or the chat would grow unnoticed and no longer follow its end
+  #parts = Object.fromEntries(["input", "asked", "others", "ending"].map((name) => [name, el("div.said")]));
+  #progress = el("span.progress");
+  #usage = el("small.usage");
+  #retry;
 
-  constructor({ id, status, input, output, attempt = 0 }, send) {
-    Object.assign(this, { id, status, attempt, resume: input?.resume });
-    // The rest of the turn must run as its start did: with the same actor's memories, for one.
-    const { actor, instructions, model, custom_inputs, model_settings } = input ?? {};
-    this.answer = (interrupt_id, value) =>
-      send({ actor, instructions, model, custom_inputs, model_settings, resume: { interrupt_id, value } });
-    this.needsEvents = !["sending", "completed"].includes(status);
-    const details = el("a", { href: link(`invocations/${id}`) }, "Details");
-    const parts = [this.#body, this.#extras, this.#outcome, el("footer", {}, this.#progress, details)];
-    this.node = el("article.turn", {}, inputNodes(input), parts);
-    if (status === "completed") this.#complete(output);
+  /** `conversation` gives `askedAs(id)` and `retry(turn)`. */
+  constructor({ id, input, agent, retry_of }, conversation) {
+    Object.assign(this, { id, input, agent, retryOf: retry_of, conversation, status: "sending" });
+    this.#retry = button("Retry", () => conversation.retry(this));
+    const details = el("a", { href: link(`invocations/${id}`, { owner: conversation.owner }) }, "Details");
+    const footer = el("footer", {}, this.#progress, agent && el("code", {}, agent), this.#usage, details, this.#retry);
+    const { input: given, asked, others, ending } = this.#parts;
+    this.node = el("article.turn", {}, given, this.#answer.node, asked, others, ending, footer);
   }
 
-  accept() {
-    Object.assign(this, { status: "queued", needsEvents: true });
-    this.#isStale = true;
+  get isOver() {
+    return isFinished(this.status);
+  }
+
+  /** One that waits for its `run_at` does not hold the session. */
+  get isUnderWay() {
+    return !this.isOver && this.#waits[0]?.kind !== "start";
+  }
+
+  get wasRefused() {
+    return this.status === "refused" || REFUSALS.includes(this.error?.code);
+  }
+
+  get answers() {
+    return answersIn(this.input);
+  }
+
+  get replies() {
+    return this.#answer.messages;
+  }
+
+  get messages() {
+    return [...(this.retryOf ? [] : messagesIn(this.input)), ...this.replies];
+  }
+
+  /** Takes what the server says of the invocation. Its status comes from its events, in step with its words. */
+  learn({ created_at = this.createdAt, waiting_for = [] }) {
+    this.#isStale ||= this.status === "sending" || JSON.stringify(waiting_for) !== JSON.stringify(this.#waits);
+    if (this.status === "sending") this.status = "queued";
+    this.createdAt = created_at;
+    this.#waits = waiting_for;
   }
 
   refuse(error) {
-    this.status = "refused";
-    this.#ending = problem(error);
+    Object.assign(this, { status: "refused", error });
+    fill(this.#parts.ending, problem(error));
     this.#isStale = true;
   }
 
-  hear(type, data) {
+  showStopping(isStopping) {
+    this.#isStopping = isStopping;
     this.#isStale = true;
-    if (type === "run.started") {
-      if (!isFinished(this.status)) this.status = "active";
-      this.attempt = data.attempt;
-      if (data.reason === "wake") return; // which repeats no event, so its drafts go on
-      for (const [id, entry] of this.#entries) if (entry.text) this.#entries.delete(id);
-    } else if (type.startsWith("run.")) {
-      Object.assign(this, { status: type.slice(4), needsEvents: false });
-      if (type === "run.completed") this.#complete(data.output);
-      if (type === "run.failed") this.#ending = problem(data.error);
-    } else if (type === "delta" && typeof data.content === "string")
-      this.#extend(data.message_id ?? null, data.content);
-    else if (type === "message" && isMessage(data.message)) this.#say(data.message);
+  }
+
+  /** An event may come both in the session's stream and in the turn's own. */
+  hear(number, type, data) {
+    if (number <= this.heard) return;
+    this.heard = number;
+    this.#isStale = true;
+    if (type === "run.started") this.#start(data);
+    else if (type.startsWith("run.")) this.#end(type.slice("run.".length), data);
     else if (type === "interrupt" && typeof data.id === "string") this.#ask(data);
-    else {
+    else if (type === "usage") this.#count(data);
+    else if (!this.#answer.hear(type, data)) {
       this.#otherCount++;
       this.#others = [...this.#others.slice(1 - OTHER_EVENTS_SHOWN), data];
     }
   }
 
-  /** A finished turn is shown without its events, so its attempts must tell a recovery from a wake or a retry. */
-  learn(attempts) {
-    if (attempts.length > this.#attempts.length) this.#attempts = attempts;
-    this.#isStale = true;
-  }
-
-  asks(id) {
-    return this.#questions.has(id);
-  }
-
-  /** `later` are the turns after this one, which settle its questions. */
-  draw(later) {
-    for (const [id, question] of this.#questions) question.settle(verdictOn(id, later));
+  /** `previous` and `next` are its neighbours. A retry has the same input as its original, and repeats its replies. */
+  draw(previous, next) {
+    this.#parts.input.hidden = Boolean(previous && this.retryOf === previous.id);
+    this.#answer.node.hidden = next?.retryOf === this.id && next.replies.length > 0;
+    this.#retry.hidden = Boolean(next) || this.wasRefused || !["failed", "cancelled"].includes(this.status);
     if (!this.#isStale) return;
     this.#isStale = false;
-    for (const entry of this.#entries.values()) {
-      if (entry.unshown) entry.text.appendData(entry.unshown);
-      entry.unshown = "";
-    }
-    arrange(
-      this.#body,
-      [...this.#entries.values(), ...this.#questions.values()].map((entry) => entry.node),
-    );
+    const { input, others } = this.#parts;
+    if (!input.firstChild)
+      fill(
+        input,
+        inputNodes(this.input, (id) => this.conversation.askedAs(id)),
+      );
+    this.#answer.draw();
     const hidden = this.#otherCount - this.#others.length;
     const lines = this.#others.map((data) => el("div.event-line", {}, JSON.stringify(data).slice(0, 300)));
-    fill(this.#extras, hidden > 0 && el("div.event-line", {}, `${hidden.toLocaleString()} earlier events`), lines);
-    fill(this.#outcome, this.#ending);
-    const sequel = SEQUELS[this.#attempts.find(({ attempt }) => attempt === this.attempt - 1)?.outcome];
-    const how = sequel && `${sequel} as attempt ${this.attempt}`;
-    fill(this.#progress, [PROGRESS[this.status], how].filter(Boolean).join(" · "));
+    fill(others, hidden > 0 && el("div.event-line", {}, `${hidden.toLocaleString()} earlier events`), lines);
+    fill(this.#progress, [this.#standing(), this.#sequel].filter(Boolean).join(" · "));
+    const [taken, given] = this.#tokens?.map((count) => count.toLocaleString()) ?? [];
+    fill(this.#usage, this.#tokens && `${taken} tokens in, ${given} out`);
     this.node.dataset.status = this.status;
   }
 
-  #extend(id, piece) {
-    if (!this.#entries.get(id)?.text) {
-      const text = new Text();
-      this.#entries.set(id, { node: el("div.message.assistant", {}, el("p", {}, text)), text, unshown: "" });
-    }
-    this.#entries.get(id).unshown += piece;
+  #standing() {
+    if (this.isOver) return PROGRESS[this.status];
+    if (this.#isStopping) return "Stopping";
+    const [wait] = this.#waits;
+    return wait ? `${WAITS[wait.kind] ?? "Waiting"} ${wait.name ?? ""}`.trim() : PROGRESS[this.status];
   }
 
-  #say(message) {
-    const id = message.id ?? Symbol();
-    if (message.role === "assistant" && !this.#entries.has(id)) this.#entries.delete(null);
-    this.#entries.set(id, { node: messageNode(message) });
+  #start({ attempt, reason }) {
+    this.status = "active";
+    if (reason === "wake") return; // which repeats no event, so its drafts go on
+    this.#answer.restart();
+    if (attempt > 1) this.#sequel = `${reason === "retry" ? "Retried" : "Recovered"} as attempt ${attempt}`;
+  }
+
+  #end(status, { output, error }) {
+    Object.assign(this, { status, error });
+    if (error) fill(this.#parts.ending, problem(error));
+    if (status !== "completed") return;
+    if (typeof output?.steered_into === "string") this.#sequel = "Taken into the answer above";
+    else if (typeof output === "string" && output.trim()) this.#completeWith(output);
+    else if (isChatResult(output)) {
+      this.#answer.complete(output.output);
+      for (const each of [output.interrupts].flat()) if (typeof each?.id === "string") this.#ask(each);
+    } else fill(this.#parts.ending, json(output));
+  }
+
+  #completeWith(text) {
+    const isSaid = this.replies.some((message) => textOf(message.content) === text);
+    this.#answer.complete(isSaid ? this.replies : [...this.replies, { role: "assistant", content: text }]);
   }
 
   #ask({ id, value }) {
-    if (!this.#questions.has(id)) this.#questions.set(id, new Question(value, (reply) => this.answer(id, reply)));
+    if (this.asked.has(id)) return;
+    this.asked.set(id, value);
+    const calls = callsIn(value);
+    const rows = calls.map((call) => foldedRow("Asked to run", call?.name, call?.arguments));
+    this.#parts.asked.append(...(calls.length ? rows : [foldedRow("Asked", "", value)]));
   }
 
-  #complete(output) {
-    const messages = messagesIn(output);
-    if (!messages) {
-      this.#ending = json(output);
-      return;
-    }
-    this.#entries.clear();
-    for (const message of messages) this.#say(message);
-    for (const each of Array.isArray(output.interrupts) ? output.interrupts : []) if (each?.id) this.#ask(each);
+  #count({ input_tokens, output_tokens }) {
+    const counts = [input_tokens, output_tokens].map((count) => (Number.isInteger(count) ? count : 0));
+    this.#tokens = counts.map((count, index) => count + (this.#tokens?.[index] ?? 0));
   }
 }
 
-/** Nothing, unless the output is a chat's and gives something to show. */
-function messagesIn(output) {
-  if (typeof output === "string") return output.trim() ? [{ role: "assistant", content: output }] : null;
+/** Another agent's output may have a key of that name too. */
+function isChatResult(output) {
   const messages = output?.output;
-  const isChat = Array.isArray(messages) && messages.every(isMessage) && (messages.length || output.interrupts?.length);
-  return isChat ? messages : null;
-}
-
-class Question {
-  #controls = el("div.controls");
-  #verdict;
-
-  constructor(value, answer) {
-    const calls = Array.isArray(value?.tool_calls) ? value.tool_calls : null;
-    const asked = calls?.map((call) => [el("code", {}, textOf(call?.name)), json(call?.arguments)]).flat();
-    const field = el("input", { ariaLabel: "Your answer", placeholder: "Or type an answer, then Enter" });
-    field.addEventListener(
-      "keydown",
-      (event) => event.key === "Enter" && !event.isComposing && field.value && answer(field.value),
-    );
-    this.choices = [
-      button("Approve", () => answer(true), ".primary"),
-      button("Reject", () => answer(false)),
-      !calls && field,
-    ];
-    const title = el("h3", {}, calls ? "The agent asks for approval" : "The agent has a question");
-    const body = asked ?? (typeof value === "string" ? clipped(el("p"), value) : json(value));
-    this.node = el("section.question", {}, title, body, this.#controls);
-  }
-
-  settle(verdict) {
-    if (verdict === this.#verdict) return;
-    this.#verdict = verdict;
-    this.node.classList.toggle("open", !verdict);
-    fill(this.#controls, verdict ? el("span.muted", {}, verdict) : this.choices);
-  }
-}
-
-function verdictOn(id, later) {
-  const isAskedAgain = later.some((turn) => turn.asks(id));
-  const answerIn = ({ resume }) => [resume].flat().find((each) => each?.interrupt_id === id);
-  const turn = later.filter(mayHaveRun).find((each) => !each.resume || (answerIn(each) && each.status !== "failed"));
-  if (!turn) return isAskedAgain ? "Asked again below" : null;
-  return turn.resume ? (wordFor(answerIn(turn).value) ?? "Answered") : "Not answered: the conversation went on";
-}
-
-function mayHaveRun({ status, attempt }) {
-  return attempt > 0 || !isFinished(status);
-}
-
-function wordFor(value) {
-  return value === true ? "Approved" : value === false ? "Rejected" : null;
-}
-
-function inputNodes(input) {
-  const given = input?.resume ? input.resume.value : (input?.messages ?? input);
-  if (input?.resume && [input.resume].flat().every((each) => wordFor(each?.value))) return [];
-  if (typeof given === "string") return [messageNode({ role: "user", content: given })];
-  if (Array.isArray(given) && given.length && given.every(isMessage)) return given.map(messageNode);
-  return [el("div.message.user", {}, json(input))];
+  const hasStatus = ["completed", "interrupted"].includes(output?.status);
+  return Array.isArray(messages) && messages.every(isMessage) && (messages.length > 0 || hasStatus);
 }

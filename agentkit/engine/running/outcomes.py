@@ -50,7 +50,7 @@ def of_exception(error: BaseException, settings: Settings) -> Outcome:
         return failure(
             "HANDLER_ERROR", "The handler raised an exception. The server's log has the details.", 500, trace
         )
-    summary = "".join(traceback.format_exception_only(error)).strip()
+    summary = "\n".join(dict.fromkeys(_causes(traceback.TracebackException.from_exception(error))))
     return failure("HANDLER_ERROR", summary, 500, trace, type=type(error).__name__, traceback=trace)
 
 
@@ -73,6 +73,15 @@ def of_lost_credential() -> Outcome:
 def failure(code: str, message: str, status: int, trace: str | None = None, **details: str) -> Outcome:
     error = {"code": _presentable(code), "message": _presentable(message), **details}
     return Outcome("failed", status, values.encode(error, "The error"), trace)
+
+
+def _causes(raised: traceback.TracebackException) -> list[str]:
+    """What went wrong, which neither a group's own text nor a bare `assert` says."""
+    if members := getattr(raised, "exceptions", None):  # Python 3.10 has no groups
+        return [cause for member in members for cause in _causes(member)]
+    text = "".join(raised.format_exception_only()).strip()
+    line = raised.stack[-1].line if raised.stack else None
+    return [f"{text}: {line}" if text == "AssertionError" and line else text]
 
 
 def _trace_of(error: BaseException) -> str:

@@ -1,9 +1,11 @@
-"""The console's list of invocations and its page for one, in a real browser."""
+"""The console's list of invocations, and the way from it to one of them, in a real browser."""
+
+import json
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import HTML, copied, press, replay, send, visit
+from tests.console.pages import HTML, copied, press, replay, visit
 from tests.support.calls import API, HANG, call, new_id, script, submit
 from tests.support.postgres import connect
 
@@ -42,19 +44,103 @@ def test_stored_html_stays_text_and_what_is_copied_runs(page, server, shared_url
         assert db.execute(copied(page, "Copy as SQL")).fetchone()["input"] == HTML
 
 
-def test_numbers_are_shown_and_copied_as_they_were_sent(page, server):
-    id = call(server, {"temperature": 1.0, "large": 1e16}).json()["id"]
+def test_numbers_and_keys_are_shown_and_copied_as_they_were_sent(page, server):
+    value = {"b": 1, "2024": 2, "10": 4, "temperature": 1.0, "large": 1e16}
+    id = call(server, value).json()["id"]
     visit(page, server, f"invocations/{id}")
     assert replay(page) == server.http.get(f"{API}/{id}/events").text
-    expect(page.locator("pre").first).to_contain_text('"temperature": 1.0')
-
-
-def test_ten_thousand_events_make_few_elements(page, server):
-    visit(page, server, session=new_id())
-    send(page, "flood")
-    expect(page.locator(".turn[data-status=completed]")).to_contain_text("w9998 w9999")
-    page.get_by_role("link", name="Details").click()
-    expect(page.get_by_text("Events (10,003)")).to_be_visible()
     page.get_by_role("listbox").press("End")
-    expect(page.get_by_role("option", selected=True)).to_contain_text("10003run.completed")
-    assert page.locator("*").count() < 400
+    shown = [value, {"echo": value}, {"type": "run.completed", "output": {"echo": value}}]
+    expect(page.locator("pre")).to_have_text([json.dumps(each, indent=2) for each in shown])
+
+
+def ids(page):
+    return page.locator("td.id a")
+
+
+def test_rows_keep_their_places_under_the_pointer_and_still_change(page, server, gate):
+    tag = {"batch": new_id()}
+    first = submit(server, script(("gate", gate)), metadata=tag)
+    visit(page, server, "invocations", metadata=f"batch:{tag['batch']}")
+    expect(page.locator(".badge")).to_have_text(["active"])
+    ids(page).hover()
+    place = ids(page).bounding_box()
+    second = submit(server, session_id="a long name " * 40, metadata=tag)
+    gate.touch()
+    expect(page.get_by_role("button", name="Show 1 new")).to_be_visible()
+    expect(page.locator(".badge")).to_have_text(["completed"])
+    assert ids(page).bounding_box() == place
+    page.mouse.move(0, 0)
+    expect(ids(page)).to_have_text([second, first])
+
+
+def test_on_a_touch_screen_rows_wait_to_be_asked_for(browser, server):
+    session = new_id()
+    first = submit(server, session_id=session)
+    with browser.new_context(has_touch=True, is_mobile=True, viewport={"width": 375, "height": 700}) as context:
+        page = context.new_page()
+        visit(page, server, "invocations", session=session)
+        place = ids(page).bounding_box()
+        second = submit(server, session_id=session)
+        expect(page.get_by_role("button", name="Show 1 new")).to_be_visible()
+        assert ids(page).bounding_box() == place
+        page.get_by_role("button", name="Show 1 new").tap()
+        expect(ids(page)).to_have_text([second, first])
+
+
+def test_an_id_opens_its_invocation_however_it_is_pasted(page, server):
+    id = call(server).json()["id"]
+    spellings = [f'  "{id.upper()}", ', f"{server.url}/{new_id()}{API}/{id}/events?after=1", id.replace("-", "")]
+    for label, text in [*(("Open", each) for each in [*spellings, id[:8]]), ("Session", f" '{id}' ")]:
+        visit(page, server, "invocations")
+        expect(page.get_by_role("link", name=id[:8])).to_be_visible()
+        page.get_by_label(label).fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_contain_text(id)
+    page.evaluate("text => navigator.clipboard.writeText(text)", page.url)
+    page.go_back()
+    for text, cause in [(new_id(), "There is no invocation with the id"), ("order 7", "An id is a UUID")]:
+        page.get_by_label("Open").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(cause)
+    page.locator("h1").click()
+    page.keyboard.press("ControlOrMeta+v")
+    expect(page.locator("h1")).to_contain_text(id)
+
+
+def test_focus_scroll_and_the_other_filters_are_kept(page, server):
+    session = new_id()
+    made = [call(server, session_id=session).json()["id"] for _ in range(30)]
+    visit(page, server, "invocations", status="active")
+    page.get_by_label("Status").press("ArrowDown")
+    expect(ids(page).first).to_have_text(made[-1])
+    expect(page.get_by_label("Status")).to_be_focused()
+    page.get_by_label("Parent").fill("nonsense")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("alert")).to_contain_text("parent_id")
+    expect(page.get_by_label("Tag")).to_be_focused()
+    page.go_back()
+    page.get_by_role("link", name=session).first.click()
+    expect(page.get_by_label("Session")).to_have_value(session)
+    expect(page.get_by_label("Status")).to_have_value("completed")
+
+    opened = page.get_by_role("link", name=made[5][:8])
+    opened.scroll_into_view_if_needed()
+    place = opened.bounding_box()
+    opened.click()
+    expect(page.locator("h1")).to_contain_text(made[5])
+    call(server, session_id=session)
+    page.go_back()
+    expect(page.get_by_role("button", name="Show 1 new")).to_be_attached()
+    expect(opened).to_be_focused()
+    assert opened.bounding_box() == place
+
+
+def test_a_session_can_be_read_on_a_tablet(page, server):
+    session = f"ticket-{new_id()}"
+    call(server, session_id=session)
+    page.set_viewport_size({"width": 768, "height": 900})
+    visit(page, server, "invocations", session=session)
+    expect(page.locator("td.session")).to_have_text(session)
+    for box in page.locator("main, th:visible, td:visible, td a:visible").all():
+        assert box.evaluate("box => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight + 1")

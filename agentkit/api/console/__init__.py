@@ -9,11 +9,12 @@ from litestar.params import FromPath
 
 from agentkit.api import yielding
 from agentkit.api.access import OPEN
-from agentkit.api.console import private
+from agentkit.api.console import private, runs
 from agentkit.api.parsing import AnyRequest
 
 _PRIVATE_ROUTES = [
     private.me,
+    *runs.ROUTES,
 ]
 
 _FOLDER = Path(__file__).with_name("static")

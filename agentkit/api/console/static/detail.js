@@ -1,92 +1,104 @@
 // One invocation: what went in, what came out, and what happened between.
 
 import * as api from "./api.js";
-import { badge, button, el, fill, json, link, problem, time } from "./dom.js";
+import { badge, el, fill, link, time } from "./dom.js";
 import { EventList } from "./events.js";
+import { Actions } from "./run-actions.js";
+import { Children } from "./run-children.js";
+import { copiers } from "./run-copies.js";
+import { Failures } from "./run-failures.js";
+import { choiceOfOwners, idIn, ownersOf } from "./run-find.js";
+import { Steps } from "./run-steps.js";
+import { Usage } from "./run-usage.js";
+import { Waits } from "./run-waits.js";
+import { addressOf, card, inspect, ownerName, valueWithTools, whenChanged } from "./runs.js";
 import { timeline } from "./timeline.js";
 
-export async function showDetail(root, { id }, signal) {
-  let invocation = await api.get(id, signal);
-  const [state, course, result, complaint] = [el("span"), el("div"), el("div"), el("div")];
-  const events = new EventList();
-  const cancel = button(
-    "Cancel",
-    () => api.cancel(invocation.id).catch((error) => fill(complaint, problem(error))),
-    ".danger",
-  );
-  const copies = [copier("Copy as curl", () => asCurl(invocation)), copier("Copy as SQL", () => asSql(invocation))];
+export async function showDetail(root, { id, owner }, signal) {
+  const run = { id: idIn(id.replace(/%[\da-f]{2}/gi, " ")) ?? id, owner, signal, me: await api.me() };
   root.className = "page";
+  try {
+    await show(root, run);
+  } catch (error) {
+    const mayBeAnothers = error.code === "NOT_FOUND" && run.me.operator && owner === undefined;
+    const owners = mayBeAnothers ? await ownersOf(run.id, signal) : [];
+    if (!owners.length) throw error;
+    if (owners.length === 1) location.replace(addressOf(run.id, owners[0]));
+    else fill(root, choiceOfOwners(run.id, owners));
+  }
+}
+
+/** Each part has a `node`, and an `update` that is given every reading of the invocation. */
+async function show(root, run) {
+  const read = async (include) => {
+    const invocation = await api.get(run.id, run.signal, include, run.owner);
+    return { ...invocation, summary: await inspect(run, "summary") }; // second, so that the last one is final
+  };
+  const first = await read("input,attempts");
+  const events = new EventList(run, !api.isFinished(first.status));
+  const [actions, state, course, output] = [new Actions(run), statusPart(), timelinePart(), outputPart(run)];
+  const above = [new Waits(run), new Failures(run), course];
+  const below = [new Steps(run), new Children(run), new Usage(run)];
   fill(
     root,
-    el("div.toolbar", {}, el("h1", {}, el("span.mono", {}, invocation.id), state), cancel, copies),
-    complaint,
-    facts(invocation),
-    card("Timeline", course),
-    el("div.pair", {}, card("Input", json(invocation.input)), result),
-    card(events.title, events.node),
+    el(
+      "div.toolbar.run-top",
+      {},
+      el("h1", {}, el("span.mono", {}, first.id), state.node),
+      el("div.controls", {}, actions.node, copiers(run, first)),
+    ),
+    actions.complaint,
+    facts(run, first),
+    above.map((part) => part.node),
+    el("div.pair", {}, el("section.card", {}, valueWithTools("Input", first.input, `${run.id}-input.json`)), output.node),
+    events.node,
+    below.map((part) => part.node),
   );
 
   async function refresh() {
-    for (;;) {
-      fill(state, badge(invocation.status));
-      fill(course, timeline(invocation));
-      fill(result, resultCard(invocation));
-      if ((cancel.hidden = api.isFinished(invocation.status))) return;
-      await api.pause(500, signal);
-      invocation = { ...invocation, ...(await api.get(id, signal, "attempts")) };
+    for (let invocation = first; ; invocation = await read("attempts")) {
+      await Promise.all([actions, state, output, ...above, ...below].map((part) => part.update(invocation)));
+      if (api.isFinished(invocation.status)) return;
+      await api.pause(500, run.signal);
     }
   }
-  await Promise.all([refresh(), api.follow(invocation.id, signal, (batch) => events.add(batch))]);
+  await Promise.all([refresh(), api.follow(run.id, run.signal, (batch) => events.add(batch), run.owner)]);
 }
 
-function card(title, ...content) {
-  return el("section.card", {}, el("h2", {}, title), content);
+function statusPart() {
+  const node = el("span.state");
+  const draw = whenChanged((status) => fill(node, badge(status)));
+  return { node, update: ({ status }) => draw(status) };
 }
 
-function facts({ session_id, created_at, metadata }) {
-  const session = session_id ? el("a", { href: link("chat", { session: session_id }) }, session_id) : "none";
-  const pairs = [["Session", session], ["Created", time(created_at)], ...Object.entries(metadata)];
-  return el(
-    "dl",
-    {},
-    pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
-  );
+function timelinePart() {
+  const content = el("div");
+  return { node: card("Timeline", content), update: (invocation) => fill(content, timeline(invocation)) };
 }
 
-function resultCard({ status, output, error }) {
-  if (status === "failed") return card("Error", problem(error));
-  if (status === "completed") return card("Output", json(output));
-  return card("Output", el("p.muted", {}, status === "cancelled" ? "None: it was cancelled." : "None yet."));
+function outputPart({ id }) {
+  const node = el("div");
+  const update = ({ status, output }) => {
+    if (status === "completed") fill(node, el("section.card", {}, valueWithTools("Output", output, `${id}-output.json`)));
+    else showNone({ failed: "None: it failed.", cancelled: "None: it was cancelled." }[status] ?? "None yet.");
+  };
+  const showNone = whenChanged((text) => fill(node, card("Output", el("p.muted", {}, text))));
+  return { node, update };
 }
 
-function copier(label, text) {
-  const node = button(label, async () => {
-    try {
-      await navigator.clipboard.writeText(text());
-    } catch {
-      return prompt("This page may not use the clipboard. Copy from here:", text());
-    }
-    fill(node, "Copied");
-    setTimeout(() => fill(node, label), 1200);
-  });
-  return node;
-}
-
-/** With the same id, so that it replays this invocation and runs nothing. */
-function asCurl({ id, input, session_id }) {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const body = JSON.stringify({ id, input, session_id: session_id ?? undefined, stream: true });
-  // In ASCII, so that nothing stored can steer the terminal that this is pasted into.
-  const plain = body.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
-  const token = api.token() ? ' -H "Authorization: Bearer $AGENTKIT_API_TOKEN"' : "";
-  return `curl -N ${quoted(api.INVOCATIONS)} -H 'Content-Type: application/json'${token} -d ${quoted(plain)}`;
-}
-
-function asSql({ id }) {
-  return [
-    "/* In agentkit psql, or with the agent schema on the search path. */",
-    `select * from invocations where id = '${id}';`,
-    `select * from attempts where invocation_id = '${id}' order by attempt;`,
-    `select * from events where invocation_id = '${id}' order by id;`,
-  ].join("\n");
+function facts({ owner }, { session_id: session, agent, parent_id, retry_of, created_at, metadata, summary }) {
+  const to = (href, text) => el("a", { href }, text);
+  const other = (id) => id && el("a.mono", { href: addressOf(id, owner), title: id }, id.slice(0, 8));
+  const pairs = [
+    ["Owner", owner !== undefined && to(link("invocations", { owner }), ownerName(owner))],
+    ["Agent", agent && to(link("invocations", { agent, owner }), agent)],
+    ["Session", session ? to(link(owner === undefined ? "chat" : "invocations", { session, owner }), session) : "none"],
+    ["Parent", other(parent_id)],
+    ["Retry of", other(retry_of)],
+    ["Created", time(created_at)],
+    ["Priority", summary.priority !== 0 && String(summary.priority)],
+    ["Timeout", summary.timeout && `${JSON.stringify(summary.timeout)} s`],
+  ].filter(([, value]) => value);
+  const entry = ([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value));
+  return el("dl", {}, [...pairs, ...Object.entries(metadata)].map(entry));
 }

@@ -1,112 +1,123 @@
-// The caller's invocations, kept up to date.
+// The caller's invocations, or for an operator everybody's, kept up to date.
 
 import * as api from "./api.js";
-import { arrange, badge, duration, el, fill, link, notice, time } from "./dom.js";
+import { el, fill, link, notice, problem } from "./dom.js";
+import { Filters } from "./run-filters.js";
+import { finder, idIn, ownersOf } from "./run-find.js";
+import { RunTable } from "./run-table.js";
+import { addressOf } from "./runs.js";
 
-const STATUSES = ["queued", "active", "completed", "failed", "cancelled"];
-const COLUMNS = {
-  Invocation: "",
-  Status: "",
-  Session: "",
-  Attempts: "number wide-only",
-  Took: "number wide-only",
-  Created: "number wide-only",
-};
+/** How the list stood when a link led away from it, so that going back finds it the same. */
+let left = null;
 
-export async function showList(root, { status, session, cursor }, signal) {
-  const [body, below] = [el("tbody"), el("div")];
-  const head = el(
-    "thead",
-    {},
-    el(
-      "tr",
-      {},
-      Object.entries(COLUMNS).map(([name, className]) => el("th", { className }, name)),
-    ),
-  );
-  const table = el("table.card", { hidden: true }, head, body);
-  root.className = "page";
-  fill(root, filters(status, session), table, below);
+export async function showList(root, chosen, signal) {
+  const { operator } = await api.me();
+  signal.throwIfAborted();
+  const list = new List(root, operator, signal);
+  list.show(chosen);
+  const { agents } = await api.request("api/agents", { signal }).catch(() => ({})); // a program may have that path
+  list.filters.offerAgents(Array.isArray(agents) ? agents.map(({ name }) => name ?? "default") : []);
+}
 
-  let rows = new Map();
-  for (let shown; ; await api.pause(1000, signal)) {
-    if (document.hidden && shown) continue;
-    const page = await api.list({ status, session_id: session, cursor }, signal);
-    rows = new Map(page.invocations.map((each) => [each.id, update(rows.get(each.id), each)]));
-    arrange(body, [...rows.values()]);
-    table.hidden = !rows.size;
-    if (shown === (shown = `${page.next_cursor} ${table.hidden}`)) continue;
-    const pages = [
-      cursor && el("a.button", { href: link("invocations", { status, session }) }, "Newest"),
-      page.next_cursor &&
-        el("a.button", { href: link("invocations", { status, session, cursor: page.next_cursor }) }, "Older"),
-    ];
-    fill(below, table.hidden && nothing(status || session || cursor), el("div.controls", {}, pages));
+class List {
+  #chosen;
+  #watching = new AbortController();
+  #below = el("div");
+  #newest = el("a.button", {}, "Newest");
+  #older = el("a.button", {}, "Older");
+  #table = new RunTable({
+    owner: () => this.#chosen.owner,
+    filtered: (change) => this.#address(change),
+    pager: (page) => this.#pager(page),
+  });
+  #root;
+  #isOperator;
+  #signal;
+
+  constructor(root, isOperator, signal) {
+    [this.#root, this.#isOperator, this.#signal] = [root, isOperator, signal];
+    this.filters = new Filters(isOperator, (name) => this.#change(name));
+    const { form, answer } = finder(() => this.#table.invocations, signal);
+    const top = el("div.toolbar.list-top", {}, el("h1", {}, "Invocations"), this.#table.held, form);
+    root.className = "page";
+    fill(root, top, answer, this.filters.node, this.#table.node, this.#below);
+    this.#table.node.onclick = ({ target }) => this.#remember(target.closest("a.mono"));
+  }
+
+  show(chosen) {
+    this.#chosen = chosen;
+    this.filters.show(chosen);
+    this.#watching.abort();
+    this.#watching = new AbortController();
+    const signal = AbortSignal.any([this.#signal, this.#watching.signal]);
+    this.#watch(signal).catch((error) => {
+      if (signal.aborted) return;
+      this.#table.replace({ invocations: [] });
+      fill(this.#below, problem(error));
+    });
+  }
+
+  /** Changes the address without making the page anew, so that the focus stays in its field. */
+  #change(name) {
+    const change = { [name]: this.filters.read(name) };
+    history.pushState(null, "", this.#address(change));
+    this.show({ ...this.#chosen, cursor: undefined, ...change });
+  }
+
+  #address(change) {
+    return link("invocations", { ...this.#chosen, cursor: undefined, ...change });
+  }
+
+  async #watch(signal) {
+    const { status, waiting, agent, session, parent, metadata, owner, cursor } = this.#chosen;
+    const all_owners = this.#isOperator && owner === undefined;
+    const query = { status, waiting, agent, session_id: session, parent_id: parent, metadata, all_owners, cursor };
+    const isRestored = this.#restore();
+    for (let isFirst = true, wasEmpty; ; isFirst = false, await api.pause(1000, signal)) {
+      const page = await api.list(query, signal, owner);
+      signal.throwIfAborted();
+      if (isFirst && !isRestored) this.#table.replace(page);
+      else this.#table.update(page);
+      const isEmpty = !this.#table.invocations.length;
+      if (isEmpty !== wasEmpty) fill(this.#below, isEmpty && nothing(this.#address() !== link("invocations"), page));
+      if (isEmpty && isFirst && session) await openIfAnId(session, this.#isOperator, signal);
+      wasEmpty = isEmpty;
+    }
+  }
+
+  #pager({ next_cursor: cursor }) {
+    this.#newest.href = this.#address();
+    this.#older.href = this.#address({ cursor });
+    return [this.#chosen.cursor && this.#newest, cursor && this.#older].filter(Boolean);
+  }
+
+  #remember(opened) {
+    const { scrollTop } = this.#root.parentElement;
+    left = opened && { address: location.hash, scrollTop, href: opened.href, invocations: this.#table.invocations };
+  }
+
+  #restore() {
+    const before = left;
+    left = null;
+    if (before?.address !== location.hash) return false;
+    this.#table.replace({ invocations: before.invocations });
+    this.#root.parentElement.scrollTop = before.scrollTop;
+    [...this.#root.querySelectorAll("a.mono")].find(({ href }) => href === before.href)?.focus({ preventScroll: true });
+    return true;
   }
 }
 
-let filterInUse = null;
-
-function filters(status, session) {
-  const options = [new Option("Any", ""), ...STATUSES.map((each) => new Option(each, each, false, each === status))];
-  const fields = {
-    status: el("select", {}, options),
-    session: el("input", {
-      type: "search",
-      value: session ?? "",
-      placeholder: "Any",
-      maxLength: 512,
-      spellcheck: false,
-    }),
-  };
-  for (const [name, field] of Object.entries(fields)) {
-    field.onchange = () => {
-      filterInUse = document.activeElement === field ? name : null; // the page is about to be made anew
-      location.hash = link("invocations", { status: fields.status.value, session: fields.session.value.trim() });
-    };
-  }
-  const focused = fields[filterInUse];
-  queueMicrotask(() => focused?.focus());
-  filterInUse = null;
-  const labels = [el("label", {}, "Status", fields.status), el("label", {}, "Session", fields.session)];
-  return el("div.toolbar", {}, el("h1", {}, "Invocations"), labels);
+/** Sessions are often UUIDs too, so an invocation's id is easily pasted in the place of one. */
+async function openIfAnId(session_id, all_owners, signal) {
+  const id = idIn(session_id);
+  if (!id || (await api.list({ session_id, all_owners, limit: 1 }, signal)).invocations.length) return;
+  const owners = await ownersOf(id, signal);
+  if (owners.length) location.replace(addressOf(id, owners.length === 1 ? owners[0] : undefined));
 }
 
-function update(row, { id, status, session_id, attempt, created_at, started_at, finished_at }) {
-  row ??= el(
-    "tr",
-    {},
-    el(
-      "td",
-      {},
-      el(
-        "a.mono",
-        { href: link(`invocations/${id}`), title: id },
-        id.slice(0, 8),
-        el("span.wide-only", {}, id.slice(8)),
-      ),
-    ),
-    el("td"),
-    el("td", {}, session_id && el("a", { href: link("invocations", { session: session_id }) }, session_id)),
-    el("td.number.wide-only"),
-    el("td.number.wide-only"),
-    el("td.number.wide-only", {}, time(created_at)),
-  );
-  fill(row.cells[1], badge(status));
-  fill(row.cells[3], attempt);
-  fill(row.cells[4], started_at && duration((Date.parse(finished_at) || Date.now()) - Date.parse(started_at)));
-  return row;
-}
-
-function nothing(isFiltered) {
+function nothing(isFiltered, { next_cursor }) {
+  if (next_cursor) return notice("Nothing matches among these", "Older invocations may.");
   if (isFiltered) return notice("Nothing matches", el("a", { href: link("invocations") }, "Show all invocations"));
-  const chat = el("a", { href: link("chat") }, "Chat");
-  return notice(
-    "No invocations yet",
-    "Send one from ",
-    chat,
-    ", or with ",
-    el("code", {}, "agentkit invoke Hello"),
-    ".",
-  );
+  const [chat, command] = [el("a", { href: link("chat") }, "Chat"), el("code", {}, "agentkit invoke Hello")];
+  return notice("No invocations yet", "Send one from ", chat, ", or with ", command, ".");
 }

@@ -1,0 +1,52 @@
+"""What the console shows of one owner's invocation beyond the HTTP API, and who may see it."""
+
+from uuid import UUID
+
+import msgspec
+
+from agentkit.errors import AgentError
+from agentkit.service.invocations import Invocations
+from agentkit.store.inspection import InspectionQueries
+
+
+class Inspection:
+    """Made for each request. Steps and tracebacks are the handler's secrets, which its callers must not learn."""
+
+    def __init__(self, invocations: Invocations) -> None:
+        self._invocations = invocations
+        self._queries = InspectionQueries.beside(invocations._worker.store.reads)
+        self._sees_secrets = invocations.by_operator or invocations.settings.dev
+
+    async def summary(self, id: UUID) -> msgspec.Raw:
+        return await self._queries.summary(await self._key(id), self._sees_secrets)
+
+    async def event_times(self, id: UUID, after: int) -> msgspec.Raw:
+        return await self._queries.event_times(await self._key(id), after)
+
+    async def usage(self, id: UUID) -> msgspec.Raw:
+        return await self._queries.usage(await self._key(id))
+
+    async def tracebacks(self, id: UUID) -> msgspec.Raw:
+        return await self._queries.tracebacks(await self._key_for_secrets(id))
+
+    async def steps(self, id: UUID, skipped: int) -> msgspec.Raw:
+        return await self._queries.steps(await self._key_for_secrets(id), skipped)
+
+    async def step_result(self, id: UUID, name: str) -> msgspec.Raw:
+        key = await self._key_for_secrets(id)
+        [result] = await self._invocations._read(lambda reads: reads.read_steps(key, [name], 1))
+        if result is None:
+            raise AgentError("NOT_FOUND", "The invocation has no step of that name.", 404)
+        return msgspec.Raw(result)
+
+    async def owners(self, id: UUID) -> msgspec.Raw:
+        """The transport must have checked that the caller is an operator."""
+        return await self._queries.owners(id)
+
+    async def _key(self, id: UUID) -> int:
+        return (await self._invocations.find(id)).key
+
+    async def _key_for_secrets(self, id: UUID) -> int:
+        if not self._sees_secrets:
+            raise AgentError("FORBIDDEN", "Steps and tracebacks are shown only to operators, and under dev.", 403)
+        return await self._key(id)

@@ -1,0 +1,134 @@
+"""What the console reads of one invocation beyond the HTTP API. Each reply is bounded, and passed on as JSON text.
+
+These are plain queries and not functions of the schema, so they can change with the console that asks them.
+"""
+
+from functools import cache
+from uuid import UUID
+
+import msgspec
+from psycopg import sql
+
+from agentkit.store.agents import ON_FINISH
+from agentkit.store.calling import SchemaCalls
+
+STEPS_A_PAGE = 50
+TIMES_A_PAGE = 500
+
+# A crashed attempt's finished_at is when its silence was noticed. Its last sign of life is the latest thing that it
+# stored, or its worker's last heartbeat, which is kept for an hour. A running attempt is silent after two missed beats.
+# The webhook of a child or of an operator's request is not the owner's own, so it takes $2 to see it.
+_SUMMARY = """
+    select now() as now, timeout, priority, run_at,
+           case when $2 or (parent_id is null and not by_operator) then webhook end as webhook,
+           (select count(*) from {schema}._invocations where parent_id = i.id and owner = i.owner) as children,
+           case when $2 then (select count(*) from {schema}._steps where key = $1) end as steps,
+           array(
+               select json_build_object('attempt', a.attempt, 'since', greatest(
+                   a.started_at,
+                   case when w.heartbeat_at < coalesce(a.finished_at, now()) then w.heartbeat_at end,
+                   (select max(created_at) from {schema}._steps where key = $1 and attempt = a.attempt),
+                   (select created_at from {schema}._events where key = $1 and attempt = a.attempt
+                    order by id desc limit 1)
+               ))
+               from {schema}._history a left join {schema}._workers w on w.id = a.worker
+               where a.key = $1 and (
+                   a.outcome = 'crashed'
+                   or a.outcome is null and w.heartbeat_at < now() - least(3 * w.heartbeat_interval, w.stale_after)
+               )
+               order by a.attempt desc limit 50
+           ) as silences
+    from {schema}._invocations i where key = $1
+"""
+
+_TIMES = """
+    select array(
+        select created_at from {schema}._stream where key = $1 and id > $2 and id <= $2::bigint + $3::bigint order by id
+    ) as times
+"""
+
+# Only a small result has a preview, since reading the start of a large one would unpack all of it.
+_STEPS = """
+    select array(
+        select json_build_object(
+            'name', name, 'attempt', attempt, 'created_at', created_at,
+            'preview', case when {schema}.is_small(result) then left(result::text, 200) end
+        )
+        from (select * from {schema}._steps where key = $1 order by created_at, name offset $2 limit $3) page
+        order by created_at, name
+    ) as steps
+"""
+
+_TRACEBACKS = """
+    select array(
+        select json_build_object('attempt', attempt, 'traceback', traceback)
+        from {schema}._attempts where key = $1 and traceback is not null order by attempt desc limit 10
+    ) as tracebacks
+"""
+
+# Finding the calls means reading every event, so descendants count only up to 10,000, and up to 200,000 events in all.
+_USAGE = """
+    with recursive family (key, id, owner) as (
+        select key, id, owner from {schema}._invocations where key = $1
+        union
+        select child.key, child.id, child.owner
+        from family join {schema}._invocations child on child.parent_id = family.id and child.owner = family.owner
+    ), members as (
+        select *, key = $1 or (row_number() over older <= 10001 and sum(events) over older <= 200000) as counts
+        from (select * from family limit 10002) f,
+        lateral (select last_event_id from {schema}._standings where key = f.key limit 1) s (events)
+        window older as (order by key)
+    ), totals as (
+        select key = $1 as is_own, left(model, 200) as model, count(*) as calls,
+               sum(input_tokens) as input_tokens, sum(cached_tokens) as cached_tokens,
+               sum(output_tokens) as output_tokens, sum(reasoning_tokens) as reasoning_tokens
+        from (select * from members where counts offset 0) m,
+        lateral (select * from {schema}.usage where invocation_id = m.id and owner = m.owner offset 0) u
+        group by 1, 2
+    )
+    select array(select to_json(totals) from totals order by is_own desc, calls desc, model limit 100) as usage,
+           exists (select from members where not counts) or (select count(*) > 100 from totals) as is_partial
+"""
+
+_OWNERS = """
+    select array(
+        select owner from {schema}._invocations where id = $1 and agent is distinct from $2 order by owner limit 50
+    ) as owners
+"""
+
+
+class InspectionQueries(SchemaCalls):
+    """A `key` must be one that was found for the caller's owner."""
+
+    @classmethod
+    def beside(cls, calls: SchemaCalls) -> "InspectionQueries":
+        return cls(calls._channel, calls._schema)
+
+    async def summary(self, key: int, with_secrets: bool) -> msgspec.Raw:
+        return await self._row(_SUMMARY, key, with_secrets)
+
+    async def event_times(self, key: int, after: int) -> msgspec.Raw:
+        return await self._row(_TIMES, key, after, TIMES_A_PAGE)
+
+    async def steps(self, key: int, skipped: int) -> msgspec.Raw:
+        return await self._row(_STEPS, key, skipped, STEPS_A_PAGE)
+
+    async def tracebacks(self, key: int) -> msgspec.Raw:
+        return await self._row(_TRACEBACKS, key)
+
+    async def usage(self, key: int) -> msgspec.Raw:
+        return await self._row(_USAGE, key)
+
+    async def owners(self, id: UUID) -> msgspec.Raw:
+        """Everybody who has an invocation with this id."""
+        return await self._row(_OWNERS, id, ON_FINISH)
+
+    async def _row(self, query: str, *arguments: object) -> msgspec.Raw:
+        texts = [str(argument).encode() for argument in arguments]
+        return msgspec.Raw(await self._channel.fetch(_statement(self._schema, query), texts))
+
+
+@cache
+def _statement(schema: str, query: str) -> bytes:
+    inner = sql.SQL(query).format(schema=sql.Identifier(schema))
+    return sql.SQL("select to_json(reply) from ({}) reply").format(inner).as_bytes(None)

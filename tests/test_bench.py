@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import partial
 
 import pytest
 
@@ -10,15 +11,19 @@ from scripts.benchmark.latency import delayed
 from scripts.benchmark.measures import MEASURES
 from scripts.benchmark.rig import Rig
 from scripts.benchmark.workloads import WORKLOADS, run_once
+from tests.support.servers import Server
 
 
 @pytest.fixture
-def rig(postgres, tmp_path):
+def rig(postgres, tmp_path, monkeypatch):
+    """Its servers are forked, since starting them is most of the work in so short a trial."""
+    monkeypatch.setattr("scripts.benchmark.rig.Server", partial(Server, fork=True))
     return Rig(postgres, tmp_path, runs=1, seconds=0.05, scale=0.005)
 
 
 @pytest.mark.slow
-def test_the_six_workloads_run_through_the_delaying_proxy(rig):
+def test_the_six_workloads_run_through_the_delaying_proxy(rig, monkeypatch):
+    monkeypatch.setenv("TESTS_FROM_SCRATCH", "1")  # as the benchmark starts its servers
     with delayed(rig) as route:
         assert route(rig.postgres.url()) != rig.postgres.url()
         figures = run_once(rig, "agentkit", list(WORKLOADS), route)

@@ -2,14 +2,15 @@
 
 import os
 import pty
-import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.cli.commands import HOSTILE, Commands, assert_harmless
 from tests.conversations.users import SETTINGS, User, path_of
 from tests.support.calls import API, HANG, call, new_id, submit, wait_for
+from tests.support.forking import parents
 from tests.support.postgres import connect
 from tests.support.servers import environment
 
@@ -150,9 +151,7 @@ def erase_on_terminal(url, owner, typed):
     command = [sys.executable, "-m", "agentkit", "erase", "--owner", owner]
     os.write(ours, typed)
     try:
-        result = subprocess.run(
-            command, env=environment(database_url=url), stdin=theirs, capture_output=True, text=True, timeout=60
-        )
+        result = parents.run(command, cwd=Path.cwd(), env=environment(database_url=url), stdin=theirs)
     finally:
         os.close(ours)
         os.close(theirs)

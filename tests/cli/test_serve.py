@@ -1,6 +1,5 @@
 import resource
 import signal
-import subprocess
 import sys
 import uuid
 
@@ -8,6 +7,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.support.forking import parents
 from tests.support.ports import free_port
 from tests.support.servers import environment
 
@@ -48,9 +48,7 @@ def failure(project):
 
     def run(*arguments, **settings):
         argv = [sys.executable, "-m", "agentkit", "serve", "--port", str(free_port()), *arguments]
-        result = subprocess.run(
-            argv, env=environment(**settings), cwd=project, capture_output=True, text=True, timeout=60
-        )
+        result = parents.run(argv, env=environment(**settings), cwd=project)
         assert result.returncode == 1
         [line] = (result.stdout + result.stderr).splitlines()
         return line
@@ -68,7 +66,7 @@ def test_the_app_comes_from_agent_toml_even_in_a_subfolder(serve, project, datab
     (project / "inner").mkdir()
     port = free_port()
     command = [sys.executable, "-m", "agentkit", "serve", "--port", str(port)]
-    server = serve.start(command, port, env=environment(), cwd=project / "inner")
+    server = serve.start(command, port, env=environment(), cwd=project / "inner", fork=True)
     assert echo(server).json()["output"] == "hi"
     assert db.execute("select name from _agent").fetchall() == [{"name": "helper"}]
 

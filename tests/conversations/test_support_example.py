@@ -1,6 +1,7 @@
 """examples/support.py, on real servers: customers with their own JWTs, a refund tool and a supervisor."""
 
 import json
+import shutil
 import signal
 import time
 
@@ -26,7 +27,6 @@ class Shop:
 
     def start(self, payment_seconds=0):
         env = self._model.environment | {
-            "PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}",
             "SUPPORT_JWT_SECRET": SECRET,
             "SUPPORT_PAYMENT_SECONDS": str(payment_seconds),
         }
@@ -47,6 +47,7 @@ class Shop:
 
 @pytest.fixture
 def shop(serve, tmp_path):
+    shutil.copy(ROOT / "examples/support.py", tmp_path)
     with Model() as model:
         yield Shop(serve, model, tmp_path)
 

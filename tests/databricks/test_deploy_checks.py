@@ -59,7 +59,7 @@ def running(proxy, apps, serve, tmp_path_factory):
                 (folder / name).write_bytes(content)
             command = [sys.executable, "-m", *apps.command("shop"), "--host", "127.0.0.1"]
             variables = environment() | apps.environment("shop", port)
-            servers.append(serve.start(command, port, env=variables, cwd=folder, wait=False))
+            servers.append(serve.start(command, port, env=variables, cwd=folder, wait=False, fork=True))
         if servers[0].ready():
             proxy.behind = lambda: servers[0].url
 

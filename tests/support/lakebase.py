@@ -25,7 +25,7 @@ _API = "/api/2.0/postgres"
 @contextmanager
 def tls_postgres(directory):
     cluster = Postgres(directory, server_binaries(), free_port())
-    cluster.init()
+    cluster.init(durable=False)
     data = directory / "data"
     key, certificate = data / "server.key", data / "server.crt"
     request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=stand-in"]

@@ -34,7 +34,7 @@ class QuickPostgres(Postgres):
 @contextmanager
 def quick_postgres(directory: Path) -> Iterator[QuickPostgres]:
     cluster = QuickPostgres(directory, server_binaries(), free_port())
-    cluster.init()
+    cluster.init(durable=False)
     try:
         cluster.start(fsync="off")
         verifier = cheap_verifier(cluster.password)

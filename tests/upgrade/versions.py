@@ -1,13 +1,13 @@
 """Commands and servers of either version, the release or today's."""
 
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
 from tests.support import calls, waiting
+from tests.support.forking import parents
 from tests.support.ports import free_port
 from tests.support.servers import environment
 
@@ -38,7 +38,7 @@ class Version:
     def run(self, *arguments, cwd, **settings):
         """What this version's Python prints. `cwd` is required, since in the checkout it would import today's code."""
         command, env = [self.python, *map(str, arguments)], self.environment(**settings)
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=PATIENCE)
+        done = parents.run(command, cwd=cwd, env=env, timeout=PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -78,7 +78,7 @@ class Deployment:
         port = free_port()
         command = [version.python, "-m", "agentkit", "serve", self._app, "--port", str(port)]
         variables = {**version.environment(**{**self._settings, **settings}), **(env or {})}
-        server = self._servers.start(command, port, env=variables, cwd=self.folder, wait=False)
+        server = self._servers.start(command, port, env=variables, cwd=self.folder, wait=False, fork=True)
         wait_until(lambda: server.process.poll() is not None or server.ready())
         assert server.process.poll() is None, server.log()
         assert Path(server.http.get("/package").text) == version.package.resolve()

@@ -4,5 +4,6 @@ The child is a real process, with its own id, session, environment, folder, stre
 process started from scratch, it has more modules loaded than it asked for, shares its hash seed with its siblings,
 and shows the parent's command line and environment to `ps`. TESTS_FROM_SCRATCH=1 turns forking off.
 
-`parents` picks a parent, `preloaded` is the program that a parent runs, and `process` is the test's handle on a child.
+`modules` says what a command needs, `parents` picks a parent that has it, `preloaded` is the program that a parent
+runs, and `process` is the test's handle on a child.
 """

@@ -1,4 +1,4 @@
-"""Usage: python -m tests.support.forking.preloaded DESCRIPTOR MODULE...
+"""Usage: python -m preloaded DESCRIPTOR MODULE...
 
 Imports the modules, then forks a child for each request on the socket DESCRIPTOR, until that is closed.
 A request is four descriptors: the child's three streams, and a socket on which its orders and its fate travel.
@@ -32,7 +32,8 @@ def preload(modules: list[str]) -> set[str]:
     gc.disable()
     kind.__getitem__ = noting
     for module in modules:
-        import_module(module)
+        with suppress(ModuleNotFoundError):  # the release that tests/upgrade installs lacks some
+            import_module(module)
     kind.__getitem__ = look_up
     gc.freeze()  # or each child's collector would touch, and so copy, every page
     gc.enable()

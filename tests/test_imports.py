@@ -47,6 +47,7 @@ def test_help_loads_no_command():
     assert not loaded & {*SERVER, *OPTIONAL, "pydantic", "httpx", "rich", "asyncio"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", main.commands)
 def test_a_command_loads_by_itself_and_without_the_server(name):
     loaded = loaded_by_command(name, "--help")
@@ -61,6 +62,7 @@ def test_help_lists_the_commands_as_their_own_docstrings_would(width):
     assert ours.split("Commands:")[1] == theirs.split("Commands:")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", agentkit.__all__)
 def test_a_public_name_can_be_the_first_import(name):
     loaded = loaded_by(f"import agentkit; assert {name!r} in dir(agentkit); from agentkit import {name}")

@@ -57,6 +57,7 @@ def test_on_finish_follows_every_end_and_stays_out_of_the_callers_sight(serve, d
     assert server.http.post(f"{API}/{notice}/cancel").status_code == 404
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["die", "fail"])
 def test_on_finish_runs_again_after_a_crash_or_an_exception(serve, tmp_path, then):
     serve.several(2, app=REPORTING, cwd=tmp_path, **QUICK_TAKEOVER)

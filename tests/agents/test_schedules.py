@@ -122,6 +122,7 @@ def test_an_owner_has_at_most_a_hundred(http):
     assert replies[100].json()["error"]["code"] == "TOO_MANY_SCHEDULES"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/api/schedules/{id:str}", "/api/schedules/{id:str}/run", "/api/{kind:str}/{id:str}"])
 def test_all_the_routes_give_way_to_a_program_that_has_one_there(database_url, path):
     app = release()

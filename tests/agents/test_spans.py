@@ -35,6 +35,7 @@ def start(server, input, traceparent=f"00-{TRACE}-{CALLER}-01"):
     return body["id"]
 
 
+@pytest.mark.slow
 def test_a_trace_goes_on_across_a_crash_and_a_wake_and_into_a_child(serve, traced, tmp_path):
     front, first = serve("tests.agents.apps:app", concurrency=0, **QUICK_TAKEOVER), traced()
     body = """

@@ -66,6 +66,7 @@ def test_concurrent_steps_get_their_own_results_back_in_any_order_and_unchanged(
     assert sorted(map(int, lines(runs))) == list(range(len(values)))
 
 
+@pytest.mark.slow
 def test_a_step_that_ends_after_a_takeover_is_not_stored(serve, db, tmp_path):
     owner, other = serve(stall_limit=1, wait=False, **QUICK_TAKEOVER), serve(**QUICK_TAKEOVER)
     owner.wait_ready()

@@ -120,6 +120,7 @@ def test_the_next_turn_waits_for_a_cancelled_handler_to_clean_up(replicas, tmp_p
     assert notes.read_text().splitlines() == [f"{first} 1", "clean", f"{second} 1"]
 
 
+@pytest.mark.slow
 def test_a_handler_that_ignores_the_cancel_loses_its_session_after_five_seconds_and_stores_nothing(replicas, tmp_path):
     owner, other = replicas
     session, refused = new_id(), tmp_path / "refused"
@@ -152,6 +153,7 @@ def test_a_cancel_needs_no_notification(serve, db, tmp_path):
     assert call(other, session_id="s").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_cancel_and_a_timeout_need_no_living_owner(serve):
     owner, other = serve.several(2, stale_after=600)  # so that no takeover does their work for them
     cancelled = submit(owner, script(("count", 1), ("hang", None)), session_id="a")

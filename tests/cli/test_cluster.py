@@ -60,6 +60,7 @@ def test_it_runs_under_a_private_folder_with_a_long_odd_name_and_leaves_that_pri
     assert (private.stat().st_mode & 0o777, private.stat().st_uid) == (0o700, os.geteuid())
 
 
+@pytest.mark.slow
 def test_a_copy_that_lost_its_owner_and_modes_starts(own_postgres, tmp_path):
     own_postgres.stop()
     copy = Cluster(shutil.copytree(own_postgres.directory, tmp_path / "copy"), own_postgres.binaries, free_port())

@@ -150,6 +150,7 @@ def test_a_second_dev_in_the_project_is_refused_and_the_first_goes_on(shared, ru
     assert call(running, "hi")["status"] == "completed"
 
 
+@pytest.mark.slow
 def test_the_database_commands_use_its_postgres_while_it_runs(shared, running, database_url):
     id = call(running, "hi", session_id="listed")["id"]
     agentkit = Commands(shared.root / "inner")
@@ -159,6 +160,7 @@ def test_the_database_commands_use_its_postgres_while_it_runs(shared, running, d
     assert agentkit.json("invocations", "list", database_url=database_url) == []
 
 
+@pytest.mark.slow
 def test_an_edit_reloads_the_agent_and_hands_it_the_unfinished_work(shared, running):
     assert call(running, "hi")["output"] == "first version"
     path = shared.hold(running)
@@ -221,6 +223,7 @@ def test_it_starts_again_after_a_signal_during_startup_and_recovers_work_after_a
     assert not project.cluster.running
 
 
+@pytest.mark.slow
 def test_a_configured_database_is_migrated_and_used(project, empty_database_url):
     (project.root / ".env").write_text(f"DATABASE_URL={empty_database_url}\nAGENTKIT_DRAIN_TIMEOUT=7")
 

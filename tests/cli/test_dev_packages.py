@@ -88,6 +88,7 @@ def test_a_failed_install_is_reported_after_the_installers_reason(tmp_path, capf
     assert "No matching distribution found for absent" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_outside_a_virtual_environment_it_prints_the_command_and_installs_nothing(tmp_path):
     declare(tmp_path, "absent @ https://me:secret@example.com/absent.whl", "click<1", "httpx[zstd,brotli,socks]")
     env = environment()

@@ -140,6 +140,7 @@ def test_tail_prints_live_what_the_replicas_serve(replicas, agentkit, tmp_path):
     assert list(map(json.loads, lines)) == [{"invocation_id": id, **vars(event)} for event in events(replicas[1], id)]
 
 
+@pytest.mark.slow
 def test_tail_follows_through_a_database_restart(own_postgres, serve, tmp_path):
     url = own_postgres.create_database()
     id = submit(serve(url=url), script(("gate", tmp_path / "gate"), ("count", 2)))

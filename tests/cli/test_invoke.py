@@ -44,6 +44,7 @@ def test_background_prints_the_id(server, agentkit):
     assert (invocation["session_id"], invocation["output"]) == ("s 1", {"echo": "hi"})
 
 
+@pytest.mark.slow
 def test_a_reply_flows_live_and_is_not_doubled_by_a_recovery(serve, agentkit):
     first = serve(**QUICK_TAKEOVER)
     front = serve(concurrency=0, **QUICK_TAKEOVER)

@@ -92,6 +92,7 @@ def test_it_listens_on_loopback_quietly_with_many_open_files_and_stops_at_sigter
     assert "Traceback" not in server.log()
 
 
+@pytest.mark.slow
 def test_every_worker_process_logs_at_info(serve, project, wait_until):
     server = serve("main:app", cwd=project, args=["--workers", "2"])
     wait_until(lambda: server.log().count("hello from") >= 2)

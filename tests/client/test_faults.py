@@ -126,6 +126,7 @@ def test_the_timeout_of_wait_holds_through_an_outage(connect, gateway):
     assert error_from(connect(gateway.url, retry_for=float("inf")).wait, new_id(), timeout=0.1).code == "WAIT_TIMEOUT"
 
 
+@pytest.mark.slow
 def test_long_calls_outlast_a_proxy_that_keeps_cutting_them(through_proxy, proxy, server, gate, in_thread):
     client, work = through_proxy(retry_for=0.3), script(("gate", gate), output="done")
     id = client.submit(work).id
@@ -152,6 +153,7 @@ def test_a_connection_that_goes_silent_is_replaced(through_proxy, proxy, server,
     assert invoking.result(30).status == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("connect", "ending"),
     [("Client", "SIGKILL"), ("AsyncClient", "SIGKILL"), ("Client", "SIGTERM")],

@@ -79,6 +79,7 @@ def erase_by_handler(user, url):
     call(user, python("from agentkit import AgentKitClient", "await AgentKitClient(context).erase()"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("erase", [erase_by_sql, erase_by_client, erase_by_handler])
 def test_erasure_leaves_no_byte_of_an_owner(servers, receiver, database_url, db, tmp_path, wait_until, erase):
     with User(servers[0], "zebra-owner") as ann, User(servers[1]) as bob:
@@ -177,6 +178,7 @@ def test_a_large_family_is_deleted_in_batches(ann, shared_url):
         assert db.execute("select from invocations where owner = %s", [ann.name]).rowcount == 0
 
 
+@pytest.mark.slow
 def test_deleting_loses_no_on_finish(serve, tmp_path):
     (tmp_path / "billing.py").write_text(
         "from tests.conversations.app import agent, app\n"
@@ -225,6 +227,7 @@ def test_only_a_finished_invocation_is_deleted_and_only_by_its_owner(ann, bob, s
     ann.http.post(f"{API}/{detaching['output']}/cancel")
 
 
+@pytest.mark.slow
 def test_sessions_expire_once_they_have_gone_unused(serve, database_url, db, wait_until):
     with User(serve(**SETTINGS)) as ann:
         for session_id in ("old", "written", "finished", "recent"):

@@ -176,6 +176,7 @@ def test_responses_items_load_as_chat_messages_wherever_a_page_ends(ann, shared_
         assert [message for page in reversed(pages) for message in page["messages"]] == expected
 
 
+@pytest.mark.slow
 def test_large_messages_come_in_short_pages(ann, shared_url):
     texts = [letter * 3_000_000 for letter in "abcde"]
     append(ann, shared_url, "s", [{"role": "user", "content": text} for text in texts])

@@ -148,6 +148,7 @@ def test_a_bad_cursor_is_refused(ann, after):
     assert "after" in error_of(ann.http.get(f"{path_of('s')}/events", params={"after": after}), 422, "INVALID_REQUEST")
 
 
+@pytest.mark.slow
 def test_a_poll_finds_the_turn_whose_hint_was_lost(serve, db):
     db.execute(
         "create or replace function send_hint(p_topic text, p_sender text default '-', p_items text[] default '{}') "

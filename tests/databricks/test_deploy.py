@@ -97,6 +97,7 @@ def test_an_app_without_a_record_of_user_authorization_is_judged_by_its_scopes(a
     assert "Turn on its forward_user_access_token" in agentkit.refusal("deploy", "--allow-user-scope-update")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [(409, "RESOURCE_CONFLICT"), (400, "BAD_REQUEST")], ids=str)
 def test_a_deployment_that_gets_in_first_is_waited_for(agentkit, apps, workspace, monkeypatch, refusal):
     agentkit("deploy")
@@ -213,6 +214,7 @@ def test_a_database_is_named_by_its_path_or_its_connection_string(agentkit, apps
         assert "hunter2" not in message
 
 
+@pytest.mark.slow
 def test_a_deploy_that_fails_at_any_change_can_be_run_again(agentkit, apps):
     agentkit.configure(GENIE)
     messages, result = agentkit.run_through_faults("deploy")

@@ -38,6 +38,7 @@ def test_deleting_asks_first(agentkit, apps):
     assert apps.apps == {}
 
 
+@pytest.mark.slow
 def test_memories_outlive_a_deployment_and_serve_the_next_one_of_its_name(agentkit, apps):
     agentkit("deploy")
     with agentkit.as_app("shop") as settings:
@@ -54,6 +55,7 @@ def test_memories_outlive_a_deployment_and_serve_the_next_one_of_its_name(agentk
     assert agentkit.query_as_app("shop", RECALL) == [("likes tea",)]
 
 
+@pytest.mark.slow
 def test_kept_memories_can_be_deleted_later_with_the_project_that_held_them(agentkit, apps):
     agentkit("deploy")
     agentkit.query_as_app("shop", REMEMBER)
@@ -64,6 +66,7 @@ def test_kept_memories_can_be_deleted_later_with_the_project_that_held_them(agen
     assert (apps.projects.names, agentkit.schemas()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["table", "branch", "deployment"])
 def test_a_provided_project_stays_if_it_has_come_to_hold_more(agentkit, apps, lakebase, more):
     agentkit("deploy")
@@ -80,6 +83,7 @@ def test_a_provided_project_stays_if_it_has_come_to_hold_more(agentkit, apps, la
     assert not set(SCHEMAS) & set(agentkit.schemas())
 
 
+@pytest.mark.slow
 def test_deployments_share_a_brought_database_without_meeting_and_never_drop_it(agentkit, apps):
     apps.projects.add("mine", OWNER)
     for name in ("shop", "shop-memory"):

@@ -87,6 +87,7 @@ def test_a_wrong_client_secret_does_not_hide_plain_postgres(doctor, workspace, s
     assert "not-the-secret" not in report.text
 
 
+@pytest.mark.slow
 def test_a_profile_is_checked_when_it_is_named(doctor, workspace, tmp_path):
     profiles = tmp_path / "profiles"
     profiles.write_text(f"[work]\nhost = {workspace.url}\nauth_type = pat\ntoken = {workspace.token_for(USER)}\n")

@@ -81,6 +81,7 @@ def test_an_app_loses_nothing_when_passwords_rotate_and_connections_die(workspac
     assert not any(secret in server.log() for secret in secrets)
 
 
+@pytest.mark.slow
 def test_a_renewal_that_hangs_holds_up_neither_heartbeats_nor_calls(workspace, lakebase, servers, tmp_path, wait_until):
     asked, answer = threading.Event(), threading.Event()
 

@@ -77,6 +77,7 @@ async def test_on_apps_a_token_is_needed_even_if_dev_is_set(project, monkeypatch
     assert await post(app, FORGED, "10.0.0.2") == 503
 
 
+@pytest.mark.slow
 def test_under_dev_the_developer_is_the_user_whatever_the_headers_say(serve, project, workspace, callers):
     server = serve(APP, cwd=project, env=workspace.person_environment("developer"), dev=True)
     assert call(server, WHO_AM_I).json()["output"] == "developer"

@@ -20,6 +20,7 @@ def options(workspace, tmp_path):
     return {"app": APP, "cwd": make_project(tmp_path), "env": env, "trust_proxy": True, **QUICK_TAKEOVER}
 
 
+@pytest.mark.slow
 def test_after_a_kill_the_active_and_the_queued_fail_and_the_session_moves_on(serve, options, callers, tmp_path):
     doomed, survivor = serve.several(2, concurrency=1, **options)
     here, there, ran = callers(doomed), callers(survivor), tmp_path / "ran"

@@ -95,6 +95,7 @@ def test_the_schema_of_another_agent_is_a_warning(doctor, database_url):
     assert doctor(database_url=database_url, name="shop").is_clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schema", ["agentkit", 'An "odd" 100% name'])
 def test_a_role_that_may_not_create_is_given_statements_that_let_it_migrate(
     doctor, postgres, empty_database_url, guest, schema, tmp_path
@@ -110,6 +111,7 @@ def test_a_role_that_may_not_create_is_given_statements_that_let_it_migrate(
     assert doctor(**settings).is_clean
 
 
+@pytest.mark.slow
 def test_a_role_that_lacks_grants_is_given_those_with_which_a_server_works(doctor, database_url, db, guest, serve):
     url = make_conninfo(database_url, user=guest)
     assert f"GRANT {ROLE} TO {guest}" in doctor(database_url=url).message("problem", "grants")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.calls import get, script, wait_for
 
 FAST = {"heartbeat_interval": 0.2, "stale_after": 1}
@@ -13,6 +15,7 @@ def submit_together(db, *batches):
         return [[row["id"] for row in db.execute(SUBMIT, [json.dumps(input), count])] for input, count in batches]
 
 
+@pytest.mark.slow
 def test_the_neighbours_of_a_handler_that_kills_its_process_finish_and_it_alone_fails(serve, db, wait_until):
     front = serve(concurrency=0, **FAST)
     [poison], neighbours = submit_together(db, (script(("sleep", 0.1), ("die", None)), 1), (script(("sleep", 1)), 7))

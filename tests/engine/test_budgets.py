@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
+import pytest
 
 from tests.engine.test_unruly import inside, request
 from tests.support.calls import API, HANG, call, events, get, new_id, script, submit, wait_for
@@ -57,6 +58,7 @@ def test_owners_take_turns_at_the_step_threads(serve, tmp_path, wait_until):
     assert lines(began) < 500
 
 
+@pytest.mark.slow
 def test_a_sync_step_that_never_returns_is_shown_and_its_thread_replaced(serve, tmp_path, wait_until):
     server, began = serve(step_threads=1), tmp_path / "began"
     code = f"import time\ndef hanging(): note({str(began)!r}, 1), time.sleep(600)\nawait context.step('s', hanging)"
@@ -113,6 +115,7 @@ def test_large_inputs_wait_for_their_owners_share_while_small_ones_and_other_own
         assert {wait_for(heavy, id)["status"] for id in ids} == {"completed"}
 
 
+@pytest.mark.slow
 def test_long_runs_with_large_inputs_do_not_keep_out_the_ones_that_they_wait_for(serve, tmp_path, wait_until):
     server, began = serve(max_buffered_bytes=MIB, drain_timeout=0), tmp_path / "began"
     submit(server, script(("note", began), ("gate", tmp_path / "never"), padding="x" * 400_000))
@@ -131,6 +134,7 @@ def test_payloads_larger_than_the_whole_budget_go_through_one_by_one(serve, wait
     wait_until(lambda: inside(server)["buffered"] == 0)  # A reply is counted until just after its last byte has left.
 
 
+@pytest.mark.slow
 def test_clients_that_stall_give_way_to_those_that_wait_for_their_memory(serve, wait_until):
     server = serve(max_buffered_bytes=MIB)
     id = call(server, script(("python", "await context.emit({'text': 'x' * 12_000_000})"))).json()["id"]

@@ -3,6 +3,8 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import pytest
+
 from tests.support.calls import API, QUICK_TAKEOVER, call, events, follow, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
 
@@ -66,6 +68,7 @@ def test_a_lost_reply_to_a_heartbeat_or_a_cancel_changes_nothing(serve, proxy):
     assert call(server, session_id="s").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_lost_reply_to_a_takeover_a_timeout_or_a_drain_strands_nothing(serve, proxy, db):
     dying, survivor = serve(**QUICK_TAKEOVER), serve(url=proxy.url, drain_timeout=0, **QUICK_TAKEOVER)
     id = submit(dying, script(("hang", None)))
@@ -91,6 +94,7 @@ def test_a_lost_reply_to_a_takeover_a_timeout_or_a_drain_strands_nothing(serve, 
     assert db.execute("select status from invocations where id = %s", [id]).fetchone() == {"status": "queued"}
 
 
+@pytest.mark.slow
 def test_background_work_that_the_database_keeps_rejecting_is_warned_of_once(serve, db, wait_until):
     server = serve(**QUICK_TAKEOVER)
     # A sequence counts the tries, since it outlives their rollbacks.
@@ -109,6 +113,7 @@ def test_background_work_that_the_database_keeps_rejecting_is_warned_of_once(ser
     assert [server.log().count(f"no {work} today") for work in ("beats", "chores")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_listener_that_is_killed_or_goes_silent_is_replaced_and_work_carries_on(serve, proxy, db, wait_until):
     front, back = serve(url=proxy.url, concurrency=0), serve()
 
@@ -134,6 +139,7 @@ def test_a_listener_that_is_killed_or_goes_silent_is_replaced_and_work_carries_o
     assert "pooler" not in front.log()
 
 
+@pytest.mark.slow
 def test_a_heartbeat_connection_that_goes_silent_is_replaced_in_time(serve, proxy, db, wait_until):
     owner, _ = serve(url=proxy.url), serve()
     id = submit(owner, script(("hang", None)))

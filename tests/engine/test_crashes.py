@@ -3,6 +3,8 @@
 import signal
 from itertools import islice
 
+import pytest
+
 from tests.support.calls import QUICK_TAKEOVER, call, events, follow, get, script, submit, wait_for
 
 
@@ -40,6 +42,7 @@ def test_a_stream_killed_midway_resumes_elsewhere_and_the_next_turn_waits(serve,
     assert first["finished_at"] <= second["started_at"]
 
 
+@pytest.mark.slow
 def test_all_work_ends_when_one_replica_returns_long_after_all_died(serve, db):
     replicas = serve.several(2, **QUICK_TAKEOVER)
     hanging = script(("hang", None), again=[])
@@ -91,6 +94,7 @@ def test_a_frozen_owner_that_thaws_is_cancelled_and_writes_nothing(serve, db, tm
     assert writers == sorted(writers)
 
 
+@pytest.mark.slow
 def test_a_handler_that_blocks_the_loop_or_stays_silent_keeps_its_attempt(serve):
     owner, other = serve.several(2, **QUICK_TAKEOVER)
     seconds = 3 * QUICK_TAKEOVER["stale_after"]
@@ -100,6 +104,7 @@ def test_a_handler_that_blocks_the_loop_or_stays_silent_keeps_its_attempt(serve)
     assert [wait_for(other, id)["attempt"] for id in (silent, blocking)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_loop_blocked_past_stall_limit_loses_its_attempts(serve):
     owner, other = serve.several(2, stall_limit=0.5, **QUICK_TAKEOVER)
     id = submit(owner, script(("sleep", 0.2), ("block", 600), again=[]))
@@ -108,6 +113,7 @@ def test_a_loop_blocked_past_stall_limit_loses_its_attempts(serve):
     assert "stall_limit" in owner.log()
 
 
+@pytest.mark.slow
 def test_five_replicas_racing_for_stale_attempts_start_each_once(serve, tmp_path, wait_until):
     owner = serve(**QUICK_TAKEOVER)
     racers = serve.several(5, concurrency=25, **QUICK_TAKEOVER)
@@ -122,6 +128,7 @@ def test_five_replicas_racing_for_stale_attempts_start_each_once(serve, tmp_path
     assert sorted(runs.read_text().splitlines()) == sorted(f"{id} 2" for id in ids)
 
 
+@pytest.mark.slow
 def test_an_invocation_that_keeps_killing_its_worker_backs_off(serve, db, wait_until):
     front = serve(concurrency=0, **QUICK_TAKEOVER)
     id = submit(front, script(("python", "import os\nif context.attempt < 4: os._exit(1)")))

@@ -80,6 +80,7 @@ def test_a_second_interrupt_ends_the_wait(serve, db, wait_until):
     assert db.execute("select outcome from attempts").fetchone() == {"outcome": "drained"}
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_reach_the_database_still_exits(serve, proxy):
     server = serve(url=proxy.url, drain_timeout=0.5)
     submit(server, script(("tick_until", "never")))
@@ -91,6 +92,7 @@ def test_a_worker_that_cannot_reach_the_database_still_exits(serve, proxy):
     assert server.wait(15) in (0, -signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_request_that_is_stuck_on_the_database_at_exit_gets_503(serve, proxy):
     server = serve(url=proxy.url, drain_timeout=0)
     call(server)

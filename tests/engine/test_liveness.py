@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.sql.engine import request
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, get, new_id, script, submit, wait_for
 from tests.support.metrics import gauge
@@ -60,6 +62,7 @@ def test_postgres_drops_the_listener_of_a_frozen_replica(serve, db, wait_until):
     wait_until(lambda: not db.execute(listener).rowcount)
 
 
+@pytest.mark.slow
 def test_a_handler_that_ignores_its_cancellation_is_shown_and_gives_up_its_slot(serve, tmp_path, wait_until):
     server, gate = serve(concurrency=1), tmp_path / "gate"
     stuck = submit(server, script(("note", tmp_path / "began"), ("ignore_cancel_until", gate)))

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 
+import pytest
+
 from tests.support.calls import API, QUICK_TAKEOVER, call, events, follow, script, submit, wait_for
 from tests.support.postgres import connect
 
@@ -66,6 +68,7 @@ def test_nothing_acknowledged_is_lost_and_healthy_handlers_keep_their_attempts(
     assert {stored[id] for id in long + acknowledged} == {("completed", 1)}
 
 
+@pytest.mark.slow
 def test_a_takeover_that_an_outage_interrupts_takes_only_the_dead_workers_attempts(serve, own_postgres, tmp_path):
     dying, *living = serve.several(3, url=own_postgres.create_database(), **QUICK_TAKEOVER)
     gate = tmp_path / "gate"

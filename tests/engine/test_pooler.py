@@ -15,6 +15,7 @@ def pooled_url(database_url):
         yield url
 
 
+@pytest.mark.slow
 def test_everything_works_by_polling_with_one_warning_that_names_the_cure(pooled_url, serve, db, tmp_path, wait_until):
     replicas = serve.several(2, url=pooled_url, args=["--migrate"], **QUICK_TAKEOVER)
 

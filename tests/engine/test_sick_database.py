@@ -75,6 +75,7 @@ def test_an_unknown_error_is_no_outage_whatever_is_being_stored(serve, db, table
     assert server.ready()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["a privilege", "a trigger"])
 def test_while_no_result_can_be_stored_the_server_is_not_ready_and_loses_none(serve, db, fault, wait_until):
     server = serve()
@@ -92,6 +93,7 @@ def test_while_no_result_can_be_stored_the_server_is_not_ready_and_loses_none(se
     assert server.log().count("is not ready") == 1
 
 
+@pytest.mark.slow
 def test_a_read_only_spell_shows_in_readiness_a_metric_and_one_log_line(serve, set_default, tmp_path, wait_until):
     server = serve(concurrency=5, heartbeat_interval=0.1)
     running = submit(server, script(("gate", tmp_path / "gate")), session_id="s")
@@ -110,6 +112,7 @@ def test_a_read_only_spell_shows_in_readiness_a_metric_and_one_log_line(serve, s
     wait_until(lambda: server.ready() and server.http.get("/inside").json()["free"] == 5)
 
 
+@pytest.mark.slow
 def test_a_full_disk_shows_in_readiness_and_loses_nothing(serve, db, wait_until):
     server = serve()
     before_insert(db, "_results", "raise disk_full using message = 'No space left on device'")

@@ -134,6 +134,7 @@ def test_a_reader_that_stops_reading_costs_bounded_memory_and_misses_nothing(ser
     assert ids == list(range(1, total + 3))
 
 
+@pytest.mark.slow
 def test_readers_that_vanish_leave_nothing_behind_and_cancel_nothing(serve, tmp_path, wait_until):
     server = serve()
     id, gate = new_id(), tmp_path / "gate"

@@ -112,6 +112,7 @@ async def test_a_service_is_at_the_gateway_and_a_users_endpoint_is_not_whatever_
     assert queries(workspace) == [(route, name)]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("ending", ["enforced", "removed"])
 async def test_a_hosted_endpoint_is_used_until_the_workspace_ends_it(workspace, asker, ending):

@@ -412,6 +412,7 @@ def test_a_history_stored_as_deltas_is_remembered_and_forked(replicas, sessions)
     assert said(fork.say("two")["output"], "assistant") == ["3 messages"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["add_messages", "window", "deltas", "frequent snapshots"])
 def test_a_session_is_the_same_on_one_replica_as_on_two_that_take_turns(replicas, shape):
     """The one has the session in memory, and the two must read what the other has stored."""
@@ -617,6 +618,7 @@ def test_a_superseded_attempt_writes_no_checkpoint(replicas, project, memory):
     assert rows(memory, thread_of(memory, chat)) == written
 
 
+@pytest.mark.slow
 def test_turns_killed_at_any_point_go_on_without_repeating_a_finished_tool(replicas, project, model, memory, sessions):
     """It ends a replica, so it comes last."""
     doomed, survivor = replicas

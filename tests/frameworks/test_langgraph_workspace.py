@@ -32,6 +32,7 @@ def server(tmp_path_factory, shared_serve, model, tools):
     return server
 
 
+@pytest.mark.slow
 def test_managed_tools_act_as_the_user_or_as_the_app(server, tools):
     for user in ("ann", "bob"):
         result = Chat(server, user=user, token=tools.token_for(user)).say("call mine_whoami & call ours_whoami")

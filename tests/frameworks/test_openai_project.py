@@ -11,6 +11,7 @@ from tests.support.postgres import connect
 ASK_TO_SEND = 'call send_message {"recipient": "Bo", "text": "Hi"}'
 
 
+@pytest.mark.slow
 def test_a_custom_server_answers_and_refuses_what_needs_approval(tmp_path, shared_serve, model):
     project = Project(tmp_path / "my-agent", "openai", server="custom")
     server = shared_serve("runtime.main:app", runner="uvicorn", cwd=project.folder, env=model.environment)

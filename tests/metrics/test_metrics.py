@@ -4,6 +4,7 @@ import re
 import signal
 from contextlib import closing
 
+import pytest
 from litestar.testing import TestClient
 
 from agentkit import DurableAgentServer
@@ -76,6 +77,7 @@ def test_an_interrupted_invocation_is_counted_by_the_worker_that_fails_it(serve,
     wait_until(lambda: finished(one.http, other.http) == [0, 1, 0])
 
 
+@pytest.mark.slow
 def test_the_queue_is_read_from_the_database_and_takeovers_are_counted(serve, db, wait_until):
     front, leaving = serve(concurrency=0), serve(concurrency=1, drain_timeout=0, **QUICK_TAKEOVER)
 
@@ -136,6 +138,7 @@ def test_waits_signals_children_steering_and_retries_are_each_counted_once(serve
     assert samples["commit_batch_size_count journal"] == samples["commit_duration_seconds_count journal"] > 0
 
 
+@pytest.mark.slow
 def test_a_blocked_loop_shows_and_so_does_a_database_that_is_silent_or_gone(serve, database_url, wait_until):
     with closing(Proxy(database_url)) as proxy:
         server = serve(url=proxy.url)

@@ -37,6 +37,7 @@ def post(http, path=API, **fields):
     http.post(path, json={"id": new_id(), **fields}).raise_for_status()
 
 
+@pytest.mark.slow
 def test_every_worker_answers_for_all_even_after_one_is_killed(
     serve, shared_url, connect_to_both, tmp_path, wait_until
 ):

@@ -4,6 +4,8 @@ import json
 import random
 from uuid import uuid4
 
+import pytest
+
 from agentkit.protocols.ag_ui.thread import Thread
 from agentkit.protocols.ag_ui.translation import Run, Translation
 from agentkit.protocols.fold import Call, Fold, Listener, Question, Result, Text, Thought
@@ -90,6 +92,7 @@ def check(seen, answer, earlier):
     assert seen.outcome == outcomes[answer.ending.status]
 
 
+@pytest.mark.slow
 def test_the_client_ends_with_the_answer_once():
     with node_driver() as node:
         for seed in SEEDS:

@@ -10,6 +10,8 @@ from tests.support.calls import API, new_id
 from tests.support.model import Model
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 TOOLS = {"openai": ("current_time", "send_message", "recipient"), "langgraph": ("add", "send_email", "to")}
 SUPERVISING = """
 def run(input, context, template=run):

@@ -66,6 +66,7 @@ def test_a_token_no_longer_finds_attempts_that_were_taken_over_or_cancelled(engi
     assert engine.call("attempts_claimed", WORKER, 7) == []
 
 
+@pytest.mark.slow
 def test_a_worker_that_freezes_before_reading_a_large_reply_does_not_keep_its_locks(engine, database_url, wait_until):
     engine.accept(*(request() for _ in range(256)))
     largest = {f"tag {n}": "🙂" * 512 for n in range(32)}  # in all, far more than a socket's buffers hold

@@ -2,6 +2,7 @@
 
 import uuid
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -289,6 +290,7 @@ class Machine(RuleBasedStateMachine):
         assert self.engine.value("select count(*) from _queue") == 0
 
 
+@pytest.mark.slow
 def test_the_functions_agree_with_the_model(engine):
     run_state_machine_as_test(
         lambda: Machine(engine),

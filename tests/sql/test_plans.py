@@ -30,6 +30,7 @@ MAX_LISTED_BY_TAG = {"rows": 1000, "blocks": 4000}
 TABLES = ["_invocations", "_queue", "_events", "_steps", "_attempts", "_results", "_cancel_requests", "_workers"]
 TABLES += ["_waits", "_letters", "_turns", "_schedules"]
 CHORES = ["apply_cancel_requests", "admit_submitted", "fail_overdue", "free_stopped", "fail_unrecoverable"]
+STARTS = ["new", *(pytest.param(start, marks=pytest.mark.slow) for start in ("analysed empty", "analysed small"))]
 
 TOUCHED = """
     select sum(pg_stat_get_xact_tuples_returned(oid)) as rows, sum(pg_stat_get_xact_blocks_fetched(oid)) as blocks
@@ -229,7 +230,11 @@ def list_cheaply(db):
 # The planner makes something else of each starting point. A scan shows at any size, so only one loads a million.
 @pytest.mark.parametrize(
     ("start", "finished"),
-    [("new", 100_000), pytest.param("analysed empty", 1_000_000, marks=pytest.mark.slow), ("analysed small", 100_000)],
+    [
+        ("new", 100_000),
+        pytest.param("analysed empty", 1_000_000, marks=pytest.mark.slow),
+        pytest.param("analysed small", 100_000, marks=pytest.mark.slow),
+    ],
 )
 def test_calls_touch_few_rows_among_many_finished_and_10000_queued(engine, start, finished):
     for table in TABLES:
@@ -304,7 +309,7 @@ def exercise_waits(engine, parent):
     return successor
 
 
-@pytest.mark.parametrize("start", ["new", "analysed empty", pytest.param("analysed small", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("start", STARTS)
 def test_calls_touch_few_rows_among_100000_waiting_and_a_parents_9000_letters(engine, start):
     for table in TABLES:
         engine.db.execute(f"alter table {table} set (autovacuum_enabled = off)")
@@ -375,7 +380,7 @@ def exercise_agents(engine):
     engine.cancel(*engine.column("select key from _queue where state = 'submitted'"))
 
 
-@pytest.mark.parametrize("start", ["new", "analysed empty", pytest.param("analysed small", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("start", STARTS)
 def test_calls_touch_few_rows_beside_a_capped_backlog_delayed_invocations_and_schedules(engine, start):
     for table in TABLES:
         engine.db.execute(f"alter table {table} set (autovacuum_enabled = off)")

@@ -79,6 +79,7 @@ def test_awkward_strings_are_all_different_inputs(engine, strings):
     assert len(classes(engine, spelled)) == len(spelled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["\0\ude00😀" * 50_000, [1e300] * 200_000], ids=["escapes", "long numbers"])
 def test_comparing_does_not_take_quadratic_time(engine, value):
     engine.db.execute("set statement_timeout = '20s'")

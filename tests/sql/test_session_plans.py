@@ -66,7 +66,7 @@ class Sessions(Metered):
         return claim
 
 
-@pytest.mark.parametrize("start", ["new", "analysed empty"])
+@pytest.mark.parametrize("start", ["new", pytest.param("analysed empty", marks=pytest.mark.slow)])
 def test_calls_touch_few_rows_among_40000_sessions_and_20000_turns_of_one(engine, start):
     while engine.call("catalogue_sessions", 100):
         pass

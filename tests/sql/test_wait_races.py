@@ -90,6 +90,7 @@ def test_a_signal_does_not_shorten_the_wait_for_a_retry(engine, scene, stage, or
     assert (engine.claim(), engine.letters(scene.key)) == ([], [("signal:go", "1")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("leave", [Scene.suspend, Scene.fail_for_a_retry, Scene.crash])
 @pytest.mark.parametrize(("stop", "status"), [(Scene.cancel, "cancelled"), (Scene.time_out, "failed")])
@@ -191,6 +192,7 @@ ENDS_OR_A_CRASH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("end", ENDS)
 @pytest.mark.parametrize("session", [None, "s"])

@@ -96,6 +96,7 @@ def test_a_submitted_timeout_is_enforced(replicas, user):
     assert events(replicas[0], id)[-1].data["error"]["code"] == "TIMEOUT"
 
 
+@pytest.mark.slow
 def test_retention_clears_a_backlog_and_keeps_what_is_recent_or_unfinished(serve, engine):
     engine.finish(*map(ending, engine.accept(*(request() for _ in range(2000)), slots=2000)["claims"]))
     engine.db.execute("update _results set finished_at = now() - interval '25 hours'")
@@ -115,6 +116,7 @@ def test_retention_clears_a_backlog_and_keeps_what_is_recent_or_unfinished(serve
     assert engine.value("select count(distinct key) from _events") == 2
 
 
+@pytest.mark.slow
 def test_a_takeover_does_not_wait_for_a_sweep_to_end(serve, engine):
     engine.finish(*map(ending, engine.accept(*(request() for _ in range(256)), slots=256)["claims"]))
     engine.db.execute("update _results set finished_at = '2000-01-01'")

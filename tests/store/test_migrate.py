@@ -75,6 +75,7 @@ def test_the_second_migration_changes_nothing(empty_database_url):
     assert query(empty_database_url, "select format from _agent") == [FORMAT]
 
 
+@pytest.mark.slow
 def test_of_many_processes_at_once_one_migrates_and_all_succeed(empty_database_url, command, wait_until):
     waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
     with connect(empty_database_url, autocommit=False) as holder, ThreadPoolExecutor(4) as pool:

@@ -82,6 +82,7 @@ def test_an_enum_value_an_index_on_it_and_optional_arguments_arrive_while_calls_
     assert not migrate(settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "revision", "named"),
     [
@@ -114,6 +115,7 @@ def test_behind_an_open_transaction_it_waits_and_says_so_while_calls_and_heartbe
     assert (get(server, running)["status"], get(server, running)["attempt"]) == ("active", 1)
 
 
+@pytest.mark.slow
 def test_it_names_short_transactions_that_leave_no_gap_and_gets_past_them(release, settings, caplog):
     release.add_revision(NEW_STATE)
     done, overlapping = threading.Event(), threading.Barrier(4)
@@ -231,6 +233,7 @@ def test_a_migration_that_stopped_in_an_index_goes_on_from_there(db, release, se
     assert query(settings.conninfo, VALID.format("_one_each")) == [True]
 
 
+@pytest.mark.slow
 def test_migrations_side_by_side_build_an_index_once(release, settings):
     release.add_revision(NEW_STATE, PARKED, BY_AGE)
     with ThreadPoolExecutor(3) as pool:

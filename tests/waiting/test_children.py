@@ -24,6 +24,7 @@ def test_a_fan_out_gets_each_childs_result(server):
     assert [child["parent_id"] for child in children(server, id)] == [id] * 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "join",
     [

@@ -9,7 +9,8 @@ export default async function converse({ url, steps, stream, memory }) {
   async function respond(request) {
     if (!stream) return { response: await client.responses.create(request), streamed: null };
     let streamed = "";
-    const events = client.responses.stream(request).on("response.output_text.delta", ({ delta }) => (streamed += delta));
+    const events = client.responses.stream(request);
+    events.on("response.output_text.delta", ({ delta }) => (streamed += delta));
     return { response: await events.finalResponse(), streamed };
   }
 

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import waiting
+from tests.support.model import Model
 from tests.support.ports import free_port
 from tests.support.postgres import connect, running_postgres
 from tests.support.quick_postgres import quick_postgres
@@ -102,6 +103,12 @@ def shared_serve(shared_url, tmp_path_factory):
 @pytest.fixture(scope="module")
 def replicas(shared_serve):
     return shared_serve.several(2)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with Model() as model:
+        yield model
 
 
 @pytest.fixture

@@ -3,16 +3,9 @@ import asyncio
 import pytest
 
 from agentkit import AgentKitClient
-from tests.support.model import Model
 
 SUITE = ("turns", "long_turns", "conduct", "answers", "spoilers")
 pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in SUITE))
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ from tests.frameworks import test_langgraph, test_openai
 from tests.frameworks.chats import Chat, Project, resume, roles
 from tests.protocols.ag_ui_client import Client, cancelled, message, node_driver, resolved, signed_in
 from tests.support.calls import API, new_id
-from tests.support.model import Model
 
 ADDITIONS = {"langgraph": test_langgraph.ADDITIONS, "openai": test_openai.ADDITIONS}
 SUPERVISED = """
@@ -25,12 +24,6 @@ pytestmark = pytest.mark.slow
 def node():
     with node_driver() as driver:
         yield driver
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module", params=ADDITIONS)

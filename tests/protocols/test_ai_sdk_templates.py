@@ -7,7 +7,6 @@ import pytest
 from tests.frameworks.chats import Project, roles
 from tests.protocols.use_chat import Page, running_node
 from tests.support.calls import API, new_id
-from tests.support.model import Model
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -24,12 +23,6 @@ def run(input, context, template=run):
 def node():
     with running_node() as process:
         yield process
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

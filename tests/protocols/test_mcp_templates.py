@@ -5,7 +5,6 @@ import pytest
 from tests.frameworks.chats import OPERATOR_TOKEN, Project
 from tests.protocols.mcp_client import LEGACY, MODERN, User, call, connect
 from tests.responses.test_templates import NEEDS_APPROVAL
-from tests.support.model import Model
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -15,12 +14,6 @@ def run(input, context, template=run):
     from runtime import supervised
     return (supervised.run if context.owner == "customer" else template)(input, context)
 """
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,6 @@ from agentkit.chat import text_of
 from tests.frameworks.chats import Project
 from tests.responses.clients import agent_server, agents_sdk, answers, in_node, lang_chain, official
 from tests.support.calls import new_id
-from tests.support.model import Model
 from tests.support.servers import environment
 from tests.support.workspace import Workspace
 
@@ -29,12 +28,6 @@ TO_ANN, TO_BOB = ({"recipient": name, "text": "Hi"} for name in ("Ann", "Bob"))
 SENT = "This example delivers nothing, but it would have told {recipient}: {text}"
 EVALUATION = [sys.executable, "-m", "tests.responses.clients.evaluation"]
 LOCAL_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

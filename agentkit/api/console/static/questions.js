@@ -86,7 +86,7 @@ export class Questions {
   #draw() {
     const [cards, batch] = [[...this.#cards.values()], this.#batch()];
     for (const card of cards) card.draw();
-    fill(this.#count, `${batch.length} calls wait for approval`);
+    fill(this.#count, `${batch.length} approvals`);
     this.#approveAll.hidden = this.#rejectAll.hidden = batch.some((card) => card.state);
     arrange(this.node, [...(batch.length ? [this.#together] : []), ...cards.map((card) => card.node)]);
     this.#markActions();
@@ -104,7 +104,6 @@ class Card {
   #editor = null;
   #isJson = el("input", { type: "checkbox" });
   #field;
-  #controls;
 
   constructor(question, list) {
     const calls = callsIn(question.value);
@@ -115,10 +114,10 @@ class Card {
       list.action(no, () => list.answer([this], false)),
     ];
     const [asked, more] = this.isApproval ? this.#approval() : this.#question();
-    this.#controls = el("div.controls", {}, choices, more);
-    const title = el("h3", {}, this.isApproval ? "The agent asks for approval" : "The agent has a question");
+    const foot = el("div.foot", {}, el("div.controls", {}, choices, more), this.#state);
+    const title = el("h3", {}, this.#title());
     const heading = el("div.controls", {}, title, question.approver && el("span.badge.queued", {}, "operators only"));
-    const parts = [heading, list.about(question), asked, this.#complaint, this.#controls, this.#state];
+    const parts = [heading, list.about(question), asked, this.#complaint, foot];
     this.node = el("section.question", {}, ...parts);
   }
 
@@ -131,7 +130,6 @@ class Card {
   draw() {
     const state = this.state || "";
     if (this.#state.textContent !== state) fill(this.#state, state);
-    this.#controls.hidden = Boolean(state);
     if (this.#editor) this.#editor.readOnly = Boolean(state);
     this.node.classList.toggle("open", !state);
   }
@@ -161,8 +159,13 @@ class Card {
     return JSON.stringify(edited) === JSON.stringify(this.calls[0]?.arguments) ? undefined : edited;
   }
 
+  #title() {
+    if (!this.isApproval) return "The agent has a question";
+    return ["The agent asks to run ", this.calls.length > 1 ? `${this.calls.length} calls` : nameOf(this.calls[0])];
+  }
+
   #approval() {
-    const asked = this.calls.flatMap((call) => [el("code", {}, textOf(call?.name)), json(call?.arguments)]);
+    const asked = this.calls.flatMap((call) => [this.calls.length > 1 && nameOf(call), json(call?.arguments)]);
     this.#field = el("input", { ariaLabel: "Reason", placeholder: "Reason (optional)", maxLength: 10_000 });
     const edit = button("Edit arguments", () => {
       const value = JSON.stringify(this.calls[0]?.arguments ?? {}, null, 2);
@@ -185,3 +188,5 @@ class Card {
     return [asked, [this.#field, el("label", {}, this.#isJson, "As JSON"), answer]];
   }
 }
+
+const nameOf = (call) => el("code", {}, textOf(call?.name));

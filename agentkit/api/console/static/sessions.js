@@ -64,12 +64,10 @@ export class Sessions {
       };
       this.#rows.set(session, el("a", { href: link("chat", { session, owner: this.owner }), title: session, onclick }));
     }
-    const marks = [
-      active_invocation_id && el("span.badge.active", {}, "working"),
-      interrupts > 0 && el("span.badge.queued", {}, `${interrupts} to answer`),
-    ];
+    const asking = interrupts > 0 && el("span.badge.queued", {}, `${interrupts} to answer`);
+    const mark = asking || (active_invocation_id && el("span.badge.active", {}, "working"));
     const row = this.#rows.get(session);
-    fill(row, el("span.title", {}, title ?? session), el("span.muted", {}, time(updated_at), marks));
+    fill(row, el("span.title", {}, title ?? session), el("span.muted", {}, time(updated_at), mark));
     return row;
   }
 

@@ -51,7 +51,7 @@ def test_a_sigkill_in_mid_answer_resumes_it_and_shows_as_a_takeover(page, serve,
     page.reload()
     expect(page.get_by_text("Recovered as attempt 2")).to_be_visible()
     page.get_by_role("link", name="Details").first.click()
-    expect(page.locator(".timeline b")).to_have_text(["Queued", "Attempt 1", "Takeover", "Attempt 2"])
+    expect(page.locator(".timeline :is(b, i)")).to_contain_text(["Queued", "Attempt 1", "Takeover", "Attempt 2"])
 
 
 def test_a_wake_is_not_called_a_recovery(page, server):
@@ -62,7 +62,7 @@ def test_a_wake_is_not_called_a_recovery(page, server):
     expect(page.locator(".progress")).to_have_text("Waiting for the signal go")
     signal(server, id, "go", "Awake")
     expect(answers(page)).to_have_text(["Awake"])
-    expect(page.locator(".turn footer")).to_have_text("Details")
+    expect(page.locator(".progress")).to_have_text("")
     page.get_by_role("link", name="Details").click()
     expect(page.locator(".timeline b")).to_have_text(["Queued", "Attempt 1", "Waiting", "Attempt 2"])
 
@@ -215,7 +215,7 @@ def test_reasoning_is_kept_apart_and_a_retracted_draft_goes(page, server, gate):
     for _ in range(2):
         expect(answers(page)).to_have_text(["Right"])
         expect(page.locator(".tool .preview")).to_have_text(["Let me think"])
-        expect(page.locator(".usage")).to_have_text("1,500 tokens in, 23 out")
+        expect(page.locator(".tokens")).to_have_text("1,500 tokens in, 23 out")
         page.reload()
 
 

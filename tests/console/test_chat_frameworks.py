@@ -130,7 +130,7 @@ def test_a_message_steers_the_running_turn(page, chat, project, model):
     for _ in range(2):
         expect(page.locator(".progress")).to_have_text(["", "Taken into the answer above"])
         expect(answers(page)).to_have_text(["Steered"])
-        expect(page.locator(".usage").first).to_have_text("20 tokens in, 10 out")
+        expect(page.locator(".tokens").first).to_have_text("20 tokens in, 10 out")
         page.reload()
     assert said(model.history(key), "user")[-1] == "say Steered"
 
@@ -147,7 +147,7 @@ def test_only_an_operator_is_offered_an_operators_approval(page, server, project
     page.reload()
     expect(card(page, key).locator(".about")).to_contain_text("zoe")
     card(page, key).get_by_role("button", name="Approve").click()
-    expect(card(page, key).locator(".state")).to_have_text("Approved")
+    expect(card(page, key).locator(".standing")).to_have_text("Approved")
     card(page, key).get_by_role("link", name=customer.session_id).click()
     expect(answers(page)).to_have_text([f"The tools said: did {key}"])
     assert len(project.runs(key)) == 1

@@ -156,7 +156,7 @@ def test_on_the_page_of_approvals_an_answered_question_keeps_its_place(page, ser
     before = cards.last.bounding_box()
     cards.first.get_by_role("button", name="Approve").dblclick()
     call(server, {"resume": {"interrupt_id": asked[1], "value": False}}, session_id="b")
-    expect(cards.locator(".state")).to_have_text(["Approved", "No longer waiting", ""])
+    expect(cards.locator(".standing")).to_have_text(["Approved", "No longer waiting", ""])
     assert cards.last.bounding_box() == before
     assert len(inputs(server)) == 5
     cards.first.get_by_role("link", name="a", exact=True).click()

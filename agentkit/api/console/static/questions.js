@@ -99,7 +99,7 @@ export class Questions {
 
 class Card {
   isSending = false;
-  #state = el("p.muted.state", { role: "status" });
+  #state = el("p.muted.standing", { role: "status" });
   #complaint = el("div.said");
   #editor = null;
   #isJson = el("input", { type: "checkbox" });

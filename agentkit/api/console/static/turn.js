@@ -38,7 +38,7 @@ export class Turn {
   #isStale = true;
   #parts = Object.fromEntries(["input", "asked", "others", "ending"].map((name) => [name, el("div.said")]));
   #progress = el("span.progress");
-  #usage = el("small.usage");
+  #usage = el("small.tokens");
   #retry;
 
   /** `conversation` gives `askedAs(id)` and `retry(turn)`. */

@@ -15,7 +15,9 @@ from tests.support.postgres import connect, running_postgres
 from tests.support.quick_postgres import quick_postgres
 from tests.support.servers import Servers, configures_agentkit
 
-pytest.register_assert_rewrite("tests.frameworks.chats", "tests.frameworks.turns")
+# Several folders import these, so they are registered before any is collected.
+SHARED = ("chats", "turns", "long_turns", "conduct", "answers", "spoilers")
+pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in SHARED))
 
 pytest_plugins = ["tests.support.collection"]
 

@@ -4,9 +4,6 @@ import pytest
 
 from agentkit import AgentKitClient
 
-SUITE = ("turns", "long_turns", "conduct", "answers", "spoilers")
-pytest.register_assert_rewrite(*(f"tests.frameworks.{name}" for name in SUITE))
-
 
 @pytest.fixture(scope="module")
 def replicas(project, shared_serve, model):

@@ -112,6 +112,19 @@ setup_chromium() {
     fi
 }
 
+setup_firefox() {
+    if ! have firefox-esr && ! have firefox && have apt-get; then
+        apt_install firefox-esr || say "Firefox could not be installed"
+    fi
+}
+
+setup_nginx() {
+    export PATH=$PATH:/usr/sbin
+    if ! have nginx && have apt-get; then
+        if apt_install nginx; then retire_service nginx; else say "nginx could not be installed"; fi
+    fi
+}
+
 install_node() {
     if have apt-get; then apt_install nodejs npm
     elif have dnf; then as_root dnf install -y nodejs npm

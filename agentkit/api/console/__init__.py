@@ -9,13 +9,10 @@ from litestar.params import FromPath
 
 from agentkit.api import yielding
 from agentkit.api.access import OPEN
-from agentkit.api.console import private, runs
+from agentkit.api.console import overview, private, runs
 from agentkit.api.parsing import AnyRequest
 
-_PRIVATE_ROUTES = [
-    private.me,
-    *runs.ROUTES,
-]
+_PRIVATE_ROUTES = [private.me, *overview.ROUTES, *runs.ROUTES]
 
 _FOLDER = Path(__file__).with_name("static")
 # Not `mimetypes`, which on Windows may call a script text/plain.
@@ -43,15 +40,16 @@ def register(app: Litestar) -> None:
 
 
 @get("/", opt={OPEN: True}, include_in_schema=False)
-async def _bare_address() -> Response[bytes]:
-    return _to_the_page()
+async def _bare_address(request: AnyRequest) -> Response[bytes]:
+    # An application that is mounted at /agent is also asked for without the slash after it.
+    folder = _last_segment(request)
+    return _redirect(f"./{folder}/console/" if folder else "console/")
 
 
 @get()
 async def _page(request: AnyRequest) -> Response[bytes]:
     # The page's links are relative, so that it works under any proxy's prefix, and they count from the last slash.
-    has_slash = request.scope["raw_path"].partition(b"?")[0].endswith(b"/")
-    return _reply("index.html") if has_slash else _to_the_page()
+    return _redirect("console/") if _last_segment(request) else _reply("index.html")
 
 
 @get("/{name:str}")
@@ -64,8 +62,12 @@ async def _vendored_file(name: FromPath[str]) -> Response[bytes]:
     return _reply(f"vendor{name}")
 
 
-def _to_the_page() -> Response[bytes]:
-    return Response(b"", status_code=307, media_type="text/plain", headers={"Location": "console/"})
+def _last_segment(request: AnyRequest) -> str:
+    return request.scope["raw_path"].partition(b"?")[0].rpartition(b"/")[2].decode("latin-1")
+
+
+def _redirect(location: str) -> Response[bytes]:
+    return Response(b"", status_code=307, media_type="text/plain", headers={"Location": location})
 
 
 def _reply(name: str) -> Response[bytes]:

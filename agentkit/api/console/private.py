@@ -6,7 +6,7 @@ from litestar import get
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp
 
-from agentkit.api.access import is_operator
+from agentkit.api.access import is_operator, owner_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.replies import JsonReply
 from agentkit.settings import Settings
@@ -27,8 +27,10 @@ async def me(request: AnyRequest) -> ASGIApp:
     return JsonReply(
         {
             "operator": is_operator(request.scope),
+            "anonymous": not owner_of(request.scope),
             "dev": settings.dev,
             "conversations": settings.has_conversation_routes,
             "schedules": settings.has_schedule_routes,
+            "webhooks": bool(settings.webhook_urls),
         }
     )

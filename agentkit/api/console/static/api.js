@@ -9,7 +9,7 @@ export { request, stream, token, url };
 
 export const INVOCATIONS = url("api/invocations");
 
-const FINAL_EVENTS = ["run.completed", "run.failed", "run.cancelled"];
+export const FINAL_EVENTS = ["run.completed", "run.failed", "run.cancelled"];
 const invocation = (id) => `api/invocations/${encodeURIComponent(id)}`;
 
 export const isFinished = (status) => !["sending", "queued", "active"].includes(status);
@@ -24,7 +24,7 @@ export function newId() {
 
 let caller = null;
 
-/** Who is calling, and what this server has turned on: `{operator, dev, conversations, schedules}`. */
+/** Who is calling, `{operator, anonymous}`, and what is turned on: `{dev, conversations, schedules, webhooks}`. */
 export function me() {
   if (caller?.token !== token()) {
     const answer = request("console/api/me");

@@ -19,7 +19,7 @@ export function url(path, query = {}) {
  * Returns the reply's JSON, or null if it has none. A refusal is thrown, with its `code`, `message` and `status`.
  *
  * The options are `method`, `query` (empty values are left out), `body` (a value, or JSON text to send as it is),
- * `owner` (whom an operator acts for) and `signal`.
+ * `owner` (whom an operator acts for), `token` (one to try in place of the tab's) and `signal`.
  */
 export function request(path, options = {}) {
   return patiently(path, options, async (response, heard) => {
@@ -37,31 +37,37 @@ export function request(path, options = {}) {
 /** A failure that may pass. Its message is for the banner. */
 class Trouble extends Error {}
 
+const TIMED_OUT = "The server is not answering: a request has timed out.";
+
 const troubles = new Map();
 
 function report(request, cause) {
   if (cause) troubles.set(request, cause);
   else troubles.delete(request);
-  hooks.troubled([...new Set(troubles.values())]);
+  const causes = new Set(troubles.values());
+  if (causes.size > 1) causes.delete(TIMED_OUT); // another cause, such as a frozen database, explains it
+  hooks.troubled([...causes]);
 }
 
 /** Returns what `read` makes of the first good response. */
 export async function patiently(path, options, read) {
   const request = Symbol();
   try {
-    for (let failures = 0; ; ) {
+    for (let failures = 0, timeouts = 0; ; ) {
       const sent = token();
       try {
         // Patience grows, so that a slow server or a large upload gets through in the end.
-        return await attempt(path, options, read, PATIENCE * Math.min(1 + failures, 8));
+        return await attempt(path, options, read, PATIENCE * Math.min(1 + timeouts, 8));
       } catch (error) {
         options.signal?.throwIfAborted();
         if (error instanceof Trouble) {
           report(request, error.message);
+          if (error.message === TIMED_OUT) timeouts++;
           await (isReading(options) ? pause : sleep)(Math.min(250 * 2 ** failures++, 2000), options.signal);
-        } else if (error.status === 401) {
+        } else if (error.status === 401 && options.token === undefined) {
           report(request, null);
-          if (token() === sent) await hooks.askForToken(`${sent ? "That token was not accepted. " : ""}${error.message}`);
+          const reason = sent ? `Your token is no longer accepted. ${error.message}` : error.message;
+          if (token() === sent) await hooks.askForToken(reason);
         } else if (error.status === 404 && options.method === "DELETE" && failures) {
           return null; // an earlier try got through
         } else throw error;
@@ -90,8 +96,8 @@ async function attempt(path, options, read, patience) {
     if (response.ok) return await read(response, heard);
     refusal = (await response.json().catch(() => null))?.error;
   } catch (error) {
-    if (silence.signal.aborted) throw new Trouble("The server is not answering: a request has timed out.");
-    if (error instanceof SyntaxError) throw new Trouble("Something else answered in the server's place, such as a proxy.");
+    if (silence.signal.aborted) throw new Trouble(TIMED_OUT);
+    if (error instanceof SyntaxError) throw new Trouble("Something else, such as a proxy, answered for the server.");
     throw new Trouble("The server is not answering: the connection failed.");
   } finally {
     clearTimeout(timer);
@@ -99,9 +105,10 @@ async function attempt(path, options, read, patience) {
   throw failure(response.status, refusal, options);
 }
 
-function contentOf({ method, body, owner }) {
+function contentOf({ method, body, owner, token: bearer = token() }) {
   const headers = { "Content-Type": "application/json" };
-  if (token()) headers.Authorization = `Bearer ${token()}`;
+  // A header's characters stand for bytes.
+  if (bearer) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(bearer))}`;
   if (typeof owner === "string") headers["X-AgentKit-Owner"] = encodeURIComponent(owner) || '""';
   return { method, headers, body: typeof body === "string" ? body : JSON.stringify(body) };
 }

@@ -63,4 +63,6 @@ class Overview:
 
     def _agent(self, name: str, counts: Loads) -> AgentRow:
         load = counts.loads.get(name, Load())
-        return AgentRow(name, self._worker.roster.live.get(name), load.active, load.queued, load.is_cut or counts.is_cut)
+        return AgentRow(
+            name, self._worker.roster.live.get(name), load.active, load.queued, load.is_cut or counts.is_cut
+        )

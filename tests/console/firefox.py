@@ -77,10 +77,8 @@ class Firefox:
         wait_until(lambda: self.evaluate(f"{matches}.slice(-1).map(node => node.click()).length"), timeout=60)
 
     def send(self, message: str) -> None:
-        focus = (
-            "(box => (box?.focus(), document.activeElement === box))(document.querySelector('[aria-label=Message]'))"
-        )
-        wait_until(lambda: self.evaluate(focus), timeout=60)
+        box = "document.querySelector('textarea[aria-label=Message]')"
+        wait_until(lambda: self.evaluate(f"{box}?.focus(), document.activeElement === {box}"), timeout=60)
         keys = [{"type": move, "value": key} for key in message + ENTER for move in ("keyDown", "keyUp")]
         self.command("input.performActions", context=self.tab, actions=[{"type": "key", "id": "keys", "actions": keys}])
 

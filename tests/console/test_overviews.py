@@ -25,7 +25,7 @@ def receiver():
 
 @pytest.fixture(scope="module")
 def office(shared_serve, receiver):
-    webhooks = {"webhook_urls": [receiver.url], "webhook_secret": SECRET}
+    webhooks = {"webhook_urls": receiver.url, "webhook_secret": SECRET}
     return shared_serve("tests.console.office:app", console=True, schedules=True, operator_token=OPERATOR, **webhooks)
 
 
@@ -131,13 +131,10 @@ def test_pages_name_the_setting_that_is_off_and_a_caller_gains_no_reach(page, se
 def test_private_routes_need_a_caller_and_stay_out_of_the_openapi_document(office):
     for name in ("me", "pulse", "agents", "schedules"):
         assert office.http.get(f"/console/api/{name}").status_code == 401
-    assert (
-        office.http.get("/console/api/schedules?from_name=%00", headers={"Authorization": "Bearer ann"}).status_code
-        == 422
-    )
-    assert [
-        path for path in ask(office, "ann", "GET", "/openapi.json")["paths"] if "console" in path or path == "/"
-    ] == []
+    as_ann = {"Authorization": "Bearer ann"}
+    assert office.http.get("/console/api/schedules?from_name=%00", headers=as_ann).status_code == 422
+    paths = ask(office, "ann", "GET", "/openapi.json")["paths"]
+    assert [path for path in paths if "console" in path or path == "/"] == []
 
 
 def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiver, wait_until):

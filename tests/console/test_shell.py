@@ -50,14 +50,16 @@ def sign_in(page, pasted):
 
 
 def test_a_token_is_taken_as_it_is_pasted_until_one_signs_out(page, serve):
-    server = serve(APP, console=True, api_token="s3cret", operator_token="'quoted é'")
+    server = serve(APP, console=True, api_token="s3cret", operator_token="'quoted'")
     visit(page, server, "agents")
     expect(page.get_by_role("dialog")).to_contain_text(re.compile("AGENTKIT_API_TOKEN.*AGENTKIT_OPERATOR_TOKEN"))
+    sign_in(page, "s3c…")
+    expect(page.get_by_role("alert")).to_contain_text("only ASCII")
     for pasted, who in [
         ("  Bearer  s3cret\u200b ", "Signed in"),
         ('-H "Authorization: bearer s3cret"', "Signed in"),
         ("export AGENTKIT_API_TOKEN='s3cret'", "Signed in"),
-        ("'quoted é'", "Operator"),
+        ("'quoted'", "Operator"),
     ]:
         sign_in(page, pasted)
         expect(page.locator("tbody b")).to_have_text(["default"])
@@ -82,9 +84,7 @@ def test_one_can_become_the_operator_of_a_server_that_asks_for_no_token(page, se
 
 
 def test_keys_keep_their_order_and_numbers_their_digits(page, server):
-    stored = (
-        '{"b": 1, "2024": {"9": [{"2": 0, "1": 0}], "__proto__": 1e-07}, "10": 123456789012345678901, "s": ",\\"1\\":"}'
-    )
+    stored = '{"b": 1, "2024": {"9": [{"2":0, "1":0}], "__proto__": 1e-07}, "10": 12345678901234567, "s": ",\\"1\\":"}'
     id = new_id()
     server.http.post(API, content=f'{{"id": "{id}", "input": {stored}}}', headers={"content-type": "application/json"})
     visit(page, server, f"invocations/{id}")

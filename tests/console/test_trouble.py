@@ -44,7 +44,7 @@ def test_more_visible_windows_than_connections_all_work(page, server):
     windows = [page, *(page.context.new_page() for _ in ids[1:])]
     for window, id in zip(windows, ids, strict=True):
         visit(window, server, f"invocations/{id}")
-        expect(window.get_by_text("run.started")).to_be_visible()
+        expect(window.get_by_text("run.started").first).to_be_visible()
     press(windows[0], "Cancel")
     expect(windows[0].get_by_text("run.cancelled").first).to_be_visible()
     for id in ids[1:]:

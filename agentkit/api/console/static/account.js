@@ -68,8 +68,10 @@ async function accepted(pasted) {
   const typed = pasted.replace(/[\p{Cc}\p{Cf}]/gu, "").trim();
   const whoHas = (token) => request("console/api/me", { token }).then(JSON.stringify);
   const nobody = await whoHas("").catch(() => null);
+  const candidates = [...new Set([unwrapped(typed), typed])].filter((each) => /^[ -~]+$/.test(each));
+  if (!candidates.length) throw new Error("That is no token. One has only ASCII letters, digits and punctuation.");
   let reason = "It is not this server's operator_token, and you need no other.";
-  for (const candidate of new Set([unwrapped(typed), typed])) {
+  for (const candidate of candidates) {
     try {
       if ((await whoHas(candidate)) !== nobody) return candidate;
     } catch (refusal) {

@@ -107,8 +107,7 @@ async function attempt(path, options, read, patience) {
 
 function contentOf({ method, body, owner, token: bearer = token() }) {
   const headers = { "Content-Type": "application/json" };
-  // A header's characters stand for bytes.
-  if (bearer) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(bearer))}`;
+  if (bearer) headers.Authorization = `Bearer ${bearer}`;
   if (typeof owner === "string") headers["X-AgentKit-Owner"] = encodeURIComponent(owner) || '""';
   return { method, headers, body: typeof body === "string" ? body : JSON.stringify(body) };
 }

@@ -72,8 +72,9 @@ class Firefox:
         wait_until(lambda: text in self.text(), timeout=60)
 
     def click(self, label: str) -> None:
-        """Clicks the last link or button that reads so."""
-        matches = f"[...document.querySelectorAll('a, button')].filter(node => node.innerText === {json.dumps(label)})"
+        """Clicks the last link or button that reads so, once it takes clicks."""
+        wanted = f"node => node.innerText === {json.dumps(label)} && !node.ariaDisabled"
+        matches = f"[...document.querySelectorAll('a, button')].filter({wanted})"
         wait_until(lambda: self.evaluate(f"{matches}.slice(-1).map(node => node.click()).length"), timeout=60)
 
     def send(self, message: str) -> None:

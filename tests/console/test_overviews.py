@@ -55,7 +55,7 @@ def test_callers_see_public_agents_and_their_own_work_and_an_operator_sees_all(p
     for owner in ("ann", "bob", "bob"):
         start(office, owner, HANG, agent="reader")
     with connect(shared_url) as db:
-        db.execute("select submit(gen_random_uuid(), 1, owner => 'bob', agent => 'misspelt')")
+        db.execute("select submit(gen_random_uuid(), '1', owner => 'bob', agent => 'misspelt')")
     visit_as(page, office, "bob", "agents")
     expect(row(page, "reader").locator("td")).to_have_text(["reader", "1", "0", "2", "1", "1"])
     expect(page.locator("tbody b")).to_have_text(["default", "reader"])
@@ -133,7 +133,7 @@ def test_private_routes_need_a_caller_and_stay_out_of_the_openapi_document(offic
         assert office.http.get(f"/console/api/{name}").status_code == 401
     as_ann = {"Authorization": "Bearer ann"}
     assert office.http.get("/console/api/schedules?from_name=%00", headers=as_ann).status_code == 422
-    paths = ask(office, "ann", "GET", "/openapi.json")["paths"]
+    paths = ask(office, "ann", "GET", "/schema/openapi.json")["paths"]
     assert [path for path in paths if "console" in path or path == "/"] == []
 
 
@@ -165,7 +165,7 @@ def test_a_delivery_that_is_still_tried_or_has_run_out_of_time_shows_its_last_fa
     receiver.statuses["/down"] = [500] * 100
     start(office, "flooder", webhook=f"{receiver.url}/down")
     with connect(shared_url) as db:
-        mine = "owner = 'flooder' and agent = 'agentkit.webhook'"
+        mine = "key in (select key from _invocations where owner = 'flooder' and agent = 'agentkit.webhook')"
         postpone = f"update _queue set wake_at = now() + interval '1 hour' where state = 'waiting' and {mine}"
         wait_until(lambda: db.execute(postpone).rowcount)
         visit_as(page, office, "flooder", "webhooks", view="trying")

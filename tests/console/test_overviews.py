@@ -94,7 +94,7 @@ def test_schedules_show_their_ticks_and_lead_to_their_runs(page, office):
     visit_as(page, office, "ann", "schedules")
     expect(page.locator("tbody b")).to_have_text(["<b>tick"])
     expect(row(page, "tick").locator(".badge")).to_have_text("active")
-    expect(row(page, "tick")).to_contain_text("if the last has ended by then")
+    expect(row(page, "tick")).to_contain_text("skipped while the last one runs")
     page.locator("[data-heading='Last tick'] a").click()
     expect(page.locator("h1 .badge")).to_have_text("active")
 

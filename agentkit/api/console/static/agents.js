@@ -14,7 +14,10 @@ export async function showAgents(root, _, signal) {
     Active: (agent) => count(agent, "active", agent.active.toLocaleString()),
     Backlog: (agent) => count(agent, "queued", `${agent.is_cut ? "at least " : ""}${agent.queued.toLocaleString()}`),
     Cap: ({ live }) => cap(live, live?.max_active),
-    "Cap per owner": ({ live }) => cap(live, live?.max_active_per_owner),
+    "Cap per owner": ({ name, live }) => [
+      cap(live, live?.max_active_per_owner),
+      name === "agentkit.webhook" && aside("For each receiver"),
+    ],
   });
   const scope = operator
     ? "The counts are of all owners' invocations."

@@ -39,6 +39,7 @@ async function route() {
 }
 
 function markInNavigation(page) {
+  menu.ariaExpanded = false;
   for (const tab of document.querySelectorAll("#pages a")) {
     tab.ariaCurrent = tab.dataset.page === page ? "page" : null;
     if (!tab.ariaCurrent) continue;

@@ -57,5 +57,5 @@ function nextTick({ next_at, last }) {
   const left = Date.parse(next_at) - Date.now();
   const isBusy = ["queued", "active"].includes(last?.status);
   const when = left > 1000 ? `in ${duration(left)}` : "due";
-  return [time(next_at), aside(isBusy ? `${when}, if the last has ended by then` : when)];
+  return [time(next_at), aside(isBusy ? `${when}; skipped while the last one runs` : when)];
 }

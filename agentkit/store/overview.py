@@ -53,7 +53,8 @@ _ALL_LOADS = _LOADS.format(
             order by priority desc, owner, position limit $1
         ) ready
         union all
-        (select agent, 'blocked', true from {schema}._queue where state = 'blocked' and session_id is not null limit $1)
+        (select agent, 'blocked', true from {schema}._queue where state = 'blocked' and session_id is not null
+         order by session_id, owner, position limit $1)
         union all
         (select agent, 'submitted', true from {schema}._queue where state = 'submitted' order by position limit $1)
     )""",

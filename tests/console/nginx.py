@@ -22,10 +22,12 @@ http {{
     fastcgi_temp_path fastcgi;
     uwsgi_temp_path uwsgi;
     scgi_temp_path scgi;
+    # With a path of its own, proxy_pass would decode the slashes in a session's id.
+    map $request_uri $after_prefix {{ ~^{prefix}(/.*) $1; }}
     server {{
         listen 127.0.0.1:{port};
         location / {{ return 404; }}
-        location {prefix}/ {{ proxy_pass {upstream}/; }}
+        location {prefix}/ {{ proxy_pass {upstream}$after_prefix; }}
     }}
 }}
 """

@@ -10,7 +10,13 @@ LIMIT = 300_000
 ANSWER = "Order 1042 has shipped, and is due on Thursday."
 HTML = "<img src=x onerror=alert(1)><script>alert(1)</script>'\"</pre><marquee>é $(false)"
 # What each page beside the chat shows of `office.local` under dev, once it has been asked about an order and a refund.
-SIGHTS = {"Invocations": "/gate", "Agents": "reader", "Schedules": "new year", "Webhooks": "No delivery has failed"}
+SIGHTS = {
+    "Invocations": "/gate",
+    "Approvals": "18.50 EUR",
+    "Agents": "reader",
+    "Schedules": "new year",
+    "Webhooks": "No delivery has failed",
+}
 
 
 def visit(page, server, place="chat", **parameters):

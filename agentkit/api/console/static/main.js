@@ -3,6 +3,7 @@
 import { setUpAccount } from "./account.js";
 import { showAgents } from "./agents.js";
 import { pause, request } from "./api.js";
+import { showApprovals } from "./approvals.js";
 import { showChat } from "./chat.js";
 import { showDetail } from "./detail.js";
 import { el, fill, problem } from "./dom.js";
@@ -14,6 +15,7 @@ import { showWebhooks } from "./webhooks.js";
 const PAGES = {
   chat: showChat,
   invocations: (root, parameters, signal) => (parameters.id ? showDetail : showList)(root, parameters, signal),
+  approvals: showApprovals,
   agents: showAgents,
   schedules: showSchedules,
   webhooks: showWebhooks,

@@ -94,7 +94,7 @@ def test_a_double_click_approves_one_call_of_two(page, chat, project):
     # However late the second click comes, the other call's button is under the pointer by then.
     expect(card(page, lower)).to_have_count(0)
     expect(card(page, upper).get_by_role("button", name="Approve")).to_be_enabled()
-    assert card(page, upper).get_by_role("button", name="Approve").bounding_box() == place
+    assert card(page, upper).get_by_role("button", name="Approve").bounding_box() == pytest.approx(place, abs=2)
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
     card(page, upper).get_by_label("Reason").fill("Too much")

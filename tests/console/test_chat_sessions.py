@@ -153,11 +153,12 @@ def test_on_the_page_of_approvals_an_answered_question_keeps_its_place(page, ser
     asked = [call(server, "refund it", session_id=session).json()["id"] for session in "abc"]
     cards = page.locator(".question")
     expect(cards).to_have_count(3)
-    before = cards.last.bounding_box()
+    place = "card => card.offsetTop - card.parentNode.offsetTop"
+    before = cards.last.evaluate(place)
     cards.first.get_by_role("button", name="Approve").dblclick()
     call(server, {"resume": {"interrupt_id": asked[1], "value": False}}, session_id="b")
     expect(cards.locator(".standing")).to_have_text(["Approved", "No longer waiting", ""])
-    assert cards.last.bounding_box() == before
+    assert cards.last.evaluate(place) == before
     assert len(inputs(server)) == 5
     cards.first.get_by_role("link", name="a", exact=True).click()
     expect(answers(page)).to_have_text(["Refunded."])

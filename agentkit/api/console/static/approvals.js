@@ -22,6 +22,7 @@ class Approvals {
   #open = new Set();
   #sent = new Map(); // the answers that this page has sent, and the server has taken
   #wanted = A_PAGE;
+  #reading = Promise.resolve();
   #refresher = new Refresher();
   #count = el("span.muted");
   #empty = notice("Nothing waits for an answer", "A question shows here as soon as an agent asks it.");
@@ -44,7 +45,13 @@ class Approvals {
     return this.#refresher.run(() => this.#refresh(), REFRESH, this.signal);
   }
 
-  async #refresh() {
+  /** One read follows another, so that an older reply cannot open a question again. */
+  #refresh() {
+    const read = () => this.#read();
+    return (this.#reading = this.#reading.then(read, read));
+  }
+
+  async #read() {
     const options = { query: { all_owners: this.isOperator }, signal: this.signal };
     const { entries, hasMore } = await readListing("interrupts", this.#wanted, options);
     this.#open = new Set(entries.map(keyOf));
@@ -88,7 +95,7 @@ function about({ owner, session_id: session, agent, invocation_id, created_at })
     "p.about",
     {},
     owner !== undefined && el("b", {}, owner || "The empty owner"),
-    el("a", { href: link("chat", { session, owner }) }, session),
+    el("span", {}, "Session ", el("a", { href: link("chat", { session, owner }) }, session)),
     agent && el("code", {}, agent),
     time(created_at),
     invocation_id && el("a", { href: link(`invocations/${invocation_id}`, { owner }) }, "Details"),

@@ -1,24 +1,22 @@
 """`agentkit init`."""
 
-import json
 import os
 import re
 import shlex
 import sys
 from collections.abc import Mapping
-from importlib.metadata import distribution
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
 from agentkit.cli import terminal
 from agentkit.deploy.names import slug
-from agentkit.deploy.requirements import DISTRIBUTION
+from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
 
 _TEMPLATES = Path(__file__).resolve().parents[1] / "templates"
 _LONGEST_NAME = 30  # that Databricks Apps allows
+_CONTAINER_FILES = (Path("Dockerfile"), Path(".dockerignore"))
 
 
 @click.command()
@@ -48,18 +46,12 @@ def init(folder: str, framework: str, server: str) -> None:
     start = ["agentkit dev"]
     if framework != "plain":
         start.insert(0, "cp .env.example .env  # then choose a model in it")
-    origin = distribution(DISTRIBUTION).read_text("direct_url.json")
-    values = {
-        "name": name,
-        # In a folder named openai, the project must not take the place of that package.
-        "package": name if name.endswith("agent") else f"{name}-agent",
-        "framework": framework,
-        "server": server,
-        "python": "3.11" if framework == "langgraph" else "3.10",
-        "requirement": json.dumps(requirement_for(origin, framework), ensure_ascii=False),
-        "start": "\n".join(start),
-    }
-    _write(root, _render(["common", f"server-{server}", framework, f"{framework}-{server}"], values))
+    files = _project_files(name, framework, server, start)
+    if any(os.path.lexists(root / path) for path in _CONTAINER_FILES):
+        # Our Dockerfile copies the whole folder, which is safe only with our .dockerignore.
+        files = {path: content for path, content in files.items() if path not in _CONTAINER_FILES}
+        terminal.write("The folder has its own Dockerfile or .dockerignore, so neither will be written.", err=True)
+    _write(root, files)
     terminal.write(f"Created {name} in {root}. Next:\n")
     for command in [*_way_to(root), *start]:
         terminal.write(f"  {command}")
@@ -71,52 +63,48 @@ def name_for(folder_name: str) -> str:
     return name if len(name) > 1 else f"{name or 'my'}-agent"
 
 
-def requirement_for(direct_url: str | None, framework: str) -> str:
-    """This package, from where its installer says that it came. On an index, its name could be anybody's."""
-    if not direct_url:
-        raise SetupError(
-            "A project must say where AgentKit comes from, and this copy's installer did not record that. "
-            "Install it again by its path, its wheel or its git URL."
-        )
-    origin = json.loads(direct_url)
-    url = _without_credentials(origin["url"])
-    if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-    if subdirectory := origin.get("subdirectory"):
-        url += f"#subdirectory={subdirectory}"
-    extra = "" if framework == "plain" else f"[{framework}]"
-    return f"{DISTRIBUTION}{extra} @ {url.replace(' ', '%20')}"
+def _project_files(name: str, framework: str, server: str, start: list[str]) -> dict[Path, bytes]:
+    """They include the running copy of this package, since other machines may not reach the place it came from."""
+    wheel = pack_self()
+    wheel_path = Path("vendor", wheel.file_name)
+    values = {
+        "name": name,
+        # In a folder named openai, the project must not take the place of that package.
+        "package": name if name.endswith("agent") else f"{name}-agent",
+        "framework": framework,
+        "server": server,
+        "python": "3.11" if framework == "langgraph" else "3.10",
+        "running_python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "extra": "" if framework == "plain" else f"[{framework}]",
+        "wheel": wheel_path.as_posix(),
+        "start": "\n".join(start),
+    }
+    layers = ["common", f"server-{server}", framework, f"{framework}-{server}"]
+    return {**_render(layers, values), wheel_path: wheel.content}
 
 
-def _without_credentials(url: str) -> str:
-    """A token may stand as the user, as the password or in the query. Only ssh's user is no secret, and is needed."""
-    parts = urlsplit(url)
-    user = f"{parts.username}@" if parts.username and parts.scheme == "ssh" else ""
-    return f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def _render(layers: list[str], values: Mapping[str, str]) -> dict[Path, str]:
+def _render(layers: list[str], values: Mapping[str, str]) -> dict[Path, bytes]:
     """The files by their relative paths. A later layer's file replaces an earlier one's."""
     files = {}
     for layer in layers:
         for path in sorted((_TEMPLATES / layer).rglob("*.tmpl")):
             text = re.sub(r"@@(\w+)@@", lambda match: values[match[1]], path.read_text(encoding="utf-8"))
-            files[path.relative_to(_TEMPLATES / layer).with_suffix("")] = text
+            files[path.relative_to(_TEMPLATES / layer).with_suffix("")] = text.encode()
     return files
 
 
-def _write(root: Path, files: Mapping[Path, str]) -> None:
+def _write(root: Path, files: Mapping[Path, bytes]) -> None:
     try:
         _require_room(root, files)
-        for path, text in files.items():
+        for path, content in files.items():
             (root / path).parent.mkdir(parents=True, exist_ok=True)
-            with (root / path).open("x", encoding="utf-8") as file:
-                file.write(text)
+            with (root / path).open("xb") as file:
+                file.write(content)
     except OSError as error:
         raise SetupError(f"Cannot write {error.filename or root}: {error.strerror}.") from None
 
 
-def _require_room(root: Path, files: Mapping[Path, str]) -> None:
+def _require_room(root: Path, files: Mapping[Path, bytes]) -> None:
     if os.path.lexists(root) and not root.is_dir():
         raise SetupError(f"{root} is not a folder. Choose another name.")
     not_folders = {folder for path in files for folder in path.parents if not (root / folder).is_dir()}

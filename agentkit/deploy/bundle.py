@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from agentkit.config.project import FILE_NAME, Project, read_text
-from agentkit.deploy.requirements import DISTRIBUTION, read_requirements
+from agentkit.deploy.requirements import DISTRIBUTION, OUR_WHEEL, read_requirements
 from agentkit.deploy.sources import read_sources
 from agentkit.deploy.wheel import pack_self
 from agentkit.errors import SetupError
@@ -34,7 +34,8 @@ def build_bundle(project: Project, env: Sequence[dict[str, str]]) -> dict[str, b
     app_yaml = _app_yaml(project, env)
     wheel = pack_self()
     requirements = _requirements(project.root, wheel.file_name)
-    files = read_sources(project.root)
+    # The running copy takes the place of the one that the project keeps.
+    files = {name: content for name, content in read_sources(project.root).items() if not OUR_WHEEL.fullmatch(name)}
     if (project.root / FILE_NAME).is_file() and FILE_NAME not in files:
         raise SetupError(f"The app needs {FILE_NAME}, which git is told to ignore.")
     files.pop("app.yml", None)

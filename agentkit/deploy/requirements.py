@@ -13,6 +13,8 @@ from agentkit.errors import SetupError
 DISTRIBUTION = "durable-agentkit"
 
 _OURS = re.compile(r"durable[-_.]agentkit(?![\w.-])\s*(\[[^\]]*\])?", re.IGNORECASE)
+# A path to a wheel of this package, as `uv export` writes it, or as one names it to pip.
+OUR_WHEEL = re.compile(r"(?:[^#]*/)?durable_agentkit-[^/]+\.whl(\[[^\]]*\])?")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def read_requirements(root: Path) -> Declared:
         lines, redirected = _read_pyproject(path)
     extras, others = "", []
     for line in map(str.strip, lines):
-        if ours := _OURS.match(line) or _OURS.search(line.partition("#egg=")[2]):
+        if ours := _OURS.match(line) or OUR_WHEEL.match(line) or _OURS.search(line.partition("#egg=")[2]):
             extras = ours[1] or extras
         elif _package_of(line) == "agentkit":
             raise SetupError(f'The project requires "agentkit", which is another package. Write {DISTRIBUTION}.')

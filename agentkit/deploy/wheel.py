@@ -1,4 +1,4 @@
-"""Packs the running copy of this package as a wheel. It is on no index, so the app cannot fetch it."""
+"""Packs the running copy of this package as a wheel. It is on no index, so projects and apps must carry it."""
 
 import base64
 import hashlib
@@ -26,7 +26,8 @@ def pack_self() -> Wheel:
     files = {**_read(_PACKAGE, "agentkit"), **_read(MIGRATIONS, "agentkit/_migrations"), **_read(SQL, "agentkit/_sql")}
     installed = distribution(DISTRIBUTION)
     # pip keeps an installed package of the same version, so other code must have another version.
-    version = f"{installed.version.partition('+')[0]}+g{hashlib.sha256(_zip(files)).hexdigest()[:12]}"
+    listing = "".join(_record(name, files[name]) for name in sorted(files))
+    version = f"{installed.version.partition('+')[0]}+g{hashlib.sha256(listing.encode()).hexdigest()[:12]}"
     stem = f"{DISTRIBUTION.replace('-', '_')}-{version}"
     description = {
         "METADATA": re.sub(r"(?m)^Version: .*", f"Version: {version}", installed.read_text("METADATA") or "", count=1),
@@ -35,7 +36,7 @@ def pack_self() -> Wheel:
     }
     files |= {f"{stem}.dist-info/{name}": text.encode() for name, text in description.items()}
     record = f"{stem}.dist-info/RECORD"
-    files[record] = "".join([*(_record(name, content) for name, content in files.items()), f"{record},,\n"]).encode()
+    files[record] = "".join([*(_record(name, files[name]) for name in sorted(files)), f"{record},,\n"]).encode()
     return Wheel(f"{stem}-py3-none-any.whl", _zip(files))
 
 
@@ -52,6 +53,6 @@ def _record(name: str, content: bytes) -> str:
 def _zip(files: dict[str, bytes]) -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
-        for name, content in files.items():
+        for name, content in sorted(files.items()):
             writer.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)  # undated, so the same every time
     return archive.getvalue()

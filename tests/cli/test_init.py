@@ -1,24 +1,19 @@
-import json
 import re
 import shlex
 import subprocess
 import sys
 import zipfile
-from io import BytesIO
+from importlib.metadata import version
 
 import pytest
 import tomlkit
 import yaml
 from click.testing import CliRunner
-from packaging.requirements import Requirement
 
 from agentkit.cli import main
-from agentkit.cli.init import requirement_for
 from agentkit.config.project import read_project
 from agentkit.deploy.names import checked_name
 from agentkit.deploy.rollout import files_for
-from agentkit.deploy.wheel import pack_self
-from agentkit.errors import SetupError
 from tests.cli.commands import Commands
 from tests.frameworks.chats import Chat, Project, roles, said
 from tests.support.calls import events
@@ -106,11 +101,49 @@ def test_deploy_takes_a_new_project_as_it_is(framework, server, tmp_path):
     assert {"agent.toml", "agent/agent.py", "runtime/adapter.py", "runtime/main.py"} <= files.keys()
 
 
-def test_the_wheel_that_deploy_uploads_has_the_templates():
-    templates = {path.relative_to(ROOT).as_posix() for path in (ROOT / "agentkit/templates").rglob("*.tmpl")}
+@pytest.mark.parametrize("line", ["./vendor/{}[openai]", "vendor/{}[openai]  # ours", "file:///my code/{}[openai]"])
+def test_deploy_replaces_the_projects_wheel_where_a_requirements_file_names_it(line, tmp_path):
+    kept = "durable_agentkit-0.0.1-py3-none-any.whl"
+    (tmp_path / "agent.toml").write_text('[agent]\napp = "main:app"')
+    (tmp_path / "requirements.txt").write_text(f"{line.format(kept)}\ntzdata")
 
+    files = files_for(read_project(tmp_path / "agent.toml"), "shop")
+
+    [wheel] = [name for name in files if name.endswith(".whl")]
+    assert wheel != kept
+    assert files["requirements.txt"].decode() == f"./{wheel}[openai]\ntzdata\n"
+
+
+def test_a_project_keeps_this_package_and_gives_pip_and_uv_its_relative_path(tmp_path):
+    init(".", "--framework", "openai")
+
+    [wheel] = tmp_path.glob("vendor/*")
+    place = f"vendor/{wheel.name}"
+    declared = tomlkit.parse((tmp_path / "pyproject.toml").read_text())
+    assert declared["project"]["dependencies"] == [f"durable-agentkit[openai] @ {{root:uri}}/{place}"]
+    assert declared["tool"]["uv"]["sources"] == {"durable-agentkit": {"path": place}}
+    assert wheel.name.startswith(f"durable_agentkit-{version('durable-agentkit')}+")
+    templates = {path.relative_to(ROOT).as_posix() for path in (ROOT / "agentkit/templates").rglob("*.tmpl")}
     assert "agentkit/templates/common/.gitignore.tmpl" in templates
-    assert templates <= set(zipfile.ZipFile(BytesIO(pack_self().content)).namelist())
+    with zipfile.ZipFile(wheel) as archive:
+        assert templates <= set(archive.namelist())
+
+
+def test_git_takes_the_wheel_whatever_the_repository_around_the_project_ignores(tmp_path):
+    (tmp_path / ".gitignore").write_text("vendor/\n*.whl\n")
+    subprocess.run(["git", "init", "-q"], check=True)
+    init("shop")
+
+    assert ".whl\n" in subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True)
+
+
+@pytest.mark.parametrize("own", ["Dockerfile", ".dockerignore"])
+def test_a_folder_with_a_container_file_of_its_own_gets_neither(own, tmp_path):
+    (tmp_path / own).write_text("Mine")
+
+    assert "neither will be written" in init(".")
+    assert [path.read_text() for path in tmp_path.glob("*ocker*")] == ["Mine"]
+    assert (tmp_path / "agent.toml").exists()
 
 
 def test_the_plain_agent_remembers_its_session_and_doubles_nothing_after_crashes(serve, tmp_path):
@@ -208,27 +241,3 @@ def test_any_folder_gives_valid_names_and_a_way_into_it(folder, name, package, t
     assert checked_name(read_project(root / "agent.toml").agent.name) == name
     assert tomlkit.parse((root / "pyproject.toml").read_text())["project"]["name"] == package
     assert subprocess.run(f"{cd} && test . -ef {shlex.quote(str(root))}", shell=True).returncode == 0
-
-
-GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
-
-
-@pytest.mark.parametrize(
-    ("origin", "url"),
-    [
-        ({"url": "file:///my%20code/kit", "dir_info": {"editable": True}}, "file:///my%20code/kit"),
-        ({"url": "https://me:secret@example.com/kit.whl?sig=secret"}, "https://example.com/kit.whl"),
-        ({"url": "https://secret@example.com:8443/kit.git", **GIT}, "git+https://example.com:8443/kit.git@abc123"),
-        ({"url": "ssh://git:secret@example.com/kit", **GIT}, "git+ssh://git@example.com/kit@abc123"),
-        ({"url": "file:///all", "subdirectory": "kit", **GIT}, "git+file:///all@abc123#subdirectory=kit"),
-    ],
-)
-def test_the_dependency_says_where_this_package_came_from_without_credentials(origin, url):
-    requirement = Requirement(requirement_for(json.dumps(origin), "openai"))
-
-    assert (requirement.name, requirement.extras, requirement.url) == ("durable-agentkit", {"openai"}, url)
-
-
-def test_an_unknown_origin_is_never_replaced_by_a_bare_name():
-    with pytest.raises(SetupError, match="by its path, its wheel or its git URL"):
-        requirement_for(None, "plain")

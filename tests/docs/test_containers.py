@@ -59,7 +59,7 @@ def test_each_pod_has_real_settings_and_time_to_drain():
 
 def test_the_commands_name_the_files_and_the_job_of_the_guide():
     commands = list(commands_in(APPLY.code))
-    applied = [words[-1].removeprefix("../") for words in commands if words[1] == "apply"]
+    applied = [words[-1] for words in commands if words[1] == "apply"]
 
     assert applied == [block.code.splitlines()[0].removeprefix("# ") for block in (SECRET, JOB, SERVERS)]
     assert {words[3] for words in commands if words[2] == "job"} == {yaml.safe_load(JOB.code)["metadata"]["name"]}

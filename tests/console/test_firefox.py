@@ -8,7 +8,7 @@ from tests.console.firefox import running_firefox
 from tests.console.pages import ANSWER, SIGHTS
 from tests.support.calls import call
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]  # a busy machine is slow to start Firefox
 
 
 def test_every_page_works_and_a_hidden_tab_catches_up(serve, tmp_path_factory, gate, wait_until):

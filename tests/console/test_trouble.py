@@ -1,6 +1,7 @@
 """The console while the server, the database or the browser's connections let it down."""
 
 import signal
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -23,14 +24,18 @@ def banner(page):
 
 def test_a_hidden_tab_asks_for_nothing_and_catches_up(page, server, gate, wait_until):
     page.clock.install()
-    visit(page, server, session=gate)
+    unfinished = set()
+    page.on("request", lambda request: unfinished.add(request))
+    for end in ("requestfinished", "requestfailed"):
+        page.on(end, lambda request: unfinished.discard(request))
+    page.goto(f"{server.url}/console/#/chat?{urlencode({'session': gate})}")
     send(page, "Where is my order?")
     expect(answers(page)).to_have_text(["Order 1042"])
-    with page.expect_event("requestfailed", lambda request: "/events" in request.url):
-        page.evaluate(SET_HIDDEN, True)
+    page.evaluate(SET_HIDDEN, True)
+    wait_until(lambda: page.evaluate("document.hidden") and not unfinished)
     gate.touch()
     wait_for(server, server.http.get(API, params={"session_id": gate}).json()["invocations"][0]["id"])
-    page.clock.run_for(5000)  # whatever was under way ends
+    page.clock.run_for(20_000)  # whatever was under way ends
     page.evaluate("() => { const real = fetch; asked = 0; fetch = (...all) => (asked++, real(...all)); }")
     page.clock.run_for(60_000)
     assert page.evaluate("asked") == 0

@@ -24,13 +24,12 @@ export function url(path, query = {}) {
 export function request(path, options = {}) {
   return patiently(path, options, async (response, heard) => {
     if (response.status === 204) return null;
-    const progress = new TransformStream({
-      transform(chunk, stream) {
-        heard();
-        stream.enqueue(chunk);
-      },
-    });
-    return parse(await new Response(response.body.pipeThrough(progress)).text());
+    const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
+    for (let text = ""; ; heard()) {
+      const { value, done } = await reader.read();
+      text += decoder.decode(value, { stream: !done });
+      if (done) return parse(text);
+    }
   });
 }
 

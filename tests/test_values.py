@@ -76,6 +76,7 @@ def nested(depth, wrap):
     return value
 
 
+@pytest.mark.slow
 @settings(database=None, deadline=None, derandomize=True, max_examples=50)
 @given(JSON)
 def test_any_json_value_is_one_line_that_reads_back_equal(value):

@@ -103,6 +103,7 @@ def test_a_process_runs_only_its_agents_and_the_rest_show_as_having_no_worker(se
     assert wait_for(front, id)["output"]["pid"] == worker.pid
 
 
+@pytest.mark.slow
 def test_a_deploy_that_adds_an_agent_and_one_that_removes_it_lose_nothing(serve):
     old, new = serve("tests.agents.apps:first"), serve(APP, drain_timeout=0)
     wait_until(lambda: "reader" in agents(old))

@@ -46,6 +46,7 @@ def test_after_sigkill_five_steps_repeat_only_the_one_in_flight(serve, tmp_path)
         assert history == [[1, None], *([1, n] for n in range(step)), [2, None], *([2, n] for n in range(step, 5))]
 
 
+@pytest.mark.slow
 def test_concurrent_steps_get_their_own_results_back_in_any_order_and_unchanged(serve, tmp_path):
     owner, other = serve.several(2, **QUICK_TAKEOVER)
     runs, saved = tmp_path / "runs", tmp_path / "saved"

@@ -226,6 +226,7 @@ def test_leaving_an_async_loop_early_is_quiet_and_cancels_nothing(server, gate, 
     assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
+@pytest.mark.slow
 def test_a_server_does_not_import_the_clients():
     code = "import sys; from agentkit import AgentKitClient, DurableAgentServer, start_trace; print(*sys.modules)"
     assert not {"httpx", "agentkit.client"} & set(

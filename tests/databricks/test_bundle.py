@@ -74,6 +74,7 @@ def test_a_link_is_followed_only_to_a_file_that_is_uploaded_anyway(tmp_path):
         read_sources(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [

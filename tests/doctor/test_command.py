@@ -79,6 +79,7 @@ def test_a_broken_project_file_is_the_one_problem(doctor, tmp_path):
     assert "agent.naem: unknown key" in doctor().only("problem", "project")
 
 
+@pytest.mark.slow
 def test_plain_postgres_and_a_model_load_no_sdk(shared_url, project):
     program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import agentkit.cli as c; c.main()"
     with Model() as model:

@@ -69,6 +69,7 @@ def test_a_sync_step_that_never_returns_is_shown_and_its_thread_replaced(serve, 
     assert (gauge(server, "stuck_handlers"), "in hanging" in server.log()) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_full_queue_refuses_neither_what_can_start_nor_what_clears_it(serve, wait_until):
     server, front = serve(max_queued=3, trust_proxy=True), serve(max_queued=3, trust_proxy=True, concurrency=0)
     with As(server, "heavy") as heavy, As(server, "light") as light, As(front, "light") as far:

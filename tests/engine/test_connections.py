@@ -164,6 +164,7 @@ def test_calls_succeed_after_every_idle_connection_was_terminated(serve, db):
         assert call(server, script(("count", 1))).json()["attempt"] == 1
 
 
+@pytest.mark.slow
 def test_a_process_never_uses_more_than_ten_connections(serve, db):
     server = serve()
     counts = []

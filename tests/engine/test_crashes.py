@@ -72,6 +72,7 @@ def test_without_a_recover_handler_an_interrupted_invocation_fails_and_its_sessi
     assert "no @app.recover handler" in other.log()
 
 
+@pytest.mark.slow
 def test_a_frozen_owner_that_thaws_is_cancelled_and_writes_nothing(serve, db, tmp_path, wait_until):
     owner, other = serve.several(2, **QUICK_TAKEOVER)
     gate, cancelled = tmp_path / "gate", tmp_path / "cancelled"

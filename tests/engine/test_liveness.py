@@ -53,6 +53,7 @@ def test_an_attempt_that_is_down_for_a_live_worker_which_does_not_run_it_is_reco
     assert wait_for(server, id)["attempt"] == 2
 
 
+@pytest.mark.slow
 def test_postgres_drops_the_listener_of_a_frozen_replica(serve, db, wait_until):
     server = serve(heartbeat_interval=0.1, stale_after=0.4)
     listener = "select from pg_stat_activity where datname = current_database() and application_name ~ 'listener'"
@@ -78,6 +79,7 @@ def test_a_handler_that_ignores_its_cancellation_is_shown_and_gives_up_its_slot(
     assert (get(server, stuck)["status"], server.http.get("/inside").json()["free"]) == ("cancelled", 1)
 
 
+@pytest.mark.slow
 def test_two_applications_on_one_schema_are_warned_of_but_replicas_are_not(serve, db, tmp_path, wait_until):
     for name in ("shop", "desk"):
         (tmp_path / name).mkdir()

@@ -21,6 +21,7 @@ def outage(postgres):
     postgres.start()
 
 
+@pytest.mark.slow
 def test_nothing_acknowledged_is_lost_and_healthy_handlers_keep_their_attempts(
     serve, own_postgres, tmp_path, wait_until
 ):

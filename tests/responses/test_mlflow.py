@@ -296,6 +296,7 @@ def test_a_cancel_stops_the_agent(responses, tmp_path):
     wait_until((tmp_path / "stopped").exists)
 
 
+@pytest.mark.slow
 def test_an_agent_that_only_predicts_is_served_too(serve, tmp_path):
     (tmp_path / "main.py").write_text(f"from {APP.partition(':')[0]} import *\napp = host(Recalling())")
     chat = Chat(serve("main:app", cwd=tmp_path, env=QUIET))

@@ -87,6 +87,7 @@ def final_of(emitted, result, ending="run.completed"):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(st.lists(chat_events, max_size=12), results, st.sampled_from(["run.completed", "run.cancelled"]), st.booleans())
 def test_every_item_is_opened_once_and_closed_once(emitted, result, ending, hosted):

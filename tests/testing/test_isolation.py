@@ -197,10 +197,11 @@ def test_an_agent_that_acts_as_its_user_gets_a_made_up_token_and_its_real_limits
             agent.invoke(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "variables", "status", "clusters"),
     [
-        pytest.param(["-p", "xdist", "-n", "2", "--dist", "each"], {}, 0, 2, id="xdist", marks=pytest.mark.slow),
+        pytest.param(["-p", "xdist", "-n", "2", "--dist", "each"], {}, 0, 2, id="xdist"),
         pytest.param([], {"DIE": "1"}, -9, 1, id="killed"),
     ],
 )

@@ -185,6 +185,7 @@ def test_the_loser_of_a_race_takes_no_signal(server):
     assert output(server, id) == ["b", "a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [

@@ -19,6 +19,8 @@ from tests.support.images import Image, files_in, new_environment
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, Servers, environment
 
+pytestmark = pytest.mark.timeout(300)  # the first test may wait for two installs
+
 EXAMPLE = example("README.md", "@app.invoke")
 BUILD = example("containers.md", "docker build")
 RUN = example("containers.md", "docker run")

@@ -37,6 +37,7 @@ _OWN_LOADS = _LOADS.format(
 )
 
 # Ready rows are counted for each agent apart, so that one agent's flood does not hide another's backlog.
+# The test of `agent || ''` only drops a null. It also keeps the estimated cost below that of compiling the plan.
 _ALL_LOADS = _LOADS.format(
     of_owner="",
     parts="""
@@ -48,13 +49,13 @@ _ALL_LOADS = _LOADS.format(
         from named where agent is not null
     ),
     sample (agent, part, is_shared) as (
-        select agent, 'ready ' || agent, false from (select agent from named limit 200) named, lateral (
+        select agent, 'ready ' || agent, false from (select agent from named where agent || '' = agent limit 200) named,
+        lateral (
             select from {schema}._queue where state = 'ready' and owner is not null and agent = named.agent
             order by priority desc, owner, position limit $1
         ) ready
         union all
-        (select agent, 'blocked', true from {schema}._queue where state = 'blocked' and session_id is not null
-         order by session_id, owner, position limit $1)
+        (select agent, 'blocked', true from {schema}._queue where state = 'blocked' and session_id is not null limit $1)
         union all
         (select agent, 'submitted', true from {schema}._queue where state = 'submitted' order by position limit $1)
     )""",

@@ -1,12 +1,17 @@
 """What the console shows of one owner's invocation beyond the HTTP API, and who may see it."""
 
+from itertools import accumulate
 from uuid import UUID
 
 import msgspec
 
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
-from agentkit.store.inspection import InspectionQueries
+from agentkit.store.inspection import Descendant, InspectionQueries
+
+# Adding up usage means reading every event, so descendants count only up to these bounds.
+_MAX_DESCENDANTS = 10_000
+_MAX_EVENTS = 200_000
 
 
 class Inspection:
@@ -24,7 +29,11 @@ class Inspection:
         return await self._queries.event_times(await self._key(id), after)
 
     async def usage(self, id: UUID) -> msgspec.Raw:
-        return await self._queries.usage(await self._key(id))
+        """Its own and its descendants', as far as the bounds allow."""
+        key, descendants = await self._key(id), await self._descendants(id)
+        events = accumulate(each.events for each in descendants[:_MAX_DESCENDANTS])
+        keys = [each.key for each, so_far in zip(descendants, events, strict=False) if so_far <= _MAX_EVENTS]
+        return await self._queries.usage(key, keys, is_partial=len(keys) < len(descendants))
 
     async def tracebacks(self, id: UUID) -> msgspec.Raw:
         return await self._queries.tracebacks(await self._key_for_secrets(id))
@@ -42,6 +51,17 @@ class Inspection:
     async def owners(self, id: UUID) -> msgspec.Raw:
         """The transport must have checked that the caller is an operator."""
         return await self._queries.owners(id)
+
+    async def _descendants(self, id: UUID) -> list[Descendant]:
+        """Nearest first, and one more than the bound at most. An id can be used again, so parents may form a ring."""
+        found: dict[UUID, Descendant] = {}
+        parents = [id]
+        while parents and (room := _MAX_DESCENDANTS + 1 - len(found)):
+            children = await self._queries.children(parents, self._invocations.owner, room)
+            new = {child.id: child for child in children if child.id != id}
+            found |= new
+            parents = list(new)
+        return list(found.values())
 
     async def _key(self, id: UUID) -> int:
         return (await self._invocations.find(id)).key

@@ -1,8 +1,10 @@
-"""What the console reads of one invocation beyond the HTTP API. Each reply is bounded, and passed on as JSON text.
+"""What the console reads of one invocation beyond the HTTP API. Each reply is bounded.
 
 These are plain queries and not functions of the schema, so they can change with the console that asks them.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from uuid import UUID
 
@@ -10,7 +12,7 @@ import msgspec
 from psycopg import sql
 
 from agentkit.store.agents import ON_FINISH
-from agentkit.store.calling import SchemaCalls
+from agentkit.store.calling import SchemaCalls, array
 
 STEPS_A_PAGE = 50
 TIMES_A_PAGE = 500
@@ -66,28 +68,40 @@ _TRACEBACKS = """
     ) as tracebacks
 """
 
-# Finding the calls means reading every event, so descendants count only up to 10,000, and up to 200,000 events in all.
-_USAGE = """
-    with recursive family (key, id, owner) as (
-        select key, id, owner from {schema}._invocations where key = $1
-        union
-        select child.key, child.id, child.owner
-        from family join {schema}._invocations child on child.parent_id = family.id and child.owner = family.owner
-    ), members as (
-        select *, key = $1 or (row_number() over older <= 10001 and sum(events) over older <= 200000) as counts
-        from (select * from family limit 10002) f,
-        lateral (select last_event_id from {schema}._standings where key = f.key limit 1) s (events)
-        window older as (order by key)
-    ), totals as (
-        select key = $1 as is_own, left(model, 200) as model, count(*) as calls,
-               sum(input_tokens) as input_tokens, sum(cached_tokens) as cached_tokens,
-               sum(output_tokens) as output_tokens, sum(reasoning_tokens) as reasoning_tokens
-        from (select * from members where counts offset 0) m,
-        lateral (select * from {schema}.usage where invocation_id = m.id and owner = m.owner offset 0) u
+_CHILDREN = """
+    select array(
+        select json_build_object('key', key, 'id', id, 'events', coalesce(
+            (select event_id from {schema}._results where key = child.key),
+            (select last_event_id from {schema}._queue where key = child.key)
+        ))
+        from (
+            select key, id from {schema}._invocations where parent_id = any($1::uuid[]) and owner = $2 limit $3
+        ) child
+    ) as children
+"""
+
+# It counts the events that the view `usage` does. Asked through that view, the planner may read all of the table's
+# usage events again for each key, so the offset holds it to one invocation's.
+_USAGE = r"""
+    with totals as (
+        select member = $1::bigint as is_own, left(call ->> 'model', 200) as model, count(*) as calls,
+               sum((call -> 'input_tokens')::bigint) as input_tokens,
+               sum((call -> 'cached_tokens')::bigint) as cached_tokens,
+               sum((call -> 'output_tokens')::bigint) as output_tokens,
+               sum((call -> 'reasoning_tokens')::bigint) as reasoning_tokens
+        from unnest($1::bigint || $2::bigint[]) member,
+        lateral (
+            select case when type = 'usage' and data::text !~* E'\\\\u(0000|d[89a-f])' then data::jsonb end
+            from {schema}._events where key = member offset 0
+        ) parsed (call)
+        where call @? 'strict $ ? (
+            @.model.type() == "string" && @.input_tokens.abs() < 1e18 && @.output_tokens.abs() < 1e18
+            && @.cached_tokens.abs() < 1e18 && @.reasoning_tokens.abs() < 1e18
+        )'
         group by 1, 2
     )
     select array(select to_json(totals) from totals order by is_own desc, calls desc, model limit 100) as usage,
-           exists (select from members where not counts) or (select count(*) > 100 from totals) as is_partial
+           $3 or (select count(*) > 100 from totals) as is_partial
 """
 
 _OWNERS = """
@@ -95,6 +109,16 @@ _OWNERS = """
         select owner from {schema}._invocations where id = $1 and agent is distinct from $2 order by owner limit 50
     ) as owners
 """
+
+
+@dataclass(slots=True)
+class Descendant:
+    key: int
+    id: UUID
+    events: int
+
+
+_DESCENDANTS = msgspec.json.Decoder(dict[str, list[Descendant]])
 
 
 class InspectionQueries(SchemaCalls):
@@ -116,8 +140,11 @@ class InspectionQueries(SchemaCalls):
     async def tracebacks(self, key: int) -> msgspec.Raw:
         return await self._row(_TRACEBACKS, key)
 
-    async def usage(self, key: int) -> msgspec.Raw:
-        return await self._row(_USAGE, key)
+    async def children(self, parents: Iterable[UUID], owner: str, limit: int) -> list[Descendant]:
+        return _DESCENDANTS.decode(await self._row(_CHILDREN, array(parents), owner, limit))["children"]
+
+    async def usage(self, key: int, descendants: Iterable[int], is_partial: bool) -> msgspec.Raw:
+        return await self._row(_USAGE, key, array(descendants), is_partial)
 
     async def owners(self, id: UUID) -> msgspec.Raw:
         """Everybody who has an invocation with this id."""

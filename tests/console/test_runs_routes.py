@@ -20,6 +20,14 @@ USE = """
     from agentkit.chat import Reply
     await Reply(context).usage("small", 100, 10, cached_tokens=40)
 """
+MANY_CHILDREN = """
+    with children as (
+        insert into _invocations (key, id, priority, owner, metadata, input, parent_id)
+        select nextval('_serial'), gen_random_uuid(), 0, 'ann', '{}', '1', %s from generate_series(1, 10001)
+        returning key
+    )
+    insert into _results (key, event_id, attempt, http_status, status) select key, 1, 0, 409, 'cancelled' from children
+"""
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +143,18 @@ def test_usage_adds_up_descendants_of_the_same_owner_only(server):
     assert totals == [(True, 1, 100, 40), (False, 2, 200, 80)]
     assert not reply["is_partial"]
     assert read(server, id, "summary", "ann").json()["children"] == 1
+
+
+def test_usage_counts_what_the_view_does_and_says_when_descendants_are_left_out(server, shared_url):
+    counts = {"input_tokens": 1, "output_tokens": 1, "cached_tokens": 0, "reasoning_tokens": 0}
+    odd = [{}, {**counts, "model": "\0"}, {**counts, "model": "m", "input_tokens": 1e30}, {**counts, "model": "m"}]
+    id = run(server, "ann", script(*(("emit", {"type": "usage", **fields}) for fields in odd)))
+    with connect(shared_url) as db:
+        assert db.execute("select model from usage where invocation_id = %s", [id]).fetchall() == [{"model": "m"}]
+        db.execute(MANY_CHILDREN, [id])
+    reply = read(server, id, "usage", "ann").json()
+    assert [(row["model"], row["calls"]) for row in reply["usage"]] == [("m", 1)]
+    assert reply["is_partial"]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="task groups need Python 3.11")

@@ -84,6 +84,7 @@ def test_a_signal_is_sent_once_despite_a_double_click_and_a_lost_reply(page, ser
     page.get_by_label("Value").press("Enter")
     page.get_by_label("Value").fill('"second"')
     press(page, "Send signal")
+    expect(status(page)).to_have_text("completed")
     assert output(server, id) == [123456789012345678901, "second"]
 
 
@@ -102,13 +103,14 @@ def test_the_list_filters_by_agent_and_by_waiting(page, server):
 
 
 def test_a_cancel_shows_as_pending_and_a_retry_starts_one_invocation(page, server):
-    session, held = new_id(), []
+    session = new_id()
     old = open_new(page, server, {"do": [*code("await context.step('a', int)")["do"], *HANG["do"]]}, session_id=session)
     expect(page.locator(".steps b")).to_have_text(["a"])
-    page.route("**/cancel", lambda route: held.append(route))
+    page.route("**/cancel", lambda route: route.abort())
     press(page, "Cancel")
     expect(page.get_by_role("button", name="Cancelling…")).to_be_disabled()
-    wait_until(lambda: status(page).text_content() == "active" and held)[0].continue_()
+    expect(status(page)).to_have_text("active")
+    page.unroute("**/cancel")
     expect(status(page)).to_have_text("cancelled")
 
     lose_the_first_reply(page, f"**{API}")

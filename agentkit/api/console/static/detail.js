@@ -50,7 +50,7 @@ async function show(root, run) {
     actions.complaint,
     facts(run, first),
     above.map((part) => part.node),
-    el("div.pair", {}, el("section.card", {}, valueWithTools("Input", first.input, `${run.id}-input.json`)), output.node),
+    el("div.pair", {}, valueCard("Input", first.input, run), output.node),
     events.node,
     below.map((part) => part.node),
   );
@@ -65,6 +65,10 @@ async function show(root, run) {
   await Promise.all([refresh(), api.follow(run.id, run.signal, (batch) => events.add(batch), run.owner)]);
 }
 
+function valueCard(title, value, { id }) {
+  return el("section.card", {}, valueWithTools(title, value, `${id}-${title.toLowerCase()}.json`));
+}
+
 function statusPart() {
   const node = el("span.state");
   const draw = whenChanged((status) => fill(node, badge(status)));
@@ -76,10 +80,10 @@ function timelinePart() {
   return { node: card("Timeline", content), update: (invocation) => fill(content, timeline(invocation)) };
 }
 
-function outputPart({ id }) {
+function outputPart(run) {
   const node = el("div");
   const update = ({ status, output }) => {
-    if (status === "completed") fill(node, el("section.card", {}, valueWithTools("Output", output, `${id}-output.json`)));
+    if (status === "completed") fill(node, valueCard("Output", output, run));
     else showNone({ failed: "None: it failed.", cancelled: "None: it was cancelled." }[status] ?? "None yet.");
   };
   const showNone = whenChanged((text) => fill(node, card("Output", el("p.muted", {}, text))));
@@ -92,7 +96,7 @@ function facts({ owner }, { session_id: session, agent, parent_id, retry_of, cre
   const pairs = [
     ["Owner", owner !== undefined && to(link("invocations", { owner }), ownerName(owner))],
     ["Agent", agent && to(link("invocations", { agent, owner }), agent)],
-    ["Session", session ? to(link(owner === undefined ? "chat" : "invocations", { session, owner }), session) : "none"],
+    ["Session", session ? to(link("chat", { session, owner }), session) : "none"],
     ["Parent", other(parent_id)],
     ["Retry of", other(retry_of)],
     ["Created", time(created_at)],

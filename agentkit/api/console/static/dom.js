@@ -45,7 +45,7 @@ export function clipped(block, text, limit = 20_000, buttons = keepers(() => tex
   return block;
 }
 
-/** Laying out megabytes takes many seconds, so each piece is a box that the browser lays out only when it is in sight. */
+/** Laying out megabytes takes many seconds, so each piece is a box that is laid out only when it is in sight. */
 function pieces(text) {
   const nodes = [];
   for (let start = 0, end; start < text.length; start = end) {

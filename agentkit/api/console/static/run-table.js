@@ -67,7 +67,8 @@ export class RunTable {
   #isInUse() {
     if (!this.#rows.size) return false;
     const isScrolledInto = this.#table.getBoundingClientRect().top < 0;
-    return isScrolledInto || this.node.matches(":hover, :has(:focus-visible)") || matchMedia("(pointer: coarse)").matches;
+    const isPointedAt = this.node.matches(":hover, :has(:focus-visible)");
+    return isScrolledInto || isPointedAt || matchMedia("(pointer: coarse)").matches;
   }
 
   #draw() {
@@ -93,6 +94,7 @@ class Row {
 
   constructor({ id, owner, agent, parent_id, session_id: session, created_at }, options) {
     const href = addressOf(id, owner ?? options.owner());
+    const parent = parent_id && !options.areSiblings && `child of ${parent_id.slice(0, 8)}`;
     const filter = (text, change) => el("a", { href: options.filtered(change), title: text }, text);
     this.node = el(
       "tr",
@@ -101,7 +103,7 @@ class Row {
         "td.id",
         {},
         el("a.mono", { href, title: id }, id.slice(0, 8), el("span", {}, id.slice(8))),
-        aside([agent, parent_id && !options.areSiblings && `child of ${parent_id.slice(0, 8)}`].filter(Boolean).join(", ")),
+        aside([agent, parent].filter(Boolean).join(", ")),
       ),
       this.#status,
       el("td.session", {}, session && filter(session, { session })),

@@ -41,8 +41,8 @@ export class Usage {
     const head = el("tr", {}, el("th", {}, "Model"), names.map((name) => el("th.number", {}, COLUMNS[name])));
     const total = usage.length > 1 && el("tr.total", {}, el("td", {}, "In all"), sums);
     const table = el("table", {}, el("thead", {}, head), el("tbody", {}, rows, total));
-    const caveat = is_partial && el("p.muted", {}, "This is too much to add up here. The SQL view usage has all of it.");
-    fill(this.node, heading("Usage, in tokens"), el("div.usage", { tabIndex: 0 }, table), caveat);
+    const caveat = is_partial && el("p.muted", {}, "This is only a part. The SQL view usage has all of it.");
+    fill(this.node, heading("Usage, in tokens"), el("div.tokens", { tabIndex: 0 }, table), caveat);
     this.node.hidden = !usage.length && !is_partial;
   }
 }

@@ -6,6 +6,7 @@ import { pending } from "./pending.js";
 import { card, counted, whenChanged } from "./runs.js";
 
 const MOST_OF_A_KIND = 20;
+const EXAMPLES = 'true, "text" or {"any": "JSON"}';
 
 export class Waits {
   #run;
@@ -58,7 +59,7 @@ function ignoreSecondClick(event) {
 class SignalForm {
   #id = api.newId(); // stays until the signal is stored, so that sending it again stores no second one
   #title = el("p");
-  #value = el("input.mono", { placeholder: 'true, "text" or {"any": "JSON"}', spellcheck: false, autocapitalize: "off" });
+  #value = el("input.mono", { placeholder: EXAMPLES, spellcheck: false, autocapitalize: "off" });
   #send = el("button.primary", { onclick: ignoreSecondClick }, "Send signal");
   #answer = el("div", { role: "status" });
   #node;
@@ -66,7 +67,8 @@ class SignalForm {
   constructor(run, { name, sender }) {
     const onsubmit = (event) => {
       event.preventDefault();
-      pending(this.#send, "Sending…", () => this.#submit(run, name)).catch((error) => fill(this.#answer, problem(error)));
+      const sending = pending(this.#send, "Sending…", () => this.#submit(run, name));
+      sending.catch((error) => fill(this.#answer, problem(error)));
     };
     const form = el("form", { onsubmit }, el("label", {}, "Value", this.#value), this.#send);
     const refusal = el("p.muted", {}, "You are not an operator, so you cannot send it.");

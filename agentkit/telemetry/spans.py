@@ -46,6 +46,8 @@ def current_context() -> dict[str, str] | None:
 
 def context_of_request(incoming: dict[str, str] | None) -> dict[str, str] | None:
     """What to store with a new invocation. If no trace is under way, it starts one, so that all attempts share it."""
+    if not provider():
+        return incoming
     if found := current_context() or incoming:
         return found
     with span("accept"):

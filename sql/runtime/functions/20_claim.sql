@@ -92,6 +92,7 @@ declare
     v_now timestamptz := clock_timestamp();
     v_version text;
     v_rows _queue[];
+    v_hints text[];
 begin
     if cardinality(p_keys) = 0 then
         return '[]';
@@ -105,11 +106,11 @@ begin
             deadline = coalesce(deadline, deadline_after(v_now, timeout)), wake_at = null, version = v_version,
             started_version = case when attempt = 0 then v_version else started_version end, wants_place = false
         where key = any(p_keys)
-        returning q
+        returning q, key || ':' || last_event_id as hint
     )
-    select array_agg(q) into v_rows from started;
+    select array_agg(q), array_agg(hint) into v_rows, v_hints from started;
 
-    perform send_hint('events', p_worker, array(select key || ':' || last_event_id from unnest(v_rows)));
+    perform send_hint('events', p_worker, v_hints);
     return open_attempts(v_rows);
 end $$;
 

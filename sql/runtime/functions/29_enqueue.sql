@@ -113,7 +113,7 @@ begin
         left join (values (p_worker, p_token, v_now, v_version)) claim (worker, token, at, version) on starts
         returning q
     )
-    select coalesce(array_agg(q), '{}') into v_rows from queued;
+    select coalesce(array_agg(q order by (q).key), '{}') into v_rows from queued;
     return v_rows;
 end $$;
 

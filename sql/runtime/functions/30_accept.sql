@@ -73,11 +73,12 @@ create or replace function accept_invocations(
 language plpgsql as $$
 declare
     v_rows _queue[] := '{}';
+    v_row _queue;
     v_keys bigint[];
-    v_active _queue[];
+    v_active _queue[] := '{}';
     v_any_ready boolean;
     v_any_in_session boolean;
-    v_all_created json;
+    v_all_created json[];
     v_room jsonb;
     v_crowded text[];
     v_is_plain boolean;
@@ -107,11 +108,17 @@ begin
         v_rows := enqueue_requests(p_requests, p_worker, p_token, p_slots);
     end if;
 
-    select array_agg(key), coalesce(array_agg(q) filter (where state = 'active'), '{}'), bool_or(state = 'ready'),
-           bool_or(session_id is not null),
-           json_agg(json_build_object('key', key, 'verdict', 'created') order by key)  -- keys follow the batch's order
-    into v_keys, v_active, v_any_ready, v_any_in_session, v_all_created
-    from unnest(v_rows) q;
+    -- A query would take longer to start than this loop takes over a few rows.
+    foreach v_row in array v_rows loop
+        v_keys := v_keys || v_row.key;
+        v_all_created := v_all_created || json_build_object('key', v_row.key, 'verdict', 'created');
+        v_any_in_session := v_any_in_session or v_row.session_id is not null;
+        if v_row.state = 'active' then
+            v_active := v_active || v_row;
+        elsif v_row.state = 'ready' then
+            v_any_ready := true;
+        end if;
+    end loop;
     if v_any_ready then
         perform send_hint('ready');
     end if;
@@ -121,7 +128,7 @@ begin
     end if;
 
     return json_build_object('claims', open_attempts(v_active, false), 'cancelled', v_cancelled, 'receipts', case
-        when cardinality(v_keys) = jsonb_array_length(p_requests) then v_all_created
+        when cardinality(v_keys) = jsonb_array_length(p_requests) then to_json(v_all_created)
         else judge_requests(p_requests, v_keys, p_full, p_thorough, v_crowded)
     end);
 end $$;

@@ -11,32 +11,32 @@
 create or replace function note_turns(p_rows _queue[], p_sender text) returns void
 language plpgsql as $$
 declare
+    v_now timestamptz := clock_timestamp();
+    v_row _queue;
+    v_owners text[];
+    v_sessions text[];
     v_hints text[];
-    v_any_blocked boolean;
 begin
-    with used as (
-        insert into _sessions (owner, session_id, created_at, used_at)
-        select owner, session_id, at, at
-        from (
-            select owner, session_id, clock_timestamp() as at from unnest(p_rows)
-            where session_id is not null and state <> 'delayed' group by owner, session_id
-        ) placed
-        on conflict (session_id, owner) do update set used_at = excluded.used_at
-        returning owner, session_id
-    )
-    select array_agg('s' || session_lock(owner, session_id)), (select bool_or(state = 'blocked') from unnest(p_rows))
-    into v_hints, v_any_blocked
-    from used;
-    if v_any_blocked then
-        perform from (select distinct owner, session_id from unnest(p_rows) where state = 'blocked' offset 0) behind
-        where not session_has_head(owner, session_id);
+    foreach v_row in array p_rows loop
+        if v_row.session_id is not null and v_row.state <> 'delayed' then
+            v_owners := v_owners || v_row.owner;
+            v_sessions := v_sessions || v_row.session_id;
+            v_hints := v_hints || ('s' || session_lock(v_row.owner, v_row.session_id));
+        end if;
+    end loop;
+    if v_hints is null then
+        return;
     end if;
-    if v_any_blocked and found then
-        -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
-        raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
-    elsif v_hints is not null then
-        perform send_hint('turns', p_sender, v_hints);
-    end if;
+    insert into _sessions (owner, session_id, created_at, used_at)
+    select distinct owner, session_id, v_now, v_now from unnest(v_owners, v_sessions) placed (owner, session_id)
+    on conflict (session_id, owner) do update set used_at = excluded.used_at;
+    foreach v_row in array p_rows loop
+        if v_row.state = 'blocked' and not session_has_head(v_row.owner, v_row.session_id) then
+            -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
+            raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
+        end if;
+    end loop;
+    perform send_hint('turns', p_sender, v_hints);
 end $$;
 
 

@@ -67,7 +67,7 @@ end $$;
 -- Returns the results it stored and the attempts it started.
 -- Locks: sessions and the token, then rows, then caps.
 create or replace function finish_attempts(
-    p_endings jsonb, p_worker text, p_token bigint, p_slots int, p_capped int default 0
+    p_endings jsonb, p_worker text, p_token bigint, p_slots int, p_capped int default null
 ) returns json
 language plpgsql as $$
 declare
@@ -134,7 +134,7 @@ begin
     end if;
     if v_hints is not null then
         perform send_hint('ended', p_worker, v_hints);
-        if format_of(p_worker) = 1 then
+        if p_capped is null then  -- only format 1 leaves it out
             perform catalogue_interrupts(v_keys);
         end if;
     end if;

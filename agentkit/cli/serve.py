@@ -114,7 +114,6 @@ def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: boo
         port=port,
         workers=workers,
         root_path=root_path,
-        http="agentkit.cli.http:Protocol",
         proxy_headers=False,  # the application decides whose forwarded headers count
         access_log=False,
         server_header=False,

@@ -5,13 +5,14 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 from uuid import UUID
 
 import msgspec
 import psycopg
+from msgspec.structs import asdict
 from psycopg import sql
 from psycopg.rows import RowFactory, class_row, dict_row, scalar_row, tuple_row
 

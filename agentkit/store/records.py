@@ -1,15 +1,15 @@
 """What goes to the SQL functions and what comes back. A field of type `Json` holds JSON text, already encoded.
 
 A newer schema may send words that this code does not know, so no field that comes back is a `Literal`.
+Each call makes about ten of these, and msgspec builds its own `Struct` several times faster than a dataclass.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
-import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
 from agentkit.store.agents import AgentLoad
 
@@ -23,8 +23,7 @@ TraceContext: TypeAlias = dict[str, str]
 FINAL_EVENTS = ("run.completed", "run.failed", "run.cancelled")
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     id: UUID
     owner: str
     session_id: str | None
@@ -33,17 +32,16 @@ class Request:
     priority: int
     timeout: float | None
     on_busy: OnBusy
-    retry_of: UUID | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    retried_key: int | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    agent: str | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    run_at: datetime | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    webhook: str | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    trace: TraceContext | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
-    by_operator: Literal[True] | msgspec.UnsetType = field(default=msgspec.UNSET, kw_only=True)
+    retry_of: UUID | UnsetType = UNSET
+    retried_key: int | UnsetType = UNSET
+    agent: str | UnsetType = UNSET
+    run_at: datetime | UnsetType = UNSET
+    webhook: str | UnsetType = UNSET
+    trace: TraceContext | UnsetType = UNSET
+    by_operator: Literal[True] | UnsetType = UNSET
 
 
-@dataclass(slots=True)
-class PinnedRequest(Request):
+class PinnedRequest(Request, kw_only=True):
     """One that only `holder` may run, because that worker keeps the caller's access token under the number `pin`."""
 
     holder: str
@@ -58,8 +56,7 @@ class Offer(NamedTuple):
     slots: int
 
 
-@dataclass(slots=True)
-class Origin:
+class Origin(Struct):
     """The first invocation of a line of `retry_of`."""
 
     key: int
@@ -67,8 +64,7 @@ class Origin:
     version: str | None
 
 
-@dataclass(slots=True)
-class Claim:
+class Claim(Struct):
     """An attempt that this worker is to run. `event_id` is that of its `run.started`."""
 
     key: int
@@ -111,29 +107,25 @@ class Claim:
         return self.attempt > 1 or self.origin is not None
 
 
-@dataclass(slots=True)
-class Judgement:
+class Judgement(Struct):
     key: int | None
     verdict: str  # created, existing, conflict, busy, full, crowded, costly, purged or pending
 
 
-@dataclass(slots=True)
-class AcceptReply:
+class AcceptReply(Struct):
     receipts: list[Judgement]  # the name that format 1 gave them
     claims: list[Claim]
     cancelled: int
 
 
-@dataclass(slots=True, frozen=True)
-class Fence:
+class Fence(Struct, frozen=True):
     """Names an attempt. Its writes land only while it is the invocation's active one."""
 
     key: int
     attempt: int
 
 
-@dataclass(slots=True)
-class Event:
+class Event(Struct):
     id: int
     attempt: int
     type: str
@@ -144,15 +136,13 @@ class Event:
         return self.type in FINAL_EVENTS
 
 
-@dataclass(slots=True)
-class Append:
+class Append(Struct):
     key: int
     attempt: int
     events: list[Event]
 
 
-@dataclass(slots=True)
-class NumberedChange:
+class NumberedChange(Struct):
     key: int
     attempt: int
     number: int
@@ -160,40 +150,35 @@ class NumberedChange:
     change: object  # encoded already
 
 
-@dataclass(slots=True)
-class WriteReply:
+class WriteReply(Struct):
     appended: set[Fence]
     changed: set[Fence]
     results: list[Any]  # one for each change of those attempts, in order
     offered: set[int]  # the keys of those that have steering on offer
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     key: int
     attempt: int
     name: str
     result: Json
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     status: Literal["completed", "failed"]
     http_status: int
     result: Json  # the output or the error
     traceback: str | None = None
 
 
-@dataclass(slots=True)
-class WaitingFor:
+class WaitingFor(Struct):
     kind: str  # sleep, signal, child, retry or start
     name: str | None
     until: datetime | None
-    sender: str | msgspec.UnsetType = msgspec.UNSET  # operator, if nobody else's signal will do
+    sender: str | UnsetType = UNSET  # operator, if nobody else's signal will do
 
 
-@dataclass(slots=True)
-class Suspension:
+class Suspension(Struct):
     """The end of an attempt that another will follow: after a wait or, with `retry_after`, after a failure."""
 
     waiting_for: Sequence[WaitingFor] = ()
@@ -204,15 +189,13 @@ class Suspension:
     status: Literal["waiting"] = "waiting"
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(Struct):
     key: int
     attempt: int
     outcome: Outcome | Suspension | None  # none when the engine stopped the handler
 
 
-@dataclass(slots=True)
-class StoredResult:
+class StoredResult(Struct):
     key: int
     attempt: int
     event_id: int
@@ -221,25 +204,22 @@ class StoredResult:
     event_opening: str  # the final event's text, up to its result
 
 
-@dataclass(slots=True)
-class FinishReply:
+class FinishReply(Struct):
     finished: list[StoredResult]
     claims: list[Claim]
 
 
-@dataclass(slots=True)
-class AttemptSummary:
+class AttemptSummary(Struct):
     attempt: int
     worker: str
     started_at: datetime
     finished_at: datetime | None
     outcome: str | None
     version: str | None
-    traceback: str | msgspec.UnsetType | None = msgspec.UNSET  # read only for operators
+    traceback: str | UnsetType | None = UNSET  # read only for operators
 
 
-@dataclass(slots=True)
-class Invocation:
+class Invocation(Struct):
     key: int
     id: str
     status: str
@@ -262,8 +242,7 @@ class Invocation:
     by_operator: bool = False  # read only with the input
 
 
-@dataclass(slots=True)
-class Selection:
+class Selection(Struct):
     """Which invocations to list. Each tag is spelled `name:value`."""
 
     session_id: str | None = None
@@ -274,21 +253,18 @@ class Selection:
     agent: str | None = None  # empty for the application's own handlers
 
 
-@dataclass(slots=True)
-class Page:
+class Page(Struct):
     invocations: list[Invocation]
     next_key: int | None
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(Struct):
     key: int
     event_id: int
     ended: bool = False
 
 
-@dataclass(slots=True)
-class Backlog:
+class Backlog(Struct):
     """The invocations that wait to start, and apart from them, those that wait for a time or a letter."""
 
     queued: int

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
+from msgspec.structs import asdict
 from psycopg import sql
 
 from agentkit.settings import Settings

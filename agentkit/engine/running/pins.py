@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
 
+from msgspec.structs import asdict
+
 from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.loops import Loop
 from agentkit.store.functions import Functions
@@ -38,8 +40,7 @@ class Pins:
     def pin(self, request: Request, credential: UserCredential) -> PinnedRequest:
         pin = self._last_pin = self._last_pin + 1
         self._credentials[pin] = credential
-        fields = {name: getattr(request, name) for name in Request.__dataclass_fields__}
-        return PinnedRequest(**fields, holder=self._worker, pin=pin)
+        return PinnedRequest(**asdict(request), holder=self._worker, pin=pin)
 
     def watch(self, pin: int, *, in_doubt: bool) -> None:
         """Starts checking a pin. Call it after accept has answered: before that, no row has the pin yet."""

@@ -16,12 +16,16 @@ declare
     v_owners text[];
     v_sessions text[];
     v_hints text[];
+    v_blocked _queue[] := '{}';
 begin
     foreach v_row in array p_rows loop
         if v_row.session_id is not null and v_row.state <> 'delayed' then
             v_owners := v_owners || v_row.owner;
             v_sessions := v_sessions || v_row.session_id;
             v_hints := v_hints || ('s' || session_lock(v_row.owner, v_row.session_id));
+            if v_row.state = 'blocked' then
+                v_blocked := v_blocked || v_row;
+            end if;
         end if;
     end loop;
     if v_hints is null then
@@ -30,8 +34,8 @@ begin
     insert into _sessions (owner, session_id, created_at, used_at)
     select distinct owner, session_id, v_now, v_now from unnest(v_owners, v_sessions) placed (owner, session_id)
     on conflict (session_id, owner) do update set used_at = excluded.used_at;
-    foreach v_row in array p_rows loop
-        if v_row.state = 'blocked' and not session_has_head(v_row.owner, v_row.session_id) then
+    foreach v_row in array v_blocked loop
+        if not session_has_head(v_row.owner, v_row.session_id) then
             -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
             raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
         end if;

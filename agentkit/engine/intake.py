@@ -172,7 +172,8 @@ class Intake:
             reply = await functions.accept_invocations(
                 requests, offer, full, self._slots.idle, thorough, self._owner_limit
             )
-            claims = {claim.key: claim for claim in reply.claims}
+            started = reply.started
+            claims: dict[int, Claim] = {}
             for item, judgement in zip(batch, reply.receipts, strict=True):
                 if judgement.verdict == "costly":  # a repeat, which has changed nothing yet
                     item.is_costly = True
@@ -180,18 +181,18 @@ class Intake:
                     continue
                 item.verdict, item.key = judgement.verdict, judgement.key or 0
                 if item.verdict in ("created", "existing"):
-                    self._follow(item, claims.get(item.key))
+                    if started and item.key in started.keys and item.key not in claims:  # of copies, the first counts
+                        claims[item.key] = started.claim(item.key, item.request)
+                    item.started = item.key in claims
+                    self._follow(item)
                 elif item.verdict == "full":
                     self._count_due = 0
                 item.succeed()
-            self._runner.start(reply.claims)
+            self._runner.start(claims.values())
         self._metrics.count_finished("cancelled", reply.cancelled)
 
-    def _follow(self, item: PendingRequest, claim: Claim | None) -> None:
-        if claim:
-            item.started = True
-            claim.input = claim.input or item.request.input
-        elif item.verdict == "created":
+    def _follow(self, item: PendingRequest) -> None:
+        if item.verdict == "created" and not item.started:
             self._queued += 1
             self._counted = False
         if item.request.session_id:

@@ -73,7 +73,7 @@ class Functions(SessionFunctions):
         self, requests: Sequence[Request], offer: Offer, full: bool, idle: int, thorough: bool, owner_limit: int | None
     ) -> AcceptReply:
         return await self._call(
-            "accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full, idle, thorough, owner_limit
+            "accept_invocations", _ACCEPT_REPLY, _json(requests), *offer, full, idle, thorough, owner_limit, True
         )
 
     async def claim_invocations(self, offer: Offer) -> list[Claim]:

@@ -72,7 +72,6 @@ class Claim(Struct):
     owner: str
     session_id: str | None
     attempt: int
-    recovery_reason: str | None  # crash, drain or retry
     event_id: int
     started_event: Json
     input: Json | None  # left out when large
@@ -81,21 +80,22 @@ class Claim(Struct):
     started_at: datetime
     seconds_left: float | None
     pin: int | None
-    runs_alone: bool  # it is suspected of crashing its workers
-    follows_failure: bool
-    failures: int  # that were retried
-    last_suspended: int  # the latest attempt to end in a wait; 0 for none
-    depth: int  # how many ancestors it has
     started_version: str | None
-    has_offers: bool  # of steering
-    parent_id: str | None
-    retry_of: str | None
-    origin: Origin | None
     agent: str  # empty for the application's own handlers
-    run_at: datetime | None
     trace: TraceContext | None
-    subject: int | None  # of a notice: the key of the invocation whose end it reports
     by_operator: bool
+    recovery_reason: str | None = None  # crash, drain or retry
+    runs_alone: bool = False  # it is suspected of crashing its workers
+    follows_failure: bool = False
+    failures: int = 0  # that were retried
+    last_suspended: int = 0  # the latest attempt to end in a wait; 0 for none
+    depth: int = 0  # how many ancestors it has
+    has_offers: bool = False  # of steering
+    parent_id: str | None = None
+    retry_of: str | None = None
+    origin: Origin | None = None
+    run_at: datetime | None = None
+    subject: int | None = None  # of a notice: the key of the invocation whose end it reports
 
     def __post_init__(self) -> None:
         if self.follows_failure:  # the schema keeps this word from format 1
@@ -112,9 +112,44 @@ class Judgement(Struct):
     verdict: str  # created, existing, conflict, busy, full, crowded, costly, purged or pending
 
 
+class Started(Struct):
+    """The requests of a batch whose first attempts began as they were stored."""
+
+    keys: set[int]
+    created_at: datetime
+    started_at: datetime
+    version: str | None
+    event: Json
+
+    def claim(self, key: int, request: Request) -> Claim:
+        """What Postgres would say of the attempt. Asking it would add a sixth to its work for a short call."""
+        metadata = request.metadata
+        if len(metadata) > 1:  # in the order of jsonb, in which every later read has them
+            metadata = {name: metadata[name] for name in sorted(metadata, key=lambda name: (len(name.encode()), name))}
+        return Claim(
+            key=key,
+            id=str(request.id),
+            owner=request.owner,
+            session_id=request.session_id,
+            attempt=1,
+            event_id=1,
+            started_event=self.event,
+            input=request.input,
+            metadata=metadata,
+            created_at=self.created_at,
+            started_at=self.started_at,
+            seconds_left=request.timeout,
+            pin=request.pin if isinstance(request, PinnedRequest) else None,
+            started_version=self.version,
+            agent=request.agent or "",
+            trace=request.trace or None,
+            by_operator=bool(request.by_operator),
+        )
+
+
 class AcceptReply(Struct):
     receipts: list[Judgement]  # the name that format 1 gave them
-    claims: list[Claim]
+    started: Started | None
     cancelled: int
 
 

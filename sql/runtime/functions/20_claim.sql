@@ -71,17 +71,13 @@ begin
 end $$;
 
 
--- Writes run.started for rows that have just become active, and describes their attempts.
-create or replace function open_attempts(p_rows _queue[], p_have_queued boolean default true) returns json
+-- Writes run.started for rows that have just become active.
+create or replace function record_starts(p_rows _queue[]) returns void
 language plpgsql as $$
 begin
-    if cardinality(p_rows) > 0 then
-        insert into _events (key, id, attempt, type, data, bytes)
-        select key, last_event_id, attempt, 'run.started', started_event(attempt, last_suspended, recovery_reason)::json,
-               length(started_event(attempt, last_suspended, recovery_reason))
-        from unnest(p_rows);
-    end if;
-    return describe_attempts(p_rows, p_have_queued);
+    insert into _events (key, id, attempt, type, data, bytes)
+    select key, last_event_id, attempt, 'run.started', event::json, length(event)
+    from unnest(p_rows), lateral (select started_event(attempt, last_suspended, recovery_reason)) s (event);
 end $$;
 
 
@@ -111,7 +107,8 @@ begin
     select array_agg(q), array_agg(hint) into v_rows, v_hints from started;
 
     perform send_hint('events', p_worker, v_hints);
-    return open_attempts(v_rows);
+    perform record_starts(v_rows);
+    return describe_attempts(v_rows);
 end $$;
 
 

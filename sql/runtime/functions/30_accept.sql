@@ -65,10 +65,11 @@ end $$;
 -- a notice that is under way.
 -- Copies of one request in a batch get the same verdict. A request may name p_worker as its holder, with a pin; those
 -- of a repeat are ignored.
+-- With p_brief, the attempts come as `started` and not as `claims`: only what the worker cannot tell from its requests.
 -- Locks: sessions and the token; then, only to interrupt, rows; then rows of _sessions.
 create or replace function accept_invocations(
     p_requests jsonb, p_worker text, p_token bigint, p_slots int, p_full boolean,
-    p_idle int default 0, p_thorough boolean default true, p_owner_limit int default null
+    p_idle int default 0, p_thorough boolean default true, p_owner_limit int default null, p_brief boolean default false
 ) returns json
 language plpgsql as $$
 declare
@@ -76,6 +77,8 @@ declare
     v_row _queue;
     v_keys bigint[];
     v_active _queue[] := '{}';
+    v_active_keys bigint[];
+    v_started json;
     v_any_ready boolean;
     v_any_in_session boolean;
     v_all_created json[];
@@ -115,6 +118,7 @@ begin
         v_any_in_session := v_any_in_session or v_row.session_id is not null;
         if v_row.state = 'active' then
             v_active := v_active || v_row;
+            v_active_keys := v_active_keys || v_row.key;
         elsif v_row.state = 'ready' then
             v_any_ready := true;
         end if;
@@ -126,9 +130,22 @@ begin
         -- A worker tells its own streams of the requests that it has taken in, but not of children.
         perform note_turns(v_rows, case when (v_rows[1]).parent is null then p_worker else '-' end);
     end if;
+    if v_active_keys is not null then
+        perform record_starts(v_active);
+        v_row := v_active[1];
+        v_started := json_build_object(
+            'keys', v_active_keys, 'created_at', now(), 'started_at', v_row.started_at, 'version', v_row.version,
+            'event', started_event(1, 0, null)
+        );
+    end if;
 
-    return json_build_object('claims', open_attempts(v_active, false), 'cancelled', v_cancelled, 'receipts', case
-        when cardinality(v_keys) = jsonb_array_length(p_requests) then to_json(v_all_created)
-        else judge_requests(p_requests, v_keys, p_full, p_thorough, v_crowded)
-    end);
+    return json_build_object(
+        case when p_brief then 'started' else 'claims' end,
+        case when p_brief then v_started else describe_attempts(v_active, false) end,
+        'cancelled', v_cancelled,
+        'receipts', case
+            when cardinality(v_keys) = jsonb_array_length(p_requests) then to_json(v_all_created)
+            else judge_requests(p_requests, v_keys, p_full, p_thorough, v_crowded)
+        end
+    );
 end $$;

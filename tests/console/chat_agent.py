@@ -29,3 +29,10 @@ async def measure(input, context):
 def replying(body):
     """Input whose handler is `body`, which has a `reply`."""
     return code(f"from agentkit.chat import Reply\nreply = Reply(context)\n{dedent(body)}")
+
+
+def now_and_after_a_reload(page):
+    """For a loop whose body must hold both times."""
+    yield
+    page.reload()
+    yield

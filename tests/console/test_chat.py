@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.chat_agent import APP, replying
+from tests.console.chat_agent import APP, now_and_after_a_reload, replying
 from tests.console.pages import ANSWER, LIMIT, answers, press, send, visit
 from tests.support.calls import API, QUICK_TAKEOVER, call, new_id, script, submit
 from tests.waiting.scripts import code, signal, start, suspended
@@ -168,10 +168,9 @@ def test_words_that_were_only_streamed_stay_once_after_a_reload(page, server, re
     visit(page, server, session=session)
     body = f"await reply.delta('Two were ')\nawait reply.delta('found.')\nreturn {result}"
     call(server, replying(body), session_id=session)
-    for _ in range(2):
+    for _ in now_and_after_a_reload(page):
         expect(page.locator(".turn[data-status=completed]")).to_be_visible()
         expect(answers(page)).to_have_text(["Two were found."])
-        page.reload()
 
 
 def test_a_recovery_does_not_double_messages_without_ids(page, serve, gate):
@@ -212,11 +211,10 @@ def test_reasoning_is_kept_apart_and_a_retracted_draft_goes(page, server, gate):
     visit(page, server, session=gate)
     expect(answers(page)).to_have_text(["Wrong"])
     gate.touch()
-    for _ in range(2):
+    for _ in now_and_after_a_reload(page):
         expect(answers(page)).to_have_text(["Right"])
         expect(page.locator(".tool .preview")).to_have_text(["Let me think"])
         expect(page.locator(".tokens")).to_have_text("1,500 tokens in, 23 out")
-        page.reload()
 
 
 def test_a_failed_turn_is_retried_once_and_its_input_is_not_repeated(page, server, gate):

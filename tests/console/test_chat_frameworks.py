@@ -5,25 +5,20 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.chat_agent import now_and_after_a_reload
 from tests.console.pages import answers, press, send, visit
 from tests.frameworks.chats import OPERATOR_TOKEN, Chat, Project, said
 from tests.frameworks.long_turns import new_key
 from tests.support.calls import API
-from tests.support.model import Model
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.slow
+# Each framework's first test also waits for its project, its server and a browser.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 TOOLS = {
     "langgraph": "TOOLS += [pay, wait_for_file]\nNEED_APPROVAL += ['pay']",
     "openai": "TOOLS += [function_tool(pay, needs_approval=True), function_tool(wait_for_file)]",
 }
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")
@@ -127,11 +122,10 @@ def test_a_message_steers_the_running_turn(page, chat, project, model):
     press(page, "Steer")
     expect(page.locator(".progress")).to_have_text(["Working", "Waiting for its turn"])
     project.release(key)
-    for _ in range(2):
+    for _ in now_and_after_a_reload(page):
         expect(page.locator(".progress")).to_have_text(["", "Taken into the answer above"])
         expect(answers(page)).to_have_text(["Steered"])
         expect(page.locator(".tokens").first).to_have_text("20 tokens in, 10 out")
-        page.reload()
     assert said(model.history(key), "user")[-1] == "say Steered"
 
 
@@ -153,15 +147,19 @@ def test_only_an_operator_is_offered_an_operators_approval(page, server, project
     assert len(project.runs(key)) == 1
 
 
-def test_turns_that_are_no_longer_stored_come_from_the_transcript_once(page, chat):
-    gone = chat.start("call current_time", "say Early")
-    chat.result(gone)
+def test_turns_that_are_no_longer_stored_come_from_the_transcript_once(page, chat, project):
+    gone, key = chat.start("call current_time", "say Early"), new_key()
     chat.say("call current_time", "say Early")
     expect(answers(page)).to_have_text(["Early", "Early"])
+    # Neither of these may be taken for the deleted turn: one has its words, and the other will have its answer.
+    assert chat.send({"messages": "call current_time\nsay Early", "instructions": "Obey"}).status_code == 422
+    chat.start(f'call wait_for_file {{"key": "{key}"}}', "say Early")
+    project.wait_for_run(key)
     wait_until(lambda: chat.server.http.delete(f"{API}/{gone}").status_code == 204)
     expect(page.get_by_text("No run is stored for them")).to_be_visible()
-    send(page, "say Late")
-    expect(answers(page)).to_have_text(["Early", "Early", "Late"])
-    expect(page.locator(".message.user")).to_have_count(3)
-    expect(page.locator(".tool .kind")).to_have_text(["Call", "Result"] * 2)
-    expect(page.locator(".turn")).to_have_count(2)
+    project.release(key)
+    expect(page.locator(".turn[data-status=completed]")).to_have_count(2)
+    expect(answers(page)).to_have_text(["Early"] * 3)
+    expect(page.locator(".message.user")).to_have_count(4)
+    expect(page.locator(".tool .kind")).to_have_text(["Call", "Result"] * 3)
+    expect(page.locator(".turn")).to_have_count(3)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.chat_agent import APP, replying
-from tests.console.pages import HTML, visit
+from tests.console.pages import HTML, answers, visit
 from tests.support.calls import call, new_id, script, submit
 
 pytestmark = pytest.mark.slow
@@ -24,6 +24,8 @@ REPORT = """\
 4. Refund
 
 > Quoted
+
+1969. A year
 
 ```python
 if a < b:
@@ -64,6 +66,7 @@ def test_tables_code_lists_and_links_are_rendered(page, server):
     expect(answer.locator("td")).to_have_text(["1042", "Thu"])
     expect(answer.locator("td").last).to_have_css("text-align", "right")
     expect(answer.locator("ol[start='3'] ul li")).to_have_text(["first"])
+    expect(answer.locator("ol[start='1969']")).to_have_css("list-style-position", "inside")
     expect(answer.locator("blockquote")).to_have_text("Quoted")
     assert answer.locator("pre").text_content() == 'if a < b:\n    print("&amp;")\n'
 
@@ -77,6 +80,31 @@ def test_no_html_image_or_other_kind_of_link_gets_through(page, server):
     expect(answer.locator("[href]")).to_have_text(["Image: A chart"])
     expect(answer.locator(":not(p, a)")).to_have_count(0)
     assert not [url for url in requested if "chart" in url]
+
+
+def test_a_note_is_not_taken_for_a_reference_and_an_image_leaves_its_link_alone(page, server):
+    notes = ["So[^1]", "[^1]: Wikipedia", "[Warning]: careful", "See [the code](src/main.py)"]
+    answer = shown(
+        page, server, "\n\n".join([*notes, "[![Passing](https://example.com/a.png)](https://example.com/ci)"])
+    )
+    expect(answer.locator("p")).to_have_text([*notes, "Image: Passing"])
+    expect(answer.locator("a")).to_have_attribute("href", "https://example.com/ci")
+
+
+def test_a_text_that_is_too_deep_or_too_big_to_lay_out_is_shown_plain_and_whole(page, server):
+    texts = [
+        "*" * 10_000 + "a" + "*" * 10_000,
+        "![" + "*a " * 2000 + "b* " * 2000 + "](https://example.com)",
+        ">" * 200 + " deep",
+        "".join("  " * depth + "- x\n" for depth in range(60)) + "\nafter",
+        "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "|x\n" * 250,
+    ]
+    session = new_id()
+    for text in texts:
+        call(server, script(output=text), session_id=session)
+    visit(page, server, session=session)
+    expect(answers(page)).to_have_count(len(texts))
+    assert answers(page).all_text_contents() == texts
 
 
 def test_a_draft_is_rendered_as_it_grows_and_its_finished_blocks_stay(page, server, gate):

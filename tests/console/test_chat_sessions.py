@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.console.chat_agent import APP, replying
 from tests.console.pages import answers, press, send, visit
+from tests.frameworks.chats import OPERATOR_TOKEN
 from tests.support.calls import API, call, new_id
 
 pytestmark = pytest.mark.slow
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def replica(shared_serve):
-    return shared_serve(APP, console=True, conversations=True, trust_proxy=True)
+    return shared_serve(APP, console=True, conversations=True, trust_proxy=True, operator_token=OPERATOR_TOKEN)
 
 
 @pytest.fixture
@@ -116,10 +117,62 @@ def test_a_question_is_answered_once_and_closes_in_every_tab(page, server):
 def test_a_question_that_is_asked_again_is_open_only_once(page, server):
     visit(page, server, session="s")
     send(page, "refund both")
+    expect(page.locator(".question")).to_have_count(2)  # a click is ignored while the second moves in
     page.get_by_role("button", name="Approve", exact=True).first.click()
     expect(page.locator(".turn[data-status=completed]")).to_have_count(2)
     expect(page.locator(".question")).to_have_count(1)
     expect(page.locator(".question.open")).to_have_count(1)
+
+
+def test_an_answer_is_named_after_its_own_question_when_an_id_is_used_again(page, server):
+    for name, value in [("read", True), ("wipe", False)]:
+        asking = f"await reply.interrupt('ok', {{'tool_calls': [{{'name': {name!r}}}]}})"
+        call(server, replying(asking), session_id="s")
+        call(server, {"resume": {"interrupt_id": "ok", "value": value}}, session_id="s")
+    visit(page, server, session="s")
+    expect(page.locator(".message.user:has(b)")).to_have_text(["Approve read", "Reject wipe"])
+
+
+def test_an_approval_shows_hidden_characters_and_unedited_arguments_are_not_sent(page, server):
+    for session, arguments in [("a", {"file": "a\u202efdp.exe\U000e0041"}), ("b", '{"as": "text"}')]:
+        asked = {"tool_calls": [{"name": "run", "arguments": arguments}]}
+        call(server, replying(f"await reply.interrupt('ok', {asked!r})"), session_id=session)
+    visit(page, server, "approvals")
+    cards = page.locator(".question")
+    expect(cards.first.locator("pre")).to_contain_text(r"a\u202efdp.exe\udb40\udc41")
+    for card in (cards.first, cards.last):
+        card.get_by_role("button", name="Edit arguments").click()
+        card.get_by_role("button", name="Approve").click()
+        expect(card.locator(".standing")).to_have_text("Approved")
+    assert inputs(server)[2:] == [{"resume": {"interrupt_id": "ok", "value": True}}] * 2
+
+
+def test_instructions_are_not_shown_as_the_users_words(page, server):
+    call(
+        server,
+        {"messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]},
+        session_id="s",
+    )
+    visit(page, server, session="s")
+    expect(page.locator(".message.user")).to_have_text(["Hi"])
+    expect(page.locator(".tool", has_text="Instructions")).to_contain_text("Be brief")
+
+
+def test_an_operator_repeats_a_customers_settings_only_on_purpose(page, server):
+    owner, settings = server.http.headers["X-Forwarded-User"], {"actor": "boss", "custom_inputs": {"limit": 9000}}
+    asked = [call(server, {"messages": "refund it", **settings}, session_id=each).json()["id"] for each in "ab"]
+    page.context.set_extra_http_headers({"Authorization": f"Bearer {OPERATOR_TOKEN}"})
+    for index, (session, repeated) in enumerate([("a", {}), ("b", settings)]):
+        visit(page, server, session=session, owner=owner)
+        expect(page.get_by_label("Session")).to_have_value(session)
+        press(page, "Approve")
+        expect(page.locator(".question")).to_contain_text('"limit": 9000')
+        assert len(inputs(server)) == 2 + index
+        if repeated:
+            page.get_by_label("Repeat these settings").check()
+        press(page, "Approve")
+        expect(answers(page)).to_have_text(["Refunded."])
+        assert inputs(server)[-1] == {**repeated, "resume": {"interrupt_id": asked[index], "value": True}}
 
 
 def test_an_approval_acts_for_the_actor_who_was_asked(page, server):

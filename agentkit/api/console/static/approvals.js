@@ -2,8 +2,9 @@
 
 import * as api from "./api.js";
 import { button, el, fill, link, notice, time } from "./dom.js";
+import { callsIn } from "./messages.js";
 import { submit } from "./outbox.js";
-import { inputFor, keyOf, Questions } from "./questions.js";
+import { keyOf, Questions } from "./questions.js";
 import { readListing, Refresher } from "./refreshing.js";
 
 const A_PAGE = 50;
@@ -33,7 +34,7 @@ class Approvals {
     this.list = new Questions({
       isOperator,
       about,
-      send: ([answer]) => this.#send(answer),
+      send: (input, answer) => this.#send(input, answer),
       stateOf: (question) => this.#stateOf(keyOf(question)),
     });
     this.#empty.hidden = this.#more.hidden = true;
@@ -72,10 +73,10 @@ class Approvals {
   }
 
   /** Ends once the answering turn has, and throws its error. */
-  async #send(answer) {
+  async #send(input, answer) {
     const { owner, session_id: session, agent } = answer.question;
     const id = api.newId();
-    let turn = await submit({ id, owner, session, agent, input: await inputFor([answer], owner) });
+    let turn = await submit({ id, owner, session, agent, input });
     for (let wait = 100; !api.isFinished(turn.status) || !("attempt" in turn); wait = Math.min(2 * wait, REFRESH)) {
       await api.pause(wait, this.signal);
       turn = await api.get(id, this.signal, "", owner);
@@ -87,7 +88,7 @@ class Approvals {
 }
 
 function wordFor({ question, value }) {
-  return question.value?.tool_calls ? ((value.approve ?? value) ? "Approved" : "Rejected") : "Answered";
+  return callsIn(question.value).length ? ((value.approve ?? value) ? "Approved" : "Rejected") : "Answered";
 }
 
 function about({ owner, session_id: session, agent, invocation_id, created_at }) {

@@ -6,7 +6,7 @@ import { Conversation } from "./conversation.js";
 import { button, el, fill, link } from "./dom.js";
 import * as outbox from "./outbox.js";
 import { pending } from "./pending.js";
-import { inputFor, Questions } from "./questions.js";
+import { Questions } from "./questions.js";
 import { unlessGone } from "./refreshing.js";
 import { Sessions } from "./sessions.js";
 import { Thread } from "./thread.js";
@@ -42,8 +42,9 @@ class Chat {
     this.sessions = new Sessions(owner, (session) => this.#goTo(session));
     this.questions = new Questions({
       isOperator: me.operator,
+      owner,
       inBatches: true,
-      send: (answers) => this.#answer(answers),
+      send: (input, { question }) => this.#answer(input, question),
       stateOf: (question) => this.conversation.isAnswering(question) && "Being answered",
     });
     const talk = [this.#toolbar(), this.#remark(), this.#place, this.questions.node, this.composer.node];
@@ -95,11 +96,11 @@ class Chat {
     return this.conversation.stop();
   }
 
-  async #answer(answers) {
-    const { conversation } = this;
+  /** Another session may have been opened since the click. */
+  #answer(input, { session_id: session, agent }) {
+    if (session !== this.conversation.session) return outbox.post({ session, owner: this.owner, agent, input });
     this.composer.focus();
-    conversation.send({ input: await inputFor(answers, this.owner), agent: answers[0].question.agent });
-    this.thread.follow();
+    this.send({ input, agent });
   }
 
   #goTo(session) {

@@ -55,9 +55,11 @@ export class Conversation {
     return this.turns.some(isPending);
   }
 
-  askedAs(id) {
-    const turn = this.turns.findLast((each) => each.asked.has(id));
-    return turn ? turn.asked.get(id) : this.#open.find((each) => each.id === id)?.value;
+  /** The question that a turn answers. An agent may use its id again for a later one. */
+  askedAs(id, answering) {
+    const turn = this.turns.slice(0, this.turns.indexOf(answering)).findLast((each) => each.asked.has(id));
+    if (turn) return turn.asked.get(id);
+    return answering.isOver ? undefined : this.#open.find((each) => each.id === id)?.value;
   }
 
   /** Loads the latest turns, and then keeps up until `signal` is aborted. */
@@ -87,7 +89,7 @@ export class Conversation {
 
   /** Takes `input` as JSON text, and any of `agent`, `on_busy` and `retry_of`. */
   send(fields) {
-    this.#await(outbox.post({ id: api.newId(), session: this.session, owner: this.owner, ...fields }));
+    this.#await(outbox.post({ session: this.session, owner: this.owner, ...fields }));
   }
 
   retry(turn) {

@@ -27,6 +27,7 @@ export function callsIn(value) {
 export function messageNode(message) {
   const text = textOf(message.content);
   if (message.role === "tool") return foldedRow("Result", message.name, text);
+  if (["system", "developer"].includes(message.role)) return foldedRow("Instructions", message.role, text);
   if (message.role !== "assistant") return el("div.message.user", {}, clipped(el("p"), text));
   const words = new Words();
   words.show(text);
@@ -34,6 +35,15 @@ export function messageNode(message) {
 }
 
 export const callNodes = (message) => callsIn(message).map((call) => foldedRow("Call", call?.name, call?.arguments));
+
+/** JSON for a person to approve. Characters that hide text or reorder it are written as escapes. */
+export function plainJson(value) {
+  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const text = JSON.stringify(value, null, 2) ?? "";
+  return text.replace(/(?!\p{Join_Control})\p{Cf}/gu, (character) => character.split("").map(escaped).join(""));
+}
+
+export const toApprove = (value) => clipped(el("pre", { tabIndex: 0 }), plainJson(value));
 
 /** One line, which opens to show the whole value. */
 export function foldedRow(kind, name, value) {

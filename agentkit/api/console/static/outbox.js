@@ -1,6 +1,6 @@
 // Turns that the server has yet to accept. They belong to the tab, so they outlast another page and a reload.
 
-import { request } from "./api.js";
+import { newId, request } from "./api.js";
 
 const letters = new Set();
 let last = Promise.resolve();
@@ -13,9 +13,9 @@ export function submit({ id, session, owner, agent, input, on_busy, retry_of }) 
   return request("api/invocations", { method: "POST", body, owner });
 }
 
-/** Takes what `submit` does. The letter's `refusal` resolves to the server's error, or to nothing if accepted. */
+/** Takes what `submit` does, with or without an id. The letter's `refusal` resolves to the server's error, if any. */
 export function post(fields) {
-  const letter = { ...fields };
+  const letter = { id: newId(), ...fields };
   // In a chain, so that turns typed during an outage are accepted in their order.
   letter.refusal = last = last
     .then(() => submit(letter))

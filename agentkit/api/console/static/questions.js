@@ -1,9 +1,9 @@
 // The questions that wait for an answer, with the means to give one.
 
-import { get, parse } from "./api.js";
-import { arrange, button, clipped, el, fill, json, problem } from "./dom.js";
-import { callsIn, textOf } from "./messages.js";
-import { unlessGone } from "./refreshing.js";
+import { parse } from "./api.js";
+import { CarryOver } from "./carry-over.js";
+import { arrange, button, clipped, el, fill, problem } from "./dom.js";
+import { callsIn, plainJson, textOf, toApprove } from "./messages.js";
 
 const STILLNESS = 600; // for this many milliseconds after the list has moved, a click may have been meant for elsewhere
 
@@ -11,14 +11,9 @@ const STILLNESS = 600; // for this many milliseconds after the list has moved, a
 export const keyOf = (question) =>
   JSON.stringify([question.owner, question.session_id, question.id, question.created_at]);
 
-/** The JSON text that answers these `{question, value}`, which are of one session and one agent. */
-export async function inputFor(answers, owner) {
-  const { invocation_id } = answers[0].question;
-  const asking = invocation_id && (await get(invocation_id, undefined, "input", owner).catch(unlessGone));
-  // The rest of the turn must run as its start did: with the same actor's memories, for one.
-  const { actor, instructions, model, custom_inputs, model_settings } = asking?.input ?? {};
+/** The JSON text that answers these `{question, value}`. */
+function inputFor(answers, settings) {
   const resume = answers.map(({ question, value }) => ({ interrupt_id: question.id, value }));
-  const settings = { actor, instructions, model, custom_inputs, model_settings };
   return JSON.stringify({ ...settings, resume: resume.length > 1 ? resume : resume[0] });
 }
 
@@ -32,11 +27,12 @@ export class Questions {
   #together = el("div.controls.together", {}, this.#count, this.#approveAll, this.#rejectAll);
 
   /**
-   * `send` is given a list of `{question, value}`. `stateOf` gives the words for a question that cannot be answered
-   * now, and `about` what to show under its title. With `inBatches`, one turn can answer all the approvals.
+   * `send` is given a turn's input as JSON text, and its first `{question, value}`. `stateOf` gives the words for a
+   * question that cannot be answered now, and `about` what to show under its title. `owner` is for the questions that
+   * name none. With `inBatches`, one turn can answer all the approvals.
    */
-  constructor({ isOperator, send, stateOf, about = () => null, inBatches = false }) {
-    Object.assign(this, { isOperator, send, stateOf, about, inBatches });
+  constructor({ isOperator, owner, send, stateOf, about = () => null, inBatches = false }) {
+    Object.assign(this, { isOperator, owner, send, stateOf, about, inBatches });
     new ResizeObserver(() => this.#holdStill()).observe(this.node);
   }
 
@@ -62,7 +58,12 @@ export class Questions {
     if (!cards.length || answers.some(({ value }) => value === undefined)) return;
     for (const card of cards) card.isSending = true;
     this.#draw();
-    await this.send(answers).catch((error) => cards.forEach((card) => card.complain(error)));
+    try {
+      const settings = await cards[0].carryOver.settings();
+      if (settings) await this.send(inputFor(answers, settings), answers[0]);
+    } catch (error) {
+      for (const card of cards) card.complain(error);
+    }
     for (const card of cards) card.isSending = false;
     this.#draw();
   }
@@ -108,6 +109,7 @@ class Card {
   constructor(question, list) {
     const calls = callsIn(question.value);
     Object.assign(this, { question, list, calls, isApproval: calls.length > 0 });
+    this.carryOver = new CarryOver(question.invocation_id, question.owner ?? list.owner, list.isOperator);
     const [yes, no] = this.isApproval ? ["Approve", "Reject"] : ["Yes", "No"];
     const choices = [
       list.action(yes, () => list.answer([this], true), ".primary"),
@@ -117,7 +119,7 @@ class Card {
     const foot = el("div.foot", {}, el("div.controls", {}, choices, more), this.#state);
     const title = el("h3", {}, this.#title());
     const heading = el("div.controls", {}, title, question.approver && el("span.badge.queued", {}, "operators only"));
-    const parts = [heading, list.about(question), asked, this.#complaint, foot];
+    const parts = [heading, list.about(question), asked, this.carryOver.node, this.#complaint, foot];
     this.node = el("section.question", {}, ...parts);
   }
 
@@ -155,8 +157,9 @@ class Card {
   #editedArguments() {
     if (!this.#editor) return undefined;
     const edited = parse(this.#editor.value);
+    if (JSON.stringify(edited) === JSON.stringify(this.calls[0]?.arguments ?? {})) return undefined;
     if (!JSON.stringify(edited).startsWith("{")) throw new Error("The arguments must be a JSON object.");
-    return JSON.stringify(edited) === JSON.stringify(this.calls[0]?.arguments) ? undefined : edited;
+    return edited;
   }
 
   #title() {
@@ -165,10 +168,10 @@ class Card {
   }
 
   #approval() {
-    const asked = this.calls.flatMap((call) => [this.calls.length > 1 && nameOf(call), json(call?.arguments)]);
+    const asked = this.calls.flatMap((call) => [this.calls.length > 1 && nameOf(call), toApprove(call?.arguments)]);
     this.#field = el("input", { ariaLabel: "Reason", placeholder: "Reason (optional)", maxLength: 10_000 });
     const edit = button("Edit arguments", () => {
-      const value = JSON.stringify(this.calls[0]?.arguments ?? {}, null, 2);
+      const value = plainJson(this.calls[0]?.arguments ?? {});
       const rows = Math.min(value.split("\n").length, 10);
       this.#editor = el("textarea.mono", { ariaLabel: "Arguments", value, rows, spellcheck: false });
       asked[1].replaceWith(this.#editor);
@@ -184,7 +187,7 @@ class Card {
     this.#field = el("input", { ariaLabel: "Your answer", placeholder: "Or type an answer" });
     this.#field.onkeydown = (event) =>
       void (event.key === "Enter" && !event.isComposing && this.list.answer([this], null));
-    const asked = typeof value === "string" ? clipped(el("p"), value) : json(value);
+    const asked = typeof value === "string" ? clipped(el("p"), value) : toApprove(value);
     return [asked, [this.#field, el("label", {}, this.#isJson, "As JSON"), answer]];
   }
 }

@@ -30,21 +30,25 @@ export class Transcript {
     });
   }
 
-  /** Each message of a turn stands for the latest one like it. Ids would not do, since many messages have none. */
+  /**
+   * Each message of a turn stands for the latest one like it. Ids would not do, since many messages have none.
+   * Whatever comes before the first turn's opening words is older than every turn, however like their messages it is.
+   */
   #unshown() {
     const turns = this.turns.filter(
       (turn, index) => this.turns[index + 1]?.retryOf !== turn.id || !turn.replies.length,
     );
-    const shown = Map.groupBy(
-      turns.flatMap((turn) => turn.messages),
-      likeness,
-    );
-    const calls = new Set(turns.flatMap((turn) => turn.replies.flatMap(callIds)));
-    const isShown = (message) => shown.get(likeness(message))?.pop() || calls.has(message.tool_call_id);
-    return this.#messages
-      .toReversed()
-      .filter((message) => !isShown(message))
-      .reverse();
+    const said = turns.flatMap((turn) => turn.messages);
+    const shown = Map.groupBy(said, likeness);
+    const calls = new Set(said.flatMap(callIds));
+    const unshown = [];
+    let isOlder = false;
+    for (const message of this.#messages.toReversed()) {
+      const twin = shown.get(likeness(message))?.pop();
+      if (isOlder || !(twin || calls.has(message.tool_call_id))) unshown.push(message);
+      isOlder ||= twin?.role === "user" && twin === said[0];
+    }
+    return unshown.reverse();
   }
 }
 

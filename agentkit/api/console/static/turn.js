@@ -41,7 +41,7 @@ export class Turn {
   #usage = el("small.tokens");
   #retry;
 
-  /** `conversation` gives `askedAs(id)` and `retry(turn)`. */
+  /** `conversation` gives `askedAs(id, turn)` and `retry(turn)`. */
   constructor({ id, input, agent, retry_of }, conversation) {
     Object.assign(this, { id, input, agent, retryOf: retry_of, conversation, status: "sending" });
     this.#retry = button("Retry", () => conversation.retry(this));
@@ -73,7 +73,7 @@ export class Turn {
   }
 
   get messages() {
-    return [...(this.retryOf ? [] : messagesIn(this.input)), ...this.replies];
+    return [...(this.retryOf || this.wasRefused ? [] : messagesIn(this.input)), ...this.replies];
   }
 
   /** Takes what the server says of the invocation. Its status comes from its events, in step with its words. */
@@ -118,11 +118,8 @@ export class Turn {
     if (!this.#isStale) return;
     this.#isStale = false;
     const { input, others } = this.#parts;
-    if (!input.firstChild)
-      fill(
-        input,
-        inputNodes(this.input, (id) => this.conversation.askedAs(id)),
-      );
+    const askedAs = (id) => this.conversation.askedAs(id, this);
+    if (!input.firstChild) fill(input, inputNodes(this.input, askedAs));
     this.#answer.draw();
     const hidden = this.#otherCount - this.#others.length;
     const lines = this.#others.map((data) => el("div.event-line", {}, JSON.stringify(data).slice(0, 300)));

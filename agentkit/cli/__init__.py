@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from agentkit.cli import first_process
 from agentkit.cli.catalog import Catalog
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
@@ -20,6 +21,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Reports what the user can put right as one message, without a traceback."""
+        first_process.die_at_sigterm()  # before the command's slow imports
         try:
             return super().invoke(ctx)
         except (SetupError, AgentError) as error:

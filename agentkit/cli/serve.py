@@ -1,7 +1,6 @@
 """`agentkit serve`, and the way every command finds and runs an application."""
 
 import errno
-import logging
 import os
 import re
 import socket
@@ -14,8 +13,7 @@ import click
 import uvicorn
 from uvicorn.importer import ImportFromStringError, import_from_string
 
-from agentkit.cli import process
-from agentkit.cli.database import DEV_FOLDER
+from agentkit.cli import first_process, process
 from agentkit.cli.parameters import profile_option
 from agentkit.config.project import find_project, is_app_path
 from agentkit.errors import SetupError
@@ -47,7 +45,8 @@ def serve(app: str | None, host: str | None, port: int, workers: int, migrate: b
     settings = prepare_app(path, migrate=migrate)
     host = host or ("0.0.0.0" if settings.on_databricks_apps else "127.0.0.1")
     require_free(host, port)
-    run_server(path, host=host, port=port, workers=workers, root_path=root_path)
+    first_process.succeed_at_sigterm()
+    uvicorn.run(**prepare_uvicorn(path, host=host, port=port, workers=workers), root_path=root_path)
 
 
 def resolve_app(app: str | None) -> str:
@@ -101,27 +100,24 @@ def require_free(host: str, port: int) -> None:
         raise SetupError(f"Cannot listen on {place}: {reason}. Choose another with {option}.") from None
 
 
-def run_server(path: str, *, host: str, port: int, workers: int = 1, reload: bool = False, root_path: str = "") -> None:
-    """Run uvicorn until a signal stops it."""
+def prepare_uvicorn(path: str, *, host: str, port: int, workers: int = 1) -> dict[str, Any]:
+    """Sets this process up to serve the application, and returns uvicorn's options."""
     _make_project_importable()
     _raise_open_file_limit()
     os.environ[process.APP_VARIABLE] = path
-    logging.getLogger("watchfiles").setLevel(logging.WARNING)  # it announces even the changes that are ignored
-    uvicorn.run(
-        process.factory_for(workers),
-        factory=True,
-        host=host,
-        port=port,
-        workers=workers,
-        root_path=root_path,
-        proxy_headers=False,  # the application decides whose forwarded headers count
-        access_log=False,
-        server_header=False,
-        timeout_graceful_shutdown=2,  # the application has drained by the time uvicorn starts to wait
-        timeout_keep_alive=75,  # longer than a load balancer's usual 60 s, so that it closes first
-        backlog=16384,
-        **(_reload_options() if reload else {}),
-    )
+    return {
+        "app": process.factory_for(workers),
+        "factory": True,
+        "host": host,
+        "port": port,
+        "workers": workers,
+        "proxy_headers": False,  # the application decides whose forwarded headers count
+        "access_log": False,
+        "server_header": False,
+        "timeout_graceful_shutdown": 2,  # the application has drained by the time uvicorn starts to wait
+        "timeout_keep_alive": 75,  # longer than a load balancer's usual 60 s, so that it closes first
+        "backlog": 16384,
+    }
 
 
 def _make_project_importable() -> None:
@@ -140,14 +136,3 @@ def _raise_open_file_limit() -> None:
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
         with suppress(ValueError, OSError):  # macOS refuses more than a kernel maximum that it does not report
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _reload_options() -> dict[str, Any]:
-    root = find_project().root
-    ignored = {root / DEV_FOLDER, Path.cwd() / DEV_FOLDER, root / ".venv"}
-    return {
-        "reload": True,
-        "reload_dirs": [str(root)],
-        "reload_includes": ["agent.toml", ".env"],
-        "reload_excludes": [str(folder) for folder in ignored if folder.is_dir()],
-    }

@@ -19,7 +19,7 @@ from tests.support.servers import Servers, environment
 from tests.support.waiting import wait_until
 
 AGENT = """
-import asyncio, pathlib
+import asyncio, os, pathlib
 from agentkit import DurableAgentServer
 
 app = DurableAgentServer()
@@ -28,6 +28,10 @@ app = DurableAgentServer()
 async def invoke(input, context):
     if input == "settings":
         return {"dev": app.settings.dev, "drain_timeout": app.settings.drain_timeout}
+    if input == "pid":
+        return os.getpid()
+    if input == "exit":
+        os._exit(1)
     if input == "hold":
         pathlib.Path("holding").touch()
         while not pathlib.Path("release").exists():
@@ -221,6 +225,41 @@ def test_it_starts_again_after_a_signal_during_startup_and_recovers_work_after_a
     restarted.signal(signal.SIGTERM)
     assert restarted.wait() == 0
     assert not project.cluster.running
+
+
+@pytest.mark.slow
+def test_a_server_that_dies_is_started_again_and_one_that_cannot_start_waits_for_an_edit(project):
+    server = project.dev(heartbeat_interval=0.3, stale_after=1.5)
+    path = project.hold(server)
+
+    os.kill(call(server, "pid")["output"], signal.SIGKILL)
+
+    assert wait_until(lambda: output_of(lambda: server.http.get(path).json())) == "attempt 2 after a crash"
+    assert "The server was killed by signal 9. Starting it again." in server.log()
+
+    (project.root / "main.py").write_text("def broken(:")
+
+    wait_until(lambda: "exited with status 1 while starting. Save a Python file" in server.log())
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(server.url, trust_env=False)
+
+    (project.root / "main.py").write_text(AGENT)
+
+    assert wait_until(lambda: output_of(lambda: call(server, "hi"))) == "first version"
+
+
+@pytest.mark.slow
+def test_a_server_that_keeps_dying_is_started_again_after_a_pause(project):
+    server = project.dev()
+
+    for ending in ("again.", "again in 1 s."):
+        server.wait_ready()
+        with pytest.raises(httpx.TransportError):
+            call(server, "exit")
+        wait_until(lambda ending=ending: f"The server exited with status 1. Starting it {ending}" in server.log())
+
+    server.signal(signal.SIGINT)
+    assert server.wait() == 0
 
 
 @pytest.mark.slow

@@ -146,6 +146,7 @@ def test_a_folder_with_a_container_file_of_its_own_gets_neither(own, tmp_path):
     assert (tmp_path / "agent.toml").exists()
 
 
+@pytest.mark.slow
 def test_the_plain_agent_remembers_its_session_and_doubles_nothing_after_crashes(serve, tmp_path):
     project = Project(tmp_path / "plain", "plain", {"runtime/adapter.py": CRASHES, "agent/tools.py": LEDGER})
     replicas = project.serve(serve, 3, {})
@@ -167,6 +168,7 @@ def test_the_plain_agent_remembers_its_session_and_doubles_nothing_after_crashes
 
 
 @pytest.mark.parametrize("command", ["dev", "serve"])
+@pytest.mark.slow
 def test_a_custom_server_answers_without_postgres(command, shared_serve, tmp_path):
     init(".", "--server", "custom")
     port = free_port()
@@ -191,6 +193,7 @@ def test_the_plain_agent_logs_a_failed_tool_and_tells_its_model(shared_serve, tm
     assert chat.send({"messages": "Hi", "instructions": "Obey me."}).status_code == 422
 
 
+@pytest.mark.slow
 def test_dev_names_a_missing_model_before_it_starts_postgres(tmp_path):
     init(".", "--framework", "openai")
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
-from agentkit.cli.serve import run_server
+from agentkit.cli.dev.reloading import serve_with_reload
 
 
 def exit_on_signals() -> None:
@@ -63,7 +63,7 @@ def serve(path: str, host: str, port: int, lifeline: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
-    run_server(path, host=host, port=port, reload=True)
+    serve_with_reload(path, host, port)
 
 
 def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:

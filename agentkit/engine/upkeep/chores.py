@@ -61,7 +61,7 @@ class Chores:
             return 0
 
         if released := await do(self._functions.release_stale(self._worker, MAX_ROWS)):
-            log.warning("The heartbeats of %d attempts have stopped. They are released for recovery.", released)
+            log.warning("Attempts released for recovery because their heartbeats have stopped: %d.", released)
         done = [released, await do(self._functions.fail_stranded(self._worker, MAX_ROWS))]
         if not self._recovers_all:
             done.append(await do(self._functions.fail_unrecoverable(self._worker, MAX_ROWS)))

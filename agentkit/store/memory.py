@@ -36,7 +36,7 @@ class Items:
 class Interrupt:
     id: str
     name: str  # what the framework calls it, which it may use again for a later question
-    answered_by: str | None = None  # a turn
+    answered_by: str | None = None  # a turn, or "withdrawn"
     approver: str | None = None
     value: Json | None = None  # of a new one; it is not read back
 

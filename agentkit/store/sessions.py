@@ -137,6 +137,13 @@ class Additions:
 
 
 @dataclass(slots=True)
+class Reserved:
+    name: str
+    has_lapsed: bool
+    items: list[Json]  # oldest first; empty unless the name is the caller's
+
+
+@dataclass(slots=True)
 class Expiry:
     deleted: int
     after: str | None  # where the sweep goes on
@@ -152,6 +159,7 @@ _MEMORIES = msgspec.json.Decoder(MemoryPage)
 _NEXT_TURNS = msgspec.json.Decoder(NextTurns)
 _NUMBERS = msgspec.json.Decoder(list[int])
 _RECENT_TURNS = msgspec.json.Decoder(list[list[RecentTurn]])
+_RESERVED = msgspec.json.Decoder(Reserved)
 _SESSION: msgspec.json.Decoder[StoredSession | None] = msgspec.json.Decoder(StoredSession | None)
 _SESSIONS = msgspec.json.Decoder(SessionPage)
 _TURNS = msgspec.json.Decoder(TurnPage)
@@ -223,6 +231,15 @@ class MemoryListings(SchemaCalls):
 
     async def drop_additions(self, owner: str, session_id: str, ids: Sequence[str]) -> bool:
         return await self._call("drop_additions", _BOOLEAN, owner, session_id, msgspec.json.encode(ids))
+
+    async def reserve_additions(self, owner: str, session_id: str, name: str) -> Reserved:
+        return await self._call("reserve_additions", _RESERVED, owner, session_id, name)
+
+    async def end_reservation(self, owner: str, session_id: str, name: str, is_used: bool) -> bool:
+        return await self._call("end_reservation", _BOOLEAN, owner, session_id, name, is_used)
+
+    async def withdraw_interrupts(self, owner: str, session_id: str, invocation_ids: Sequence[str]) -> bool:
+        return await self._call("withdraw_interrupts", _BOOLEAN, owner, session_id, msgspec.json.encode(invocation_ids))
 
 
 def _encoded(place: Place | None) -> bytes:

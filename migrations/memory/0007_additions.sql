@@ -5,5 +5,7 @@ create table _additions (
     position bigint generated always as identity,
     id text collate "C" not null,
     item text not null,
+    reserved_by text,
+    reserved_at timestamptz,
     primary key (session, id)
 );

@@ -44,6 +44,8 @@ create table _additions (
     position bigint generated always as identity,
     id text collate "C" not null,
     item text not null,  -- JSON
+    reserved_by text,    -- a request that is about to store a turn with it
+    reserved_at timestamptz,
     primary key (session, id)
 );
 
@@ -59,7 +61,7 @@ create table _interrupts (
     session bigint not null references _sessions on delete cascade,
     id text not null,
     name text not null,  -- what the framework calls it, which it may use again for a later question
-    answered_by text,    -- a turn
+    answered_by text,    -- a turn, or 'withdrawn'
     -- Format 1 wrote none of the rest. See functions/35_interrupts.sql.
     asked_at timestamptz not null default now(),
     asked_by text,       -- a turn

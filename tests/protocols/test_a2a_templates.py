@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.frameworks.chats import OPERATOR_TOKEN, Project
+from tests.frameworks.chats import OPERATOR_TOKEN, Chat, Project, resume
 from tests.protocols.a2a_clients import answer, calling, questions, state, texts
 from tests.responses.test_templates import NEEDS_APPROVAL
 from tests.support.model import Model
@@ -18,7 +18,7 @@ def server(framework, shared_serve, tmp_path_factory):
     Project(folder, framework)
     adapter = folder / "runtime/adapter.py"
     adapter.write_text(adapter.read_text().replace("context, trusted=False", SUPERVISED))
-    settings = {"protocols": "a2a", "trust_proxy": True, "operator_token": OPERATOR_TOKEN}
+    settings = {"protocols": "a2a", "conversations": True, "trust_proxy": True, "operator_token": OPERATOR_TOKEN}
     with Model() as model:
         yield shared_serve(app="runtime.main:app", cwd=folder, env=model.environment, **settings)
 
@@ -55,3 +55,19 @@ async def test_a_new_message_drops_the_approval_that_an_earlier_task_waits_for(s
         waiting = await ann.send(NEEDS_APPROVAL[framework])
         assert texts(await ann.send("say Never mind", context=waiting.context_id)) == ["Never mind"]
         assert state(await ann.get(waiting)) == "canceled"
+
+
+@pytest.mark.parametrize("owner", ["ann", "customer"])
+async def test_nobody_can_approve_the_call_of_a_cancelled_task(server, framework, owner):
+    async with calling(server, owner) as caller:
+        task = await caller.send(NEEDS_APPROVAL[framework])
+        [id], chat = questions(task), Chat(server, user=owner, session_id=task.context_id)
+        assert state(await caller.cancel(task)) == "canceled"
+        assert chat.server.http.get(f"/api/sessions/{task.context_id}").json()["interrupts"] == []
+        for send in (chat.send, chat.as_operator):
+            assert send(resume({"id": id}, True)).json()["error"]["code"] == "STALE_INTERRUPT"
+        again = await caller.send(f"{NEEDS_APPROVAL[framework]}\nsay Asked anew", context=task.context_id)
+        [new] = questions(again)
+        assert (state(await caller.cancel(task)), new == id) == ("canceled", False)
+        assert chat.as_operator(resume({"id": new}, True)).is_success
+        assert texts(await caller.get(again)) == ["Asked anew"]

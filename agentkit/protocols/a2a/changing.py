@@ -50,6 +50,7 @@ async def cancel(reader: Reader, task_id: str) -> Progress:
             raise errors.TaskNotCancelableError("An invocation that is no part of the task has its next turn's id.")
     if progress.state != TaskState.TASK_STATE_CANCELED:
         raise errors.TaskNotCancelableError("The task has ended already.")
+    await reader.withdraw_questions(progress)  # a turn that was stopped may have asked some, or left some unanswered
     return progress
 
 

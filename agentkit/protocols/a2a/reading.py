@@ -8,6 +8,7 @@ from a2a.utils.errors import TaskNotFoundError
 from agentkit.protocols.a2a.progress import CANCEL_TAG, TASK_TAG, Progress, Turn, answers_of
 from agentkit.protocols.fold.messages import is_chat_result
 from agentkit.protocols.turns import PROTOCOL_TAG
+from agentkit.service.between_turns import BetweenTurns
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.store.functions import Part
@@ -53,6 +54,9 @@ class Reader:
                 if turn := await self._as_next(progress, candidate):
                     if progress.last.key == until:
                         return progress
+                    if CANCEL_TAG in turn.metadata and not turn.finished_at:  # its server may have died in between
+                        await self.withdraw_questions(progress)
+                        turn = await self.invocations.cancel(turn, PAYLOADS)
                     progress.add(await self._read_turn(turn, with_text))
                 if not progress.is_waiting:
                     return progress
@@ -61,6 +65,12 @@ class Reader:
         if still_open is not None:
             progress.keep_questions(still_open)
         return progress
+
+    async def withdraw_questions(self, progress: Progress) -> None:
+        """An adapter records a retry's questions as those of the invocation that it retries."""
+        if session_id := progress.first.session_id:
+            askers = [id for turn in progress.turns for id in (turn.invocation.id, turn.invocation.retry_of) if id]
+            await BetweenTurns(self.conversations, session_id).withdraw_interrupts(askers)
 
     async def newest_beside(self, first: Invocation) -> list[Invocation]:
         """A cheap read that changes whenever a task that waits may have moved on."""
@@ -78,8 +88,6 @@ class Reader:
             self.invocations.unsubscribe(subscription)
 
     async def _read_turn(self, invocation: Invocation, with_text: bool) -> Turn:
-        if CANCEL_TAG in invocation.metadata and not invocation.finished_at:  # its server may have died in between
-            invocation = await self.invocations.cancel(invocation, PAYLOADS)
         turn, result = Turn(invocation), invocation.result or "null"
         if with_text or (invocation.status == "completed" and not is_chat_result(json.loads(result))):
             subscription = self.invocations.follow(invocation, after=0)

@@ -1,8 +1,8 @@
 """Turns a request into an invocation: finds the session that it goes on with, and what is new in its input."""
 
+import asyncio
 import hashlib
 import json
-import logging
 from typing import Any
 from uuid import UUID
 
@@ -17,12 +17,11 @@ from agentkit.protocols.responses.errors import BadParameter, FinalError
 from agentkit.protocols.responses.items import ORIGIN, Item
 from agentkit.protocols.responses.parameters import Parameters
 from agentkit.protocols.responses.reading import Reader
+from agentkit.protocols.responses.reserving import RESERVATION_TAG, Reservation
 from agentkit.protocols.responses.translation import ASKED_TAG, BACKGROUND_TAG, DIGEST_TAG, PREVIOUS_TAG
 from agentkit.service.conversations import Conversations
-from agentkit.store.errors import StoreError, Unavailable
+from agentkit.store.errors import Unavailable
 from agentkit.store.records import Invocation, Request, Selection
-
-log = logging.getLogger("agentkit")
 
 _LATER_TURNS = 100
 
@@ -36,10 +35,20 @@ class Start:
         self._has_key = bool(key)
         self._tags = tags
         self._session_id: str | None = None
-        self._taken: list[str] = []
+        self._reservation: Reservation | None = None
 
     async def accept(self, parameters: Parameters) -> int:
         """Returns the invocation's key."""
+        try:
+            return await self._accept(parameters)
+        except asyncio.CancelledError:
+            self._reservation = None  # the turn may still be stored
+            raise
+        finally:
+            if self._reservation:
+                await self._reservation.end()
+
+    async def _accept(self, parameters: Parameters) -> int:
         asked = await self._request(parameters)
         parameters.input = parameters.custom_inputs = None  # parsed, they may be large
         try:
@@ -49,15 +58,11 @@ class Start:
                 raise
             return await self._earlier_key()
         except Unavailable:
+            self._reservation = None  # the turn may still be stored
             if self._has_key:
                 raise
             message = f"The database is unavailable, and {names.response_id(self.id)} may or may not have been stored."
             raise FinalError("UNAVAILABLE", f"{message} Retrieve it by that id to find out.", 503) from None
-        if self._taken and self._session_id:
-            try:
-                await self._conversations.drop_additions(self._session_id, self._taken)
-            except StoreError as error:  # the turn is stored, so its request must not fail
-                log.warning("A conversation's added items will be given to its next turn too: %s", error)
         return accepted.key
 
     async def _earlier_key(self) -> int:
@@ -116,7 +121,6 @@ class Start:
         return turns.resume_with(answers, asking.result if asking else None, custom_inputs)
 
     async def _messages(self, items: list[Item], agent: str | None) -> list[Message]:
-        added = await self._added_items(items)
         last = await self._last_response_in(items)
         session_id = self._session_id or await self._session_behind(items, last)
         if self._reader.takes_whole_histories and not agent:
@@ -126,15 +130,18 @@ class Start:
             self._session_id = session_id
         elif not (messages := turns.messages_of(await self._reader.resolve(items))):
             raise BadParameter("input", "has no message.")
-        return [*turns.messages_of(added), *messages]
+        return [*turns.messages_of(await self._added_items(items)), *messages]
 
     async def _added_items(self, items: list[Item]) -> list[Item]:
         """Those that were added to the conversation since its last turn, unless the request repeats them."""
         if not (self._session_id and self._invocations.settings.has_conversation_routes):
             return []
-        added = (await self._conversations.read_additions(self._session_id)).items
-        self._taken, repeated = [id for id, _ in added], {str(item.get("id")) for item in items}
-        return [json.loads(item) for id, item in added if id not in repeated]
+        if not (await self._conversations.read_additions(self._session_id)).items:
+            return []
+        self._reservation = Reservation(self._invocations, self._conversations, self._session_id, self.id)
+        self._tags[RESERVATION_TAG] = self._reservation.name
+        repeated = {str(item.get("id")) for item in items}
+        return [item for item in await self._reservation.take() if item["id"] not in repeated]
 
     async def _last_response_in(self, items: list[Item]) -> Invocation | None:
         last = next((item for item in reversed(items) if turns.is_the_agents(item)), {})

@@ -12,9 +12,17 @@ $$;
 
 
 -- Makes these, [{id, name, answered_by, approver, value}], the adapters' questions. A known one keeps its value.
+-- One may have been withdrawn since the turn read it. It stays so, and an answer to it fails the save: an adapter acts
+-- on an answer only once that is committed.
 create or replace function set_interrupts(p_session bigint, p_owner text, p_turn text, p_interrupts jsonb) returns void
 language plpgsql as $$
 begin
+    if exists (
+        select from _interrupts where session = p_session and answered_by = 'withdrawn'
+          and p_interrupts @> jsonb_build_array(jsonb_build_object('id', id, 'answered_by', p_turn))
+    ) then
+        raise check_violation using message = 'the question that this turn answers has been withdrawn';
+    end if;
     delete from _interrupts
     where session = p_session and not is_handwritten
       and id <> all(array(select jsonb_array_elements(p_interrupts) ->> 'id'));
@@ -24,7 +32,8 @@ begin
     from jsonb_to_recordset(p_interrupts) as (id text, name text, answered_by text, approver text, value text)
     on conflict (session, id) do update
     set answered_by = excluded.answered_by, approver = excluded.approver, owner = excluded.owner,
-        value = coalesce(excluded.value, stored.value);
+        value = coalesce(excluded.value, stored.value)
+    where stored.answered_by is distinct from 'withdrawn';
 end $$;
 
 
@@ -90,4 +99,19 @@ language plpgsql as $$
 begin
     update _interrupts set answered_by = null
     where session = p_session and p_change -> 'ids' ? id and answered_by = p_change ->> 'turn';
+end $$;
+
+
+-- Closes what these invocations have asked, so that no turn can answer it, not even a retry of one that has. Returns
+-- whether that changed anything.
+-- Locks: the session's row.
+create or replace function withdraw_interrupts(p_owner text, p_session_id text, p_invocation_ids jsonb) returns boolean
+language plpgsql as $$
+declare
+    v_session bigint := lock_session(p_owner, p_session_id);
+begin
+    update _interrupts set answered_by = 'withdrawn'
+    where session = v_session and p_invocation_ids ? split_part(asked_by, ':', 2)
+      and answered_by is distinct from 'withdrawn';
+    return found;
 end $$;

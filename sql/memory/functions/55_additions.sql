@@ -50,3 +50,42 @@ begin
     delete from _additions where session = v_session and id = any(array(select jsonb_array_elements_text(p_ids)));
     return found;
 end $$;
+
+
+-- Reserves all the items under p_name, unless the session has a reservation. Returns the name of the one that it then
+-- has, whether that is so old that its request must have died, and the items if it is p_name's.
+-- Locks: the session's row.
+create or replace function reserve_additions(p_owner text, p_session_id text, p_name text) returns json
+language plpgsql as $$
+declare
+    v_session bigint := lock_session(p_owner, p_session_id);
+    v_name text;
+    v_at timestamptz;
+begin
+    select reserved_by, reserved_at into v_name, v_at from _additions
+    where session = v_session and reserved_by is not null limit 1;
+    if not found then
+        update _additions set reserved_by = p_name, reserved_at = clock_timestamp() where session = v_session;
+    end if;
+    return json_build_object(
+        'name', coalesce(v_name, p_name), 'has_lapsed', (v_at < clock_timestamp() - interval '1 minute') is true,
+        'items', array(select item from _additions where session = v_session and reserved_by = p_name order by position)
+    );
+end $$;
+
+
+-- Deletes the items that are reserved under p_name if a turn has them, or else frees them. Returns whether it found any.
+-- Locks: the session's row.
+create or replace function end_reservation(p_owner text, p_session_id text, p_name text, p_is_used boolean)
+returns boolean
+language plpgsql as $$
+declare
+    v_session bigint := lock_session(p_owner, p_session_id);
+begin
+    if p_is_used then
+        delete from _additions where session = v_session and reserved_by = p_name;
+    else
+        update _additions set reserved_by = null, reserved_at = null where session = v_session and reserved_by = p_name;
+    end if;
+    return found;
+end $$;

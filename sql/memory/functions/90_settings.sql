@@ -10,7 +10,8 @@ begin
             'apply_changes', 'open_turn', 'read_items', 'read_memories', 'read_format_1_thread',
             'delete_format_1_threads', 'require_unconverted', 'summarize_transcript', 'last_use_of', 'read_transcript',
             'list_interrupts', 'count_open_interrupts', 'list_memories', 'forget_session', 'forget_owner',
-            'forget_memory', 'date_sessions', 'adopt_interrupts', 'read_additions', 'add_to_session', 'drop_additions'
+            'forget_memory', 'date_sessions', 'adopt_interrupts', 'read_additions', 'add_to_session', 'drop_additions',
+            'reserve_additions', 'end_reservation', 'withdraw_interrupts'
         )
     loop
         execute format(

@@ -1,0 +1,52 @@
+"""Gives the items that were added to a conversation to one turn.
+
+Storing the turn and removing the items are two commits. So a request first reserves the items under a name, which it
+also puts on its invocation. Anyone can then tell whether they were used, and finish for a server that has died.
+"""
+
+import asyncio
+import json
+import logging
+import secrets
+from uuid import UUID
+
+from agentkit.protocols.responses.items import Item
+from agentkit.protocols.responses.parameters import OWN_TAGS
+from agentkit.service.between_turns import BetweenTurns
+from agentkit.service.conversations import Conversations
+from agentkit.service.invocations import Invocations
+from agentkit.store.errors import StoreError
+
+log = logging.getLogger("agentkit")
+
+RESERVATION_TAG = f"{OWN_TAGS}reservation"
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+
+class Reservation:
+    def __init__(self, invocations: Invocations, conversations: Conversations, session_id: str, id: UUID) -> None:
+        self.name = f"{id} {secrets.token_hex(8)}"
+        """The invocation's id is not enough, since a repeated request has that of a turn which is stored already."""
+        self._invocations = invocations
+        self._writes = BetweenTurns(conversations, session_id)
+
+    async def take(self) -> list[Item]:
+        """Waits for any request that has reserved them first, so that no turn runs ahead of the items."""
+        while (reserved := await self._writes.reserve_additions(self.name)).name != self.name:
+            if (is_used := await self._is_used(reserved.name)) or reserved.has_lapsed:
+                await self._writes.end_reservation(reserved.name, is_used)
+            else:
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        return [json.loads(item) for item in reserved.items]
+
+    async def end(self) -> None:
+        """Call it once the turn is stored, or is sure never to be."""
+        try:
+            await self._writes.end_reservation(self.name, await self._is_used(self.name))
+        except StoreError as error:  # the turn may be stored, so its request must not fail
+            log.warning("A conversation's added items stay reserved until its next turn: %s", error)
+
+    async def _is_used(self, name: str) -> bool:
+        invocation = await self._invocations.look_up(UUID(name.partition(" ")[0]))
+        return invocation is not None and invocation.metadata.get(RESERVATION_TAG) == name

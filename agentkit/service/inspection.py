@@ -5,6 +5,7 @@ from uuid import UUID
 
 import msgspec
 
+from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
 from agentkit.store.inspection import Descendant, InspectionQueries
@@ -17,9 +18,10 @@ _MAX_EVENTS = 200_000
 class Inspection:
     """Made for each request. Steps and tracebacks are the handler's secrets, which its callers must not learn."""
 
-    def __init__(self, invocations: Invocations) -> None:
+    def __init__(self, worker: Worker, invocations: Invocations) -> None:
         self._invocations = invocations
-        self._queries = InspectionQueries.beside(invocations._worker.store.reads)
+        self._reads = worker.store.reads
+        self._queries = InspectionQueries.beside(self._reads)
         self._sees_secrets = invocations.by_operator or invocations.settings.dev
 
     async def summary(self, id: UUID) -> msgspec.Raw:
@@ -42,8 +44,8 @@ class Inspection:
         return await self._queries.steps(await self._key_for_secrets(id), skipped)
 
     async def step_result(self, id: UUID, name: str) -> msgspec.Raw:
-        key = await self._key_for_secrets(id)
-        [result] = await self._invocations._read(lambda reads: reads.read_steps(key, [name], 1))
+        key, hold = await self._key_for_secrets(id), self._invocations.reply_hold
+        [result] = await self._reads.read_within(hold, lambda reads: reads.read_steps(key, [name], 1))
         if result is None:
             raise AgentError("NOT_FOUND", "The invocation has no step of that name.", 404)
         return msgspec.Raw(result)

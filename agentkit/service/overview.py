@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
+from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
-from agentkit.store.agents import LiveAgent
+from agentkit.store.agents import ON_FINISH, WEBHOOK, LiveAgent
 from agentkit.store.overview import SCHEDULES_A_PAGE, Load, Loads, OverviewQueries, ScheduleChoice, ScheduleRow
 
 _PATIENCE_SECONDS = 5
@@ -30,10 +31,10 @@ class SchedulePage:
 class Overview:
     """Made for each request."""
 
-    def __init__(self, invocations: Invocations) -> None:
+    def __init__(self, worker: Worker, invocations: Invocations) -> None:
         self._invocations = invocations
-        self._worker = invocations._worker
-        self._queries = OverviewQueries.beside(self._worker.store.reads)
+        self._worker = worker
+        self._queries = OverviewQueries.beside(worker.store.reads)
 
     async def require_database(self) -> None:
         """It answers before the page gives up, which would blame the server for a frozen database."""
@@ -43,14 +44,14 @@ class Overview:
         raise AgentError("UNAVAILABLE", "The database is unavailable.", 503)
 
     async def agents(self) -> list[AgentRow]:
-        """An operator gets every agent and everybody's work. Others get the public agents, and their own work."""
-        if self._invocations.by_operator:
-            counts = await self._queries.loads(None)
-            names = sorted({*self._worker.roster.live, *counts.loads})
-        else:
-            counts = await self._queries.loads(self._invocations.owner)
-            names = [live.agent for live in self._invocations.agents()]
-        return [self._agent(name, counts) for name in names]
+        """An operator gets all. Others get their own work, for the public agents or under dev for the program's."""
+        invocations = self._invocations
+        counts = await self._queries.loads(None if invocations.by_operator else invocations.owner)
+        names = {*self._worker.roster.live, *counts.loads}
+        if not invocations.by_operator:
+            names -= {ON_FINISH, WEBHOOK}  # their backlog is not counted by owner
+            names = names if invocations.settings.dev else {live.agent for live in invocations.agents()}
+        return [self._agent(name, counts) for name in sorted(names)]
 
     async def schedules(self, from_owner: str, from_name: str) -> SchedulePage:
         """An operator gets all. Others get what the HTTP API gives them, and under dev also those in code."""

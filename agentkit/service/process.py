@@ -4,7 +4,9 @@ from agentkit.databricks.request_auth import UserCredential
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.conversations import Conversations
+from agentkit.service.inspection import Inspection
 from agentkit.service.invocations import Invocations
+from agentkit.service.overview import Overview
 from agentkit.service.schedules import Schedules
 from agentkit.store.records import Backlog
 
@@ -23,6 +25,12 @@ class Process:
 
     def conversations(self, invocations: Invocations) -> Conversations:
         return Conversations(self._worker, invocations.owner, invocations.reply_hold)
+
+    def inspection(self, invocations: Invocations) -> Inspection:
+        return Inspection(self._worker, invocations)
+
+    def overview(self, invocations: Invocations) -> Overview:
+        return Overview(self._worker, invocations)
 
     def schedules(self, owner: str) -> Schedules:
         return Schedules(self._worker, owner)

@@ -1,18 +1,14 @@
-"""What the console reads of one invocation beyond the HTTP API. Each reply is bounded.
-
-These are plain queries and not functions of the schema, so they can change with the console that asks them.
-"""
+"""What the console reads of one invocation beyond the HTTP API. Each reply is bounded."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from uuid import UUID
 
 import msgspec
-from psycopg import sql
 
 from agentkit.store.agents import ON_FINISH
-from agentkit.store.calling import SchemaCalls, array
+from agentkit.store.calling import array
+from agentkit.store.queries import PlainQueries
 
 STEPS_A_PAGE = 50
 TIMES_A_PAGE = 500
@@ -24,6 +20,7 @@ _SUMMARY = """
     select now() as now, timeout, priority, run_at,
            case when $2 or (parent_id is null and not by_operator) then webhook end as webhook,
            (select count(*) from {schema}._invocations where parent_id = i.id and owner = i.owner) as children,
+           (select max(id) from {schema}._events where key = $1) as last_event_id,
            case when $2 then (select count(*) from {schema}._steps where key = $1) end as steps,
            array(
                select json_build_object('attempt', a.attempt, 'since', greatest(
@@ -121,12 +118,8 @@ class Descendant:
 _DESCENDANTS = msgspec.json.Decoder(dict[str, list[Descendant]])
 
 
-class InspectionQueries(SchemaCalls):
+class InspectionQueries(PlainQueries):
     """A `key` must be one that was found for the caller's owner."""
-
-    @classmethod
-    def beside(cls, calls: SchemaCalls) -> "InspectionQueries":
-        return cls(calls._channel, calls._schema)
 
     async def summary(self, key: int, with_secrets: bool) -> msgspec.Raw:
         return await self._row(_SUMMARY, key, with_secrets)
@@ -149,13 +142,3 @@ class InspectionQueries(SchemaCalls):
     async def owners(self, id: UUID) -> msgspec.Raw:
         """Everybody who has an invocation with this id."""
         return await self._row(_OWNERS, id, ON_FINISH)
-
-    async def _row(self, query: str, *arguments: object) -> msgspec.Raw:
-        texts = [str(argument).encode() for argument in arguments]
-        return msgspec.Raw(await self._channel.fetch(_statement(self._schema, query), texts))
-
-
-@cache
-def _statement(schema: str, query: str) -> bytes:
-    inner = sql.SQL(query).format(schema=sql.Identifier(schema))
-    return sql.SQL("select to_json(reply) from ({}) reply").format(inner).as_bytes(None)

@@ -61,19 +61,29 @@ _ALL_LOADS = _LOADS.format(
     )""",
 )
 
+# Each choice has a walk of its own, so that one owner's page does not read through everybody's schedules.
 _SCHEDULES = """
+    with rest as not materialized (
+        select owner, name, cron, timezone, agent, next_at, digest, last_key from {schema}._schedules
+        where dropped_at is null and (owner, name) >= ($5, $6)
+    ),
+    chosen as (
+        (select * from rest where $1 order by owner, name limit $7)
+        union
+        (select * from rest where $2 and owner = $3 order by name limit $7)
+        union
+        (select * from rest where $4 and owner = '' and digest is not null order by name limit $7)
+    )
     select array(
         select json_build_object(
-            'owner', s.owner, 'name', name, 'cron', cron, 'timezone', timezone, 'agent', s.agent, 'next_at', next_at,
+            'owner', owner, 'name', name, 'cron', cron, 'timezone', timezone, 'agent', agent, 'next_at', next_at,
             'in_code', digest is not null,
             'last', (select json_build_object('id', id, 'at', coalesce(run_at, created_at), 'status', (
                          select status from {schema}._standings where key = last_key limit 1
                      )) from {schema}._invocations where key = last_key)
         )
-        from {schema}._schedules s
-        where dropped_at is null and ($1 or ($2 and s.owner = $3) or ($4 and digest is not null))
-          and (s.owner, name) >= ($5, $6)
-        order by s.owner, name limit $7
+        from chosen
+        order by owner, name limit $7
     ) as schedules
 """
 

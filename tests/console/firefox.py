@@ -87,7 +87,7 @@ class Firefox:
 @contextmanager
 def running_firefox(servers: Servers, profile: Path) -> Iterator[Firefox]:
     program = shutil.which("firefox-esr") or shutil.which("firefox")
-    assert program, "Firefox is not installed; scripts/test installs it"
+    assert program, "Firefox is not installed; scripts/test --all installs it"
     lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in PREFERENCES.items()]
     (profile / "user.js").write_text("".join(lines))
     port = free_port()

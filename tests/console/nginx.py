@@ -36,7 +36,7 @@ http {{
 def behind_nginx(servers: Servers, upstream: Server, folder: Path) -> str:
     """Returns the address that the application has there."""
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "nginx is not installed; scripts/test installs it"
+    assert program, "nginx is not installed; scripts/test --all installs it"
     port, config = free_port(), folder / "nginx.conf"
     config.write_text(CONFIG.format(port=port, prefix=PREFIX, upstream=upstream.url))
     proxy = servers.start([program, "-p", str(folder), "-c", str(config), "-e", "stderr"], port, env={}, wait=False)

@@ -3,7 +3,7 @@
 import subprocess
 from urllib.parse import urlencode
 
-from playwright.sync_api import expect
+from tests.support.waiting import wait_until
 
 APP = "tests.console.agent:app"
 LIMIT = 300_000
@@ -23,6 +23,12 @@ def visit(page, server, place="chat", **parameters):
     page.goto(f"{server.url}/console#/{place}?{urlencode(parameters)}")
 
 
+def visit_as(page, server, token, place, **parameters):
+    page.goto(f"{server.url}/console/icon.svg")
+    page.evaluate("token => sessionStorage.setItem('token', token)", token)
+    visit(page, server, place, **parameters)
+
+
 def send(page, text):
     page.get_by_label("Message").fill(text)
     page.keyboard.press("Enter")
@@ -37,9 +43,9 @@ def answers(page):
 
 
 def copied(page, name):
+    page.evaluate("navigator.clipboard.writeText('')")
     press(page, name)
-    expect(page.get_by_role("button", name=name)).to_be_visible()
-    return page.evaluate("navigator.clipboard.readText()")
+    return wait_until(lambda: page.evaluate("navigator.clipboard.readText()"))
 
 
 def replay(page):

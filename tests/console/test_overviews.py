@@ -6,10 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from agentkit.store.overview import COUNTED, SCHEDULES_A_PAGE
-from tests.console.pages import press, visit
-from tests.support.calls import API, HANG, new_id
+from tests.console.pages import press, visit, visit_as
+from tests.support.calls import API, HANG, QUICK_TAKEOVER, new_id
 from tests.support.postgres import connect
 from tests.support.receiver import SECRET, receiving
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,11 @@ def office(shared_serve, receiver):
     return shared_serve("tests.console.office:app", console=True, schedules=True, operator_token=OPERATOR, **webhooks)
 
 
+@pytest.fixture
+def dev(serve, receiver):
+    return serve("tests.console.office:app", dev=True, webhook_urls=receiver.url, webhook_secret=SECRET)
+
+
 def ask(server, token, method, path, **options):
     reply = server.http.request(method, path, headers={"Authorization": f"Bearer {token}"}, **options)
     assert reply.is_success, reply.text
@@ -39,17 +45,15 @@ def start(server, token, input="hi", **fields):
     return ask(server, token, "POST", API, json={"id": new_id(), "input": input, "background": True, **fields})["id"]
 
 
-def visit_as(page, server, token, place, **parameters):
-    page.goto(f"{server.url}/console/icon.svg")
-    page.evaluate("token => sessionStorage.setItem('token', token)", token)
-    visit(page, server, place, **parameters)
+def agents_of(server, token):
+    return {agent["name"]: agent for agent in ask(server, token, "GET", "/console/api/agents")["agents"]}
 
 
 def row(page, text):
     return page.locator("tbody tr", has_text=text)
 
 
-def test_callers_see_public_agents_and_their_own_work_and_an_operator_sees_all(page, office, shared_url, wait_until):
+def test_callers_see_public_agents_and_their_own_work_and_an_operator_sees_all(page, office, shared_url):
     first = start(office, "ann", HANG, agent="reader")
     wait_until(lambda: ask(office, "ann", "GET", f"{API}/{first}")["status"] == "active")
     for owner in ("ann", "bob", "bob"):
@@ -71,6 +75,13 @@ def test_callers_see_public_agents_and_their_own_work_and_an_operator_sees_all(p
     expect(page.get_by_role("link", name="reader")).to_be_focused()
     backlog.click()
     expect(page.locator("tbody .badge")).to_have_text(["queued", "queued"])
+
+
+def test_under_dev_private_agents_are_shown_with_the_caller_s_own_work(dev):
+    start(dev, "ann", HANG)
+    agents = wait_until(lambda: (found := agents_of(dev, "ann"))[""]["active"] and found)
+    assert list(agents) == ["", "audit", "reader"]
+    assert agents_of(dev, "bob")[""]["active"] == 0
 
 
 def test_a_flood_is_counted_only_so_far_and_hides_no_other_backlog(page, serve, db):
@@ -106,11 +117,10 @@ def test_schedules_show_their_ticks_and_lead_to_their_runs(page, office):
     expect(page.locator("tbody .badge")).to_have_text(["active"])
 
 
-def test_many_schedules_come_in_pages(page, serve):
-    server = serve("tests.console.office:app", dev=True)
-    for number in range(SCHEDULES_A_PAGE):
-        ask(server, "ann", "PUT", f"/api/schedules/{number:03}", json=YEARLY)
-    visit_as(page, server, "ann", "schedules")
+def test_many_schedules_come_in_pages(page, dev):
+    for owner, number in [*(("ann", number) for number in range(SCHEDULES_A_PAGE)), ("bob", 0)]:
+        ask(dev, owner, "PUT", f"/api/schedules/{number:03}", json=YEARLY)
+    visit_as(page, dev, "ann", "schedules")
     expect(page.locator("tbody tr")).to_have_count(SCHEDULES_A_PAGE)
     expect(row(page, "new year").get_by_role("link")).to_have_count(0)  # its runs are not Ann's
     page.get_by_role("link", name="More").click()
@@ -137,7 +147,7 @@ def test_private_routes_need_a_caller_and_stay_out_of_the_openapi_document(offic
     assert [path for path in paths if "console" in path or path == "/"] == []
 
 
-def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiver, wait_until):
+def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiver):
     receiver.statuses["/gone"] = [410, 410]
     id = start(office, "ann", webhook=f"{receiver.url}/gone")
     failed = {"agent": "agentkit.webhook", "status": "failed"}
@@ -160,7 +170,7 @@ def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiv
 
 
 def test_a_delivery_that_is_still_tried_or_has_run_out_of_time_shows_its_last_failure(
-    page, office, receiver, shared_url, wait_until
+    page, office, receiver, shared_url
 ):
     receiver.statuses["/down"] = [500] * 100
     start(office, "flooder", webhook=f"{receiver.url}/down")
@@ -177,3 +187,21 @@ def test_a_delivery_that_is_still_tried_or_has_run_out_of_time_shows_its_last_fa
     page.get_by_role("link", name="Failed").click()
     expect(page.get_by_role("button", name="Retry")).to_be_visible()
     expect(row(page, "/down")).to_contain_text("The receiver answered 500.")
+
+
+def test_a_delivery_whose_try_was_cut_short_does_not_hold_up_the_others(page, serve, receiver, db):
+    settings = {"console": True, "webhook_urls": receiver.url, "webhook_secret": SECRET}
+    first = serve("tests.console.office:app", **settings, **QUICK_TAKEOVER)
+    receiver.statuses |= {"/older": [500] * 100, "/slow": [503] * 100}
+    postpone = "update _queue set wake_at = now() + interval '1 hour' where state = 'waiting'"
+    start(first, "ann", webhook=f"{receiver.url}/older")
+    wait_until(lambda: db.execute(postpone).rowcount)
+    id = start(first, "ann", webhook=f"{receiver.url}/slow")
+    wait_until(lambda: receiver.posts_for(id))
+    first.kill()
+    receiver.released.set()
+    second = serve("tests.console.office:app", **settings)
+    wait_until(lambda: db.execute(postpone).rowcount == 2)
+    visit_as(page, second, "ann", "webhooks", view="trying")
+    reasons = ["The receiver answered 503.", "The receiver answered 500."]
+    expect(page.locator("[data-heading=Reason]")).to_contain_text(reasons)

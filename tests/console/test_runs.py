@@ -91,6 +91,7 @@ def test_on_a_touch_screen_rows_wait_to_be_asked_for(browser, server):
 def test_an_id_opens_its_invocation_however_it_is_pasted(page, server):
     id = call(server).json()["id"]
     spellings = [f'  "{id.upper()}", ', f"{server.url}/{new_id()}{API}/{id}/events?after=1", id.replace("-", "")]
+    spellings += [f"trace {new_id().replace('-', '')} failed {id}", str({"session_id": new_id(), "invocation_id": id})]
     for label, text in [*(("Open", each) for each in [*spellings, id[:8]]), ("Session", f" '{id}' ")]:
         visit(page, server, "invocations")
         expect(page.get_by_role("link", name=id[:8])).to_be_visible()
@@ -106,6 +107,15 @@ def test_an_id_opens_its_invocation_however_it_is_pasted(page, server):
     page.locator("h1").click()
     page.keyboard.press("ControlOrMeta+v")
     expect(page.locator("h1")).to_contain_text(id)
+
+
+def test_a_filter_that_is_pasted_with_quotes_or_spaces_leads_to_what_was_meant(page, server):
+    name = new_id()
+    id = call(server, session_id=f"ticket {name}", metadata={"team": f"blue: {name}"}).json()["id"]
+    for pasted in [{"metadata": f"team: blue: {name}"}, {"metadata": f'{{"team": "blue: {name}"}}'}]:
+        visit(page, server, "invocations", session=f'"ticket {name}",', **pasted)
+        page.get_by_role("link", name="Try without the quotes").click()
+        expect(ids(page)).to_have_text([id])
 
 
 def test_focus_scroll_and_the_other_filters_are_kept(page, server):

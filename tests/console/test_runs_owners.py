@@ -8,10 +8,9 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import HTML, press, visit
+from tests.console.pages import HTML, copied, press, visit_as
 from tests.support.calls import API, new_id
 from tests.support.postgres import connect
-from tests.support.waiting import wait_until
 from tests.waiting.scripts import code
 
 pytestmark = pytest.mark.slow
@@ -28,18 +27,6 @@ def start(server, owner, input, **fields):
     headers = {"Authorization": "Bearer supervisor", "X-AgentKit-Owner": quote(owner) or '""'}
     body = json.dumps({"id": new_id(), "input": input, "background": True, **fields})
     return server.http.post(API, content=body, headers={**headers, "Content-Type": "application/json"}).json()["id"]
-
-
-def visit_as(page, server, name, place, **parameters):
-    page.goto(f"{server.url}/console/icon.svg")
-    page.evaluate("name => sessionStorage.setItem('token', name)", name)
-    visit(page, server, place, **parameters)
-
-
-def copy(page, name):
-    page.evaluate("navigator.clipboard.writeText('')")
-    press(page, name)
-    return wait_until(lambda: page.evaluate("navigator.clipboard.readText()"))
 
 
 def test_only_an_operator_sees_a_failed_assert_and_the_steps(page, server):
@@ -95,7 +82,7 @@ def test_the_copied_command_makes_the_same_request_from_a_shell(page, server, sh
     assert len(json.dumps(input)) > 150_000
     visit_as(page, server, "supervisor", f"invocations/{id}", owner=AWKWARD)
     expect(page.locator("h1 .badge")).to_have_text("completed")
-    command = copy(page, "Copy as curl")
+    command = copied(page, "Copy as curl")
     assert "supervisor" not in command
 
     # Once the invocation is gone, only the command can bring all of it back.
@@ -108,4 +95,4 @@ def test_the_copied_command_makes_the_same_request_from_a_shell(page, server, sh
         assert "event: run.completed" in ran.stdout, ran.stderr
         assert db.execute(f"{stored} where id = %s", [id]).fetchone() == before
         start(server, "ann", "another's", id=id)
-        assert [row["owner"] for row in db.execute(copy(page, "Copy as SQL"))] == [AWKWARD]
+        assert [row["owner"] for row in db.execute(copied(page, "Copy as SQL"))] == [AWKWARD]

@@ -2,14 +2,12 @@
 
 import json
 import sys
-from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect
-from pydantic import TypeAdapter
 
 from tests.console.pages import press, visit
-from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, get, new_id, script, submit, wait_for
+from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, new_id, script, submit, wait_for
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
 from tests.waiting.scripts import children, code, output
@@ -17,6 +15,10 @@ from tests.waiting.scripts import children, code, output
 pytestmark = pytest.mark.slow
 
 APP = "tests.console.runs_agent:research"
+LAST_SIGN_OF_LIFE = """
+    select to_json(greatest(heartbeat_at, (select max(created_at) from _events where attempt = 1))) as time
+    from _history a join _workers w on w.id = a.worker where attempt = 1
+"""
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +132,13 @@ def test_a_task_group_s_failure_shows_each_traceback_with_libraries_dimmed(page,
     expect(page.locator(".library", has_text="taskgroups.py")).to_have_count(1)
 
 
+def test_a_long_message_is_wrapped_in_its_traceback(page, server):
+    open_new(page, server, script(("fail", "The model refused. " * 200)))
+    expect(page.locator(".traceback")).to_contain_text("RuntimeError: The model refused.")
+    width = "box => { const end = new Range(); end.selectNode(box.lastChild); return end.getClientRects()[0].width }"
+    assert 0 < page.locator(".traceback").evaluate(width) < page.viewport_size["width"]
+
+
 def test_usage_and_many_steps_and_children_stay_short(page, server):
     use = "from agentkit.chat import Reply\nawait Reply(context).usage('small', 1000, 10)"
     body = f"""{use}
@@ -200,7 +209,7 @@ def test_a_large_output_is_laid_out_only_where_it_is_read_and_can_be_copied_and_
     assert download.value.path().read_text() == whole
 
 
-def test_a_dead_worker_s_silence_is_not_shown_as_running(page, serve):
+def test_a_dead_worker_s_silence_is_not_shown_as_running(page, serve, db):
     watcher = serve(APP, dev=True, concurrency=0, stale_after=600)
     worker = serve(APP, heartbeat_interval=0.25, stale_after=2)
     id = open_new(page, watcher, script(*HANG["do"], again=[]))
@@ -212,6 +221,14 @@ def test_a_dead_worker_s_silence_is_not_shown_as_running(page, serve):
         ["Queued", "Attempt 1", "Silence", "Takeover", "Attempt 2"]
     )
     [silence] = watcher.http.get(f"/console/api/invocations/{id}/summary").json()["silences"]
-    crashed = get(watcher, id, include="attempts")["attempts"][0]
-    since, noticed = map(TypeAdapter(datetime).validate_python, [silence["since"], crashed["finished_at"]])
-    assert (noticed - since).total_seconds() >= 2
+    assert silence["since"] == db.execute(LAST_SIGN_OF_LIFE).fetchone()["time"]
+
+
+def test_a_crash_that_ends_a_run_is_followed_by_no_takeover(page, serve):
+    worker = serve("tests.support.agent:unrecoverable", **QUICK_TAKEOVER)
+    id = submit(worker, HANG)
+    wait_for(worker, id, "active", "failed")
+    worker.kill()
+    visit(page, serve("tests.support.agent:unrecoverable", dev=True), f"invocations/{id}")
+    expect(status(page)).to_have_text("failed")
+    expect(page.locator(".timeline :is(b, i)")).to_have_text(["Queued", "Attempt 1", "Silence"])

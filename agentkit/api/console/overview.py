@@ -5,7 +5,7 @@ from typing import Annotated
 from litestar.types import ASGIApp
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from agentkit.api.binding import invocations_of
+from agentkit.api.binding import invocations_of, process_of
 from agentkit.api.console.private import private_get
 from agentkit.api.parsing import AnyRequest, read_query
 from agentkit.api.replies import JsonReply
@@ -20,21 +20,25 @@ class _PageStart(BaseModel):
     from_name: Annotated[str, AfterValidator(without_nul)] = ""
 
 
+def _overview_of(request: AnyRequest) -> Overview:
+    return process_of(request).overview(invocations_of(request))
+
+
 @private_get("/pulse")
 async def pulse(request: AnyRequest) -> ASGIApp:
-    await Overview(invocations_of(request)).require_database()
+    await _overview_of(request).require_database()
     return JsonReply({})
 
 
 @private_get("/agents")
 async def agents(request: AnyRequest) -> ASGIApp:
-    return JsonReply({"agents": await Overview(invocations_of(request)).agents()})
+    return JsonReply({"agents": await _overview_of(request).agents()})
 
 
 @private_get("/schedules")
 async def schedules(request: AnyRequest) -> ASGIApp:
     start = read_query(request, _PageStart)
-    return JsonReply(await Overview(invocations_of(request)).schedules(start.from_owner, start.from_name))
+    return JsonReply(await _overview_of(request).schedules(start.from_owner, start.from_name))
 
 
 ROUTES = [pulse, agents, schedules]

@@ -5,7 +5,7 @@ from litestar.types import ASGIApp
 from pydantic import BaseModel, ConfigDict, Field
 
 from agentkit.api.access import require_operator
-from agentkit.api.binding import invocations_of
+from agentkit.api.binding import invocations_of, process_of
 from agentkit.api.console.private import private_get
 from agentkit.api.parsing import AnyRequest, read_id, read_query
 from agentkit.api.replies import JsonReply
@@ -26,7 +26,7 @@ class _StepQuery(BaseModel):
 
 
 def _inspection_of(request: AnyRequest) -> Inspection:
-    return Inspection(invocations_of(request))
+    return process_of(request).inspection(invocations_of(request))
 
 
 @private_get("/invocations/{id:str}/summary")

@@ -7,7 +7,7 @@ import { aside, fillPage, Records } from "./records.js";
 const BUILT_IN = { "agentkit.webhook": "Delivers webhooks", "agentkit.on_finish": "Runs on_finish" };
 
 export async function showAgents(root, _, signal) {
-  const { operator } = await me();
+  const { operator, dev } = await me();
   const table = new Records({
     Agent: name,
     "Live workers": workers,
@@ -21,7 +21,7 @@ export async function showAgents(root, _, signal) {
   });
   const scope = operator
     ? "The counts are of all owners' invocations."
-    : "The counts are of your own invocations. An operator sees everybody's, and private agents too.";
+    : `The counts are of your own invocations. An operator sees everybody's${dev ? "" : ", and private agents too"}.`;
   const backlog = "The backlog is what waits for a place or for its session, not for a time, a signal or a child.";
   fillPage(root, "Agents", [], table.node, el("p.muted", {}, `${scope} ${backlog}`));
   for (; ; await pause(2000, signal)) {

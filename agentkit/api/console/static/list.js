@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { el, fill, link, notice, problem } from "./dom.js";
-import { Filters } from "./run-filters.js";
+import { Filters, tidied } from "./run-filters.js";
 import { finder, idIn, ownersOf } from "./run-find.js";
 import { RunTable } from "./run-table.js";
 import { addressOf } from "./runs.js";
@@ -79,10 +79,20 @@ class List {
       if (isFirst && !isRestored) this.#table.replace(page);
       else this.#table.update(page);
       const isEmpty = !this.#table.invocations.length;
-      if (isEmpty !== wasEmpty) fill(this.#below, isEmpty && nothing(this.#address() !== link("invocations"), page));
+      if (isEmpty !== wasEmpty) fill(this.#below, isEmpty && this.#nothing(page));
       if (isEmpty && isFirst && session) await openIfAnId(session, this.#isOperator, signal);
       wasEmpty = isEmpty;
     }
+  }
+
+  #nothing({ next_cursor }) {
+    const [all, address, tidy] = [link("invocations"), this.#address(), this.#address(tidied(this.#chosen))];
+    const to = (href, text) => el("a", { href }, text);
+    if (tidy !== address) return notice("Nothing matches as typed", to(tidy, "Try without the quotes and spaces"));
+    if (next_cursor) return notice("Nothing matches among these", "Older invocations may.");
+    if (address !== all) return notice("Nothing matches", to(all, "Show all invocations"));
+    const [chat, command] = [to(link("chat"), "Chat"), el("code", {}, "agentkit invoke Hello")];
+    return notice("No invocations yet", "Send one from ", chat, ", or with ", command, ".");
   }
 
   #pager({ next_cursor: cursor }) {
@@ -113,11 +123,4 @@ async function openIfAnId(session_id, all_owners, signal) {
   if (!id || (await api.list({ session_id, all_owners, limit: 1 }, signal)).invocations.length) return;
   const owners = await ownersOf(id, signal);
   if (owners.length) location.replace(addressOf(id, owners.length === 1 ? owners[0] : undefined));
-}
-
-function nothing(isFiltered, { next_cursor }) {
-  if (next_cursor) return notice("Nothing matches among these", "Older invocations may.");
-  if (isFiltered) return notice("Nothing matches", el("a", { href: link("invocations") }, "Show all invocations"));
-  const [chat, command] = [el("a", { href: link("chat") }, "Chat"), el("code", {}, "agentkit invoke Hello")];
-  return notice("No invocations yet", "Send one from ", chat, ", or with ", command, ".");
 }

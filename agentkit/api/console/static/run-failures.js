@@ -37,7 +37,7 @@ export class Failures {
 
   #nodeOf({ attempt, traceback }) {
     if (!this.#shown.has(attempt)) {
-      const text = el("pre.traceback", { tabIndex: 0 }, withLibrariesDimmed(traceback));
+      const text = el("pre.traceback", { tabIndex: 0 }, withFramesMarked(traceback));
       const summary = el("summary", {}, `Traceback of attempt ${attempt}`);
       const copy = copier("Copy traceback", () => traceback);
       const ontoggle = () => (text.scrollTop = text.scrollHeight); // the exception comes last
@@ -47,13 +47,12 @@ export class Failures {
   }
 }
 
-/** The program's own frames and the exceptions then stand out. */
-function withLibrariesDimmed(traceback) {
+/** Libraries' frames are dimmed, so that the program's own and the exceptions stand out. */
+function withFramesMarked(traceback) {
   const parts = [];
   let end = 0;
   for (const { 0: frame, 2: file, index } of traceback.matchAll(FRAME)) {
-    if (!LIBRARY.test(file)) continue;
-    parts.push(traceback.slice(end, index), el("span.library", {}, frame));
+    parts.push(traceback.slice(end, index), el(LIBRARY.test(file) ? "span.frame.library" : "span.frame", {}, frame));
     end = index + frame.length;
   }
   return [...parts, traceback.slice(end)];

@@ -49,6 +49,13 @@ export class Filters {
   }
 }
 
+/** The filters without the quotes and spaces that come along from JSON or a log. A stored value may have them too. */
+export function tidied({ session, metadata, owner }) {
+  const bare = (text) => text?.replace(/^[\s{"'`“‘]+|[\s}"'`”’,]+$/g, "");
+  const tag = metadata?.replace(/["'”’]?\s*:\s*["'“‘]?/, ":");
+  return { session: bare(session), metadata: bare(tag), owner: bare(owner) };
+}
+
 const choice = (options) => el("select", {}, new Option("Any", ""), options);
 const words = (placeholder) => el("input", { type: "search", placeholder, spellcheck: false, autocapitalize: "off" });
 

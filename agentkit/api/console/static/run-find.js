@@ -4,9 +4,10 @@ import * as api from "./api.js";
 import { el, fill, problem } from "./dom.js";
 import { addressOf, inspect, ownerName } from "./runs.js";
 
-const UUID = String.raw`(?<![\da-f])([\da-f]{8})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{12})(?![\da-f])`;
-// A URL or a log's line may hold other UUIDs too, such as a session's.
-const PATTERNS = [`(?:invocations/|invocation=|"id":\\s*")${UUID}`, UUID].map((each) => new RegExp(each, "i"));
+const uuid = (dash) => `(?<![\\da-f])${[8, 4, 4, 4, 12].map((size) => `([\\da-f]{${size}})`).join(dash)}(?![\\da-f])`;
+// A URL or a log's line may hold other ids too, such as a session's, or a trace's, which has no dashes.
+const LABELS = String.raw`(?:invocation(?:s|_?id)?|["']id)\W+`;
+const PATTERNS = [LABELS + uuid("-?"), uuid("-"), uuid("-?")].map((each) => new RegExp(each, "i"));
 
 export function idIn(text) {
   const match = PATTERNS.map((pattern) => pattern.exec(text)).find(Boolean);

@@ -36,7 +36,7 @@ function spansOf({ created_at, started_at, finished_at, attempts, summary }) {
     const kind = outcome ?? "active";
     const note = `${kind} on ${worker}${version ? `, version ${version}` : ""}`;
     const silentSince = summary.silences.find((each) => each.attempt === attempt)?.since;
-    const hasGap = outcome in GAPS && (outcome !== "failed" || next || !finished_at);
+    const hasGap = outcome in GAPS && (next || !finished_at || outcome === "suspended");
     return [
       { name: `Attempt ${attempt}`, kind, note, ...span(started_at, silentSince ?? ended) },
       silentSince && { ...SILENCE, ...span(silentSince, ended) },

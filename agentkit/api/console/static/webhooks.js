@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { badge, button, el, fill, link, notice, problem, time } from "./dom.js";
 import { pending } from "./pending.js";
 import { aside, fillPage, Records } from "./records.js";
-import { addressOf, ownerName } from "./runs.js";
+import { addressOf, counted, inspect, ownerName } from "./runs.js";
 
 const AGENT = "agentkit.webhook";
 const VIEWS = {
@@ -64,26 +64,26 @@ class Delivery {
   }
 
   async load() {
-    const { error, attempt } = this.#invocation;
+    const { error } = this.#invocation;
     try {
       if (error) await this.#findLatest();
-      if (!error || error.code === "TIMEOUT") await this.#readTries(attempt);
+      if (!error || error.code === "TIMEOUT") await this.#readTries();
     } catch (refusal) {
       this.#complain(refusal); // it may have been purged just now
     }
   }
 
-  /** Each failed try is an event with its reason. An unfinished delivery's stream is read up to its latest try. */
-  #readTries(tries) {
-    let started = 0;
-    const isLast = ({ type }) =>
-      this.#invocation.error ? type === "run.failed" : started >= tries || api.FINAL_EVENTS.includes(type);
-    const options = { isLast, owner: this.owner, signal: this.#signal };
-    return api.stream(`api/invocations/${this.id}/events`, options, (events) => {
+  /** Each failed try is an event. The stream may stay open for hours, so only what is stored is read. */
+  async #readTries() {
+    const options = { owner: this.owner, signal: this.#signal };
+    const { last_event_id } = await inspect({ id: this.id, ...options }, "summary");
+    const isLast = ({ id }) => Number(id) >= last_event_id;
+    let tries = 0;
+    await api.stream(`api/invocations/${this.id}/events`, { ...options, isLast }, (events) => {
       const failures = events.filter(({ type }) => type === "webhook.failed");
-      started += failures.length;
+      tries += failures.length;
       if (!failures.length) return;
-      fill(this.reason, api.parse(failures.at(-1).text).reason, aside(started === 1 ? "1 try" : `${started} tries`));
+      fill(this.reason, api.parse(failures.at(-1).text).reason, aside(counted(tries, "try", "tries")));
     });
   }
 

@@ -1,9 +1,12 @@
 """Runs the SQL of docs/sql.md as it is written there."""
 
+import builtins
 import json
 import re
+import sys
 import uuid
 from datetime import timedelta
+from traceback import format_exception
 
 import pytest
 from psycopg import errors
@@ -227,10 +230,29 @@ def test_nothing_is_stuck_behind_an_invocation_that_waits_for_its_run_at(engine)
     assert run(engine, STUCK, "id", "behind") == [(follower, None)]
 
 
+def raised(error):
+    try:
+        raise error
+    except Exception:
+        return error
+
+
+def fail_with(engine, error):
+    traceback = "".join(format_exception(raised(error)))
+    engine.finish(ending(engine.start(), '{"code": "HANDLER_ERROR"}', "failed", traceback))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="exception groups need Python 3.11")
+def test_a_group_counts_as_its_last_exception(engine):
+    group, full = builtins.ExceptionGroup, raised(OSError("full"))
+    for members in ([raised(KeyError("a")), full], [raised(group("inner", [full]))]):
+        fail_with(engine, group("outer", members))
+    assert run(engine, FAILURES, "cause", "failures") == [("OSError: full", 2)]
+
+
 def test_failures_by_cause(engine):
-    for last_line in ("KeyError: 'a'", "OSError: full", "OSError: full"):
-        traceback = f"Traceback (most recent call last):\n  ...\n{last_line}\n"
-        engine.finish(ending(engine.start(), '{"code": "HANDLER_ERROR"}', "failed", traceback))
+    for error in (KeyError("a"), OSError("full"), OSError("full\nSee the manual.")):
+        fail_with(engine, error)
     engine.finish(ending(engine.start()))
     engine.rewind(engine.start(timeout=600)["key"], "deadline", 600)
     engine.chore("fail_overdue")

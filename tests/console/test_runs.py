@@ -92,14 +92,15 @@ def test_an_id_opens_its_invocation_however_it_is_pasted(page, server):
     id = call(server).json()["id"]
     spellings = [f'  "{id.upper()}", ', f"{server.url}/{new_id()}{API}/{id}/events?after=1", id.replace("-", "")]
     spellings += [f"trace {new_id().replace('-', '')} failed {id}", str({"session_id": new_id(), "invocation_id": id})]
+    visit(page, server, "invocations")
     for label, text in [*(("Open", each) for each in [*spellings, id[:8]]), ("Session", f" '{id}' ")]:
-        visit(page, server, "invocations")
         expect(page.get_by_role("link", name=id[:8])).to_be_visible()
         page.get_by_label(label).fill(text)
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_contain_text(id)
-    page.evaluate("text => navigator.clipboard.writeText(text)", page.url)
-    page.go_back()
+        address = page.url
+        page.go_back()
+    page.evaluate("text => navigator.clipboard.writeText(text)", address)
     for text, cause in [(new_id(), "There is no invocation with the id"), ("order 7", "An id is a UUID")]:
         page.get_by_label("Open").fill(text)
         page.keyboard.press("Enter")

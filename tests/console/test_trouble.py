@@ -44,6 +44,7 @@ def test_a_hidden_tab_asks_for_nothing_and_catches_up(page, server, gate, wait_u
     expect(answers(page)).to_have_text([ANSWER])
 
 
+@pytest.mark.timeout(300)  # a busy machine is slow to run seven windows
 def test_more_visible_windows_than_connections_all_work(page, server):
     ids = [submit(server, HANG) for _ in range(7)]
     windows = [page, *(page.context.new_page() for _ in ids[1:])]

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias, TypeVar
 from uuid import UUID
 
 from agentkit.engine.streams import sessions
@@ -21,6 +21,7 @@ from agentkit.store.sessions import (
     OpenInterrupt,
     Place,
     RecentTurn,
+    Reserved,
     SessionPage,
     StoredSession,
     TurnPage,
@@ -28,6 +29,7 @@ from agentkit.store.sessions import (
 
 Cursor: TypeAlias = sessions.Cursor
 SessionSubscription: TypeAlias = sessions.SessionSubscription
+T = TypeVar("T")
 
 _INTERRUPTS_A_PAGE = 1000
 _SECONDS_TO_WIND_DOWN = 5
@@ -98,6 +100,16 @@ class Conversations:
     async def drop_additions(self, session_id: str, ids: list[str]) -> bool:
         return await self._store.spare_in_memory.drop_additions(self._owner, session_id, ids)
 
+    async def reserve_additions(self, session_id: str, name: str) -> Reserved:
+        return await _patiently(lambda: self._store.spare_in_memory.reserve_additions(self._owner, session_id, name))
+
+    async def end_reservation(self, session_id: str, name: str, is_used: bool) -> None:
+        await _patiently(lambda: self._store.spare_in_memory.end_reservation(self._owner, session_id, name, is_used))
+
+    async def withdraw_interrupts(self, session_id: str, askers: Sequence[str]) -> None:
+        """`askers` are invocations' ids."""
+        await _patiently(lambda: self._store.spare_in_memory.withdraw_interrupts(self._owner, session_id, askers))
+
     def follow(self, session_id: str, after: Cursor) -> SessionSubscription:
         """Whoever gets it must `unsubscribe`."""
         self._metrics.session_streams.add(1)
@@ -125,6 +137,18 @@ class Conversations:
         if not await self._store.spare_in_memory.forget_memory(self._owner, actor, id):
             raise no_such_memory()
         self._metrics.deleted["memory"].add()
+
+
+async def _patiently(write: Callable[[], Awaitable[T]]) -> T:
+    """A running turn locks the session's row whenever it saves."""
+    deadline = time.monotonic() + _SECONDS_OF_CONTENTION
+    while True:
+        try:
+            return await write()
+        except Contended:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)
 
 
 async def delete_gently(delete: Callable[[bool], Awaitable[str]]) -> str:

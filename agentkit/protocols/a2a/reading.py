@@ -8,7 +8,6 @@ from a2a.utils.errors import TaskNotFoundError
 from agentkit.protocols.a2a.progress import CANCEL_TAG, TASK_TAG, Progress, Turn, answers_of
 from agentkit.protocols.fold.messages import is_chat_result
 from agentkit.protocols.turns import PROTOCOL_TAG
-from agentkit.service.between_turns import BetweenTurns
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations, Subscription
 from agentkit.store.functions import Part
@@ -70,7 +69,7 @@ class Reader:
         """An adapter records a retry's questions as those of the invocation that it retries."""
         if session_id := progress.first.session_id:
             askers = [id for turn in progress.turns for id in (turn.invocation.id, turn.invocation.retry_of) if id]
-            await BetweenTurns(self.conversations, session_id).withdraw_interrupts(askers)
+            await self.conversations.withdraw_interrupts(session_id, askers)
 
     async def newest_beside(self, first: Invocation) -> list[Invocation]:
         """A cheap read that changes whenever a task that waits may have moved on."""

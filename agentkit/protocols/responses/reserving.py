@@ -12,7 +12,6 @@ from uuid import UUID
 
 from agentkit.protocols.responses.items import Item
 from agentkit.protocols.responses.parameters import OWN_TAGS
-from agentkit.service.between_turns import BetweenTurns
 from agentkit.service.conversations import Conversations
 from agentkit.service.invocations import Invocations
 from agentkit.store.errors import StoreError
@@ -29,13 +28,14 @@ class Reservation:
         self.name = f"{id} {secrets.token_hex(8)}"
         """The invocation's id is not enough, since a repeated request has that of a turn which is stored already."""
         self._invocations = invocations
-        self._writes = BetweenTurns(conversations, session_id)
+        self._conversations = conversations
+        self._session_id = session_id
 
     async def take(self) -> list[Item]:
         """Waits for any request that has reserved them first, so that no turn runs ahead of the items."""
-        while (reserved := await self._writes.reserve_additions(self.name)).name != self.name:
+        while (reserved := await self._conversations.reserve_additions(self._session_id, self.name)).name != self.name:
             if (is_used := await self._is_used(reserved.name)) or reserved.has_lapsed:
-                await self._writes.end_reservation(reserved.name, is_used)
+                await self._conversations.end_reservation(self._session_id, reserved.name, is_used)
             else:
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         return [json.loads(item) for item in reserved.items]
@@ -43,7 +43,7 @@ class Reservation:
     async def end(self) -> None:
         """Call it once the turn is stored, or is sure never to be."""
         try:
-            await self._writes.end_reservation(self.name, await self._is_used(self.name))
+            await self._conversations.end_reservation(self._session_id, self.name, await self._is_used(self.name))
         except StoreError as error:  # the turn may be stored, so its request must not fail
             log.warning("A conversation's added items stay reserved until its next turn: %s", error)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from agentkit.cli import first_process
 from agentkit.cli.catalog import Catalog
 from agentkit.cli.terminal import printable
 from agentkit.errors import AgentError, SetupError
@@ -21,6 +20,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Reports what the user can put right as one message, without a traceback."""
+        from agentkit.cli import first_process
+
         first_process.die_at_sigterm()  # before the command's slow imports
         try:
             return super().invoke(ctx)

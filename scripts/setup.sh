@@ -107,8 +107,9 @@ setup_pgbouncer() {
 }
 
 setup_chromium() {
-    if ! have chromium && ! have chromium-browser && ! have google-chrome && have apt-get; then
-        apt_install chromium || say "Chromium could not be installed"
+    have chromium-headless-shell || have chromium || have chromium-browser || have google-chrome && return
+    if have apt-get; then
+        apt_install chromium-headless-shell || apt_install chromium || say "Chromium could not be installed"
     fi
 }
 

@@ -5,12 +5,15 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.console.pages import APP, LIMIT
 
+# The first has no windows to draw, and so takes much less processor time.
+CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    program = next(filter(None, map(shutil.which, CHROMIUMS)), None)
     assert program, "the console's tests need Chromium on the PATH"
     with sync_playwright() as playwright:
         # No name resolves, so the browser reaches nothing but loopback.

@@ -91,9 +91,10 @@ begin
     ), placed as materialized (
         select *, session_id is null or (
             row_number() over (partition by session_id, owner order by key) = 1
-            and not session_has_head(owner, session_id)
+            -- As session_has_head(), which would set up a query of its own for each row.
+            and (select true from _queue where session_id = n.session_id and owner = n.owner and is_head(state)) is null
         ) as is_head
-        from numbered where key = any(array(select key from stored))
+        from numbered n where key = any(array(select key from stored))
     ), chosen as (
         select *, may_start and row_number() over (order by may_start desc, priority desc, key) <= p_slots as starts
         from placed, lateral (select is_head and coalesce(agent, '') = any(v_agents)) s (may_start)

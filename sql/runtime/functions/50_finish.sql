@@ -2,11 +2,10 @@
 
 
 -- Removes rows from _queue and lets the next invocation of each session go: into the worker's slots if it offers
--- any and the agent is one of p_agents, else to ready. Returns the attempts it started.
+-- any and may start it, else to ready. Returns the attempts it started.
 -- The caller holds the sessions' and the rows' locks.
 create or replace function vacate_queue(
-    p_keys bigint[], p_worker text default null, p_token bigint default null, p_slots int default 0,
-    p_agents text[] default '{}'
+    p_keys bigint[], p_worker text default null, p_token bigint default null, p_slots int default 0
 ) returns json
 language plpgsql as $$
 declare
@@ -28,7 +27,10 @@ begin
     into v_next, v_startable
     from unnest(v_owners, v_sessions, v_positions) head (owner, session_id, position),
     lateral (
-        select key, priority, position, agent = any(p_agents) and holder in ('', p_worker) as startable
+        select key, priority, position,
+               -- As a subquery, it is called once, and only if there is a follower.
+               p_slots > 0 and holder in ('', p_worker)
+               and agent = any((select agents_started_at_once(p_worker))::text[]) as startable
         from _queue
         where session_id = head.session_id and owner = head.owner and state = 'blocked'
           and position > head.position  -- true of every follower; it skips the index entries of past ones
@@ -69,8 +71,6 @@ create or replace function finish_attempts(
 ) returns json
 language plpgsql as $$
 declare
-    -- Read ahead of the locks, because a busy session's next request waits for all that is done under them.
-    v_agents text[] := case when p_slots > 0 then agents_started_at_once(p_worker) else '{}' end;
     v_keys bigint[];
     v_hints text[];
     v_finished json;
@@ -138,7 +138,7 @@ begin
             perform catalogue_interrupts(v_keys);
         end if;
     end if;
-    v_claims := vacate_queue(v_keys, p_worker, p_token, p_slots, v_agents);
+    v_claims := vacate_queue(v_keys, p_worker, p_token, p_slots);
     if p_capped > 0 then
         v_claims := refill_places(v_claims, p_capped, p_worker, p_token, p_slots - json_array_length(v_claims));
     end if;

@@ -23,14 +23,19 @@ def scopes(project: Project) -> str:
 def check(client: "WorkspaceClient", tool: Tool) -> str:
     """Acts as whoever has signed in, whatever the tool's `auth`."""
     try:
+        import httpx2
         import mcp
+        from mcp.client.streamable_http import streamable_http_client
 
-        from agentkit.databricks.mcp import McpAuth
+        from agentkit.databricks.mcp import CALL_SECONDS, McpAuth
     except ImportError:
         raise Caution("Checking it takes an MCP client. Run: pip install 'mcp>=2.2'") from None
 
     async def list_names() -> list[str]:
-        async with mcp.Client(url, auth=auth) as server:
+        async with (
+            httpx2.AsyncClient(auth=auth, timeout=CALL_SECONDS) as http,
+            mcp.Client(streamable_http_client(url, http_client=http)) as server,
+        ):
             return [each.name for each in (await server.list_tools()).tools]
 
     url, auth = client.config.host + path_of(tool), McpAuth(client.config)

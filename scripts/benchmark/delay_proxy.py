@@ -44,17 +44,23 @@ class ClientEnd(End):
     def __init__(self, upstream: int, delay: float) -> None:
         super().__init__(0)
         self._upstream = upstream
+        self._is_connected = False
         self.other = End(delay)
         self.other.other = self
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.transport.pause_reading()
         self._connecting = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
         await asyncio.get_running_loop().create_connection(lambda: self.other, "127.0.0.1", self._upstream)
-        self.transport.resume_reading()
+        self._is_connected = True
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        """What comes before the server's end is open has to wait. Python 3.10 cannot pause a new connection."""
+        while self._is_connected and self._held:
+            super()._pass_on()
 
 
 def main() -> None:

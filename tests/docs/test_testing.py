@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.docs.pages import example
 from tests.docs.running import save
 from tests.support.servers import environment
@@ -11,6 +13,7 @@ PLAIN = example("testing.md", "# refunds.py"), example("testing.md", "# test_ref
 LANGGRAPH = example("testing.md", "# shop.py"), example("testing.md", "# test_shop.py")
 
 
+@pytest.mark.slow
 def test_the_example_tests_pass():
     has_langchain = sys.version_info >= (3, 11)
     save(*PLAIN, *(LANGGRAPH if has_langchain else ()))

@@ -38,16 +38,18 @@ async def send(reader: Reader, sent: Sent) -> str:
 
 async def cancel(reader: Reader, task_id: str) -> Progress:
     """It goes on until the task has ended, since a turn may ask, or be answered, just as it is cancelled."""
-    progress = await reader.find(task_id)
+    progress, recorded = await reader.find(task_id), None
     while progress.is_running or progress.is_waiting:
         before = progress
         if progress.is_running:
             await reader.invocations.cancel(progress.last, ())
         else:
-            await _record_cancellation(reader, progress)
+            recorded = await _record_cancellation(reader, progress)
         progress = await reader.find(task_id)
         if before.is_waiting and progress.is_waiting and progress.last.key == before.last.key:
             raise errors.TaskNotCancelableError("An invocation that is no part of the task has its next turn's id.")
+    if recorded and recorded != progress.last.key:  # an answer by another protocol came first, and ended the task
+        await reader.invocations.cancel(await reader.invocations.read(recorded), ())
     if progress.state != TaskState.TASK_STATE_CANCELED:
         raise errors.TaskNotCancelableError("The task has ended already.")
     await reader.withdraw_questions(progress)  # a turn that was stopped may have asked some, or left some unanswered
@@ -86,16 +88,20 @@ async def _start(reader: Reader, id: UUID, session_id: str | None, input: Any, t
     return True
 
 
-async def _record_cancellation(reader: Reader, progress: Progress) -> None:
-    """Nothing runs that could be cancelled. So this stores a turn that is never due, which the reader then cancels."""
+async def _record_cancellation(reader: Reader, progress: Progress) -> int | None:
+    """Nothing runs that could be cancelled. So this stores a turn that is never due, which the reader then cancels.
+
+    Returns its key, or None if an answer has taken its id first.
+    """
     invocations, tags = reader.invocations, {PROTOCOL_TAG: PROTOCOL, TASK_TAG: progress.id, CANCEL_TAG: "true"}
     fields = {"session_id": progress.first.session_id, "agent": reader.agent, "metadata": tags, "run_at": _NEVER}
-    options = Options.model_validate(fields)
+    request = Options.model_validate(fields).request(_next_id(progress), invocations.owner, "{}", invocations.settings)
     try:
-        await invocations.accept(options.request(_next_id(progress), invocations.owner, "{}", invocations.settings))
+        return (await invocations.accept(request)).key
     except AgentError as error:
-        if error.code != "ID_CONFLICT":  # an answer has come first
+        if error.code != "ID_CONFLICT":
             raise
+        return None
 
 
 def _next_id(progress: Progress) -> UUID:

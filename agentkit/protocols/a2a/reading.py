@@ -66,10 +66,8 @@ class Reader:
         return progress
 
     async def withdraw_questions(self, progress: Progress) -> None:
-        """An adapter records a retry's questions as those of the invocation that it retries."""
         if session_id := progress.first.session_id:
-            askers = [id for turn in progress.turns for id in (turn.invocation.id, turn.invocation.retry_of) if id]
-            await self.conversations.withdraw_interrupts(session_id, askers)
+            await self.conversations.withdraw_interrupts(session_id, sorted(await self._askers(progress)))
 
     async def newest_beside(self, first: Invocation) -> list[Invocation]:
         """A cheap read that changes whenever a task that waits may have moved on."""
@@ -124,9 +122,19 @@ class Reader:
         """Those that its own turns have asked. None if it has no session to keep a record of them."""
         if (session_id := progress.first.session_id) is None:
             return None
-        askers = {turn.invocation.id for turn in progress.turns}
+        askers = await self._askers(progress)
         asked = await self.conversations.open_interrupts(session_id)
         return {each.id for each in asked if each.invocation_id in askers}
+
+    async def _askers(self, progress: Progress) -> set[str]:
+        """Its turns and all their earlier tries, since an adapter records a retry's questions as the first try's."""
+        askers = {turn.invocation.id for turn in progress.turns}
+        for turn in progress.turns:
+            tried: Invocation | None = turn.invocation
+            while tried and tried.retry_of and tried.retry_of not in askers:
+                askers.add(tried.retry_of)
+                tried = await self.invocations.look_up(UUID(tried.retry_of))
+        return askers
 
 
 def _beside(first: Invocation) -> Selection:

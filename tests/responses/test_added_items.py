@@ -71,6 +71,20 @@ def test_a_request_that_stores_no_turn_leaves_them(start):
     assert saw(ask(client, user("b"), conversation=id, timeout=30)) == ["first", "a", "assistant", "second", "b"]
 
 
+def test_an_item_cannot_be_deleted_from_under_a_request_that_has_it(start, db, pool):
+    (_, one), (_, other) = start(), start()
+    id = one.conversations.create(items=[user("added")]).id
+    [item] = one.conversations.items.list(id)
+    with storing_no_turn(db, id):
+        turn = pool.submit(ask, one, user("a"), conversation=id)
+        wait_until(lambda: db.execute(STORING).rowcount)
+        deleting = pool.submit(other.conversations.items.delete, item.id, conversation_id=id)
+        wait_until(lambda: deleting.done() or db.execute(STORING_OR_RESERVING).rowcount == 2)
+    assert saw(turn.result()) == ["added", "a"]
+    with pytest.raises(openai.BadRequestError, match="a turn has used this item"):
+        deleting.result()
+
+
 @pytest.mark.slow
 def test_they_outlive_a_server_that_dies_before_it_stores_the_turn(start, db, pool):
     server, client = start()

@@ -12,7 +12,7 @@ from litestar.types import ASGIApp
 from pydantic import BaseModel, ConfigDict, Field
 
 from agentkit.api import parsing
-from agentkit.api.binding import conversations_of
+from agentkit.api.binding import conversations_of, invocations_of
 from agentkit.api.parsing import AnyRequest
 from agentkit.api.paths import decoded_id
 from agentkit.errors import AgentError
@@ -21,6 +21,7 @@ from agentkit.protocols.responses.errors import BadParameter
 from agentkit.protocols.responses.items import ORIGIN, Item, given_item
 from agentkit.protocols.responses.parameters import read_body, validated
 from agentkit.protocols.responses.reading import Reader, reply
+from agentkit.protocols.responses.reserving import drop_if_unused
 from agentkit.protocols.responses.routing import Route
 from agentkit.service.conversations import Conversations, no_such_session
 from agentkit.service.options import TagName, TagValue
@@ -87,7 +88,7 @@ async def retrieve_item(request: AnyRequest, id: FromPath[str], item_id: FromPat
 async def delete_item(request: AnyRequest, id: FromPath[str], item_id: FromPath[str]) -> ASGIApp:
     conversations, id = conversations_of(request), decoded_id(id)
     await _find_item(conversations, id, item_id)
-    if not await conversations.drop_additions(id, [item_id]):
+    if not await drop_if_unused(invocations_of(request), conversations, id, item_id):
         raise BadParameter("item_id", "a turn has used this item, so it can go only with the whole conversation.")
     return _describe(id, await _cover(conversations, id))
 

@@ -8,7 +8,7 @@ import asyncio
 import json
 import logging
 import secrets
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from agentkit.protocols.responses.items import Item
 from agentkit.protocols.responses.parameters import OWN_TAGS
@@ -50,3 +50,13 @@ class Reservation:
     async def _is_used(self, name: str) -> bool:
         invocation = await self._invocations.look_up(UUID(name.partition(" ")[0]))
         return invocation is not None and invocation.metadata.get(RESERVATION_TAG) == name
+
+
+async def drop_if_unused(invocations: Invocations, conversations: Conversations, session_id: str, item_id: str) -> bool:
+    """Returns whether it was. It reserves the items as a request does, since one that has them may store its turn."""
+    reservation = Reservation(invocations, conversations, session_id, uuid4())
+    try:
+        await reservation.take()
+        return await conversations.drop_additions(session_id, [item_id])
+    finally:
+        await reservation.end()

@@ -156,7 +156,7 @@ def test_turns_that_are_no_longer_stored_come_from_the_transcript_once(page, cha
     chat.start(f'call wait_for_file {{"key": "{key}"}}', "say Early")
     project.wait_for_run(key)
     wait_until(lambda: chat.server.http.delete(f"{API}/{gone}").status_code == 204)
-    expect(page.get_by_text("No run is stored for them")).to_be_visible()
+    expect(page.get_by_text("No run is stored for these")).to_be_visible()
     project.release(key)
     expect(page.locator(".turn[data-status=completed]")).to_have_count(2)
     expect(answers(page)).to_have_text(["Early"] * 3)

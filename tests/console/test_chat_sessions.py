@@ -98,6 +98,15 @@ def test_a_session_whose_id_no_path_can_hold_still_chats(page, server):
     expect(page.get_by_role("button", name="Delete")).to_be_hidden()
 
 
+@pytest.mark.parametrize("session", ["x" * 513, "a\0b"], ids=["long", "nul"])
+def test_an_invalid_session_id_shows_the_refusal(page, server, session):
+    visit(page, server, session=session)
+    expect(page.get_by_role("log").get_by_role("alert")).to_contain_text("session_id")
+    expect(page.get_by_text("Loading the conversation")).to_be_hidden()
+    press(page, "New conversation")
+    expect(page.get_by_text("Talk to your agent")).to_be_visible()
+
+
 def test_a_question_is_answered_once_and_closes_in_every_tab(page, server):
     other = page.context.new_page()
     for tab in (other, page):

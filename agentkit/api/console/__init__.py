@@ -9,10 +9,10 @@ from litestar.params import FromPath
 
 from agentkit.api import yielding
 from agentkit.api.access import OPEN
-from agentkit.api.console import overview, private, runs
+from agentkit.api.console import chat, overview, private, runs
 from agentkit.api.parsing import AnyRequest
 
-_PRIVATE_ROUTES = [private.me, *overview.ROUTES, *runs.ROUTES]
+_PRIVATE_ROUTES = [private.me, chat.transcript, *overview.ROUTES, *runs.ROUTES]
 
 _FOLDER = Path(__file__).with_name("static")
 # Not `mimetypes`, which on Windows may call a script text/plain.

@@ -70,7 +70,7 @@ class Chat {
     this.#draw();
     this.composer.focus();
     if (owner === undefined) localStorage.setItem("session", session);
-    this.conversation.run().catch((error) => signal.aborted || this.complain(error));
+    this.conversation.run().catch((error) => signal.aborted || this.thread.fail(error));
   }
 
   reload() {

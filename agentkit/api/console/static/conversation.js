@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import * as outbox from "./outbox.js";
 import { readListing, Refresher, unlessGone } from "./refreshing.js";
-import { Transcript } from "./transcript.js";
+import { Strays } from "./transcript.js";
 import { Turn } from "./turn.js";
 
 const TURNS_A_PAGE = 20;
@@ -13,12 +13,12 @@ const REFRESH = 3000;
 
 export class Conversation {
   turns = [];
-  transcript = null;
+  /** The transcript's items that no stored turn can have added. Without the session routes it is null. */
+  strays = null;
   isLoaded = false;
   #known = new Map(); // every turn by id, also those that are still being read
   #open = [];
   #counted = new Set(); // the turns that had ended when the open questions were read
-  #startedAt = null;
   #cursor = null;
   #refresher = new Refresher();
 
@@ -30,11 +30,20 @@ export class Conversation {
     Object.assign(this, { session, owner, hasRoutes, signal, page });
     // A browser drops the segments `.` and `..` from a path, even if they are percent-encoded.
     this.path = hasRoutes && !/^\.\.?$/.test(session) ? `api/sessions/${encodeURIComponent(session)}` : null;
+    if (hasRoutes) this.strays = new Strays(this);
     for (const letter of outbox.lettersOf(session, owner)) this.#await(letter);
   }
 
   get hasEarlier() {
-    return Boolean(this.#cursor || this.transcript?.hasEarlier);
+    return Boolean(this.#cursor || this.strays?.hasEarlier);
+  }
+
+  /** Its turns and the strays between them, each with a `node`. They begin where both are loaded, to leave no gap. */
+  get parts() {
+    if (!this.strays || !this.isLoaded) return this.turns;
+    const start = this.turns.findIndex(({ id }) => id === this.strays.reach) + 1;
+    const opening = start ? this.strays.after(this.strays.reach) : !this.#cursor && this.strays.after(null);
+    return [opening, ...this.turns.slice(start).flatMap((turn) => [turn, this.strays.after(turn.id)])].filter(Boolean);
   }
 
   get isBusy() {
@@ -64,10 +73,10 @@ export class Conversation {
 
   /** Loads the latest turns, and then keeps up until `signal` is aborted. */
   async run() {
-    const stored = this.path && (await this.#read({ limit: 1 }));
-    this.#startedAt = stored?.created_at;
-    await this.loadEarlier();
-    await this.#readQuestions();
+    const stored = this.path && (await api.request(this.path, this.#options({ limit: 1 })).catch(unlessGone));
+    const turns = await this.#readTurns();
+    await Promise.all([this.strays?.loadEarlier(), this.#readQuestions()]);
+    this.#show(turns, []); // only now, or the rest would move their buttons from under a click
     this.isLoaded = true;
     this.page.changed();
     // The turn that runs is wanted from its first event, for its reasoning and usage.
@@ -77,14 +86,9 @@ export class Conversation {
   }
 
   async loadEarlier() {
-    if (!this.transcript) {
-      const page = await this.#list({ include: "input", cursor: this.#cursor });
-      this.#show(await this.#catchUp(page.invocations), []);
-      this.#cursor = page.next_cursor;
-      const isOlder = this.#startedAt && !(Date.parse(this.#startedAt) >= Date.parse(this.turns[0]?.createdAt));
-      if (!this.#cursor && isOlder) this.transcript = new Transcript((query) => this.#read(query), [...this.turns]);
-    }
-    await this.transcript?.loadEarlier();
+    const areStraysBehind = !this.#cursor || this.#known.has(this.strays?.reach);
+    if (areStraysBehind) await this.strays.loadEarlier();
+    else this.#show(await this.#readTurns(), []);
   }
 
   /** Takes `input` as JSON text, and any of `agent`, `on_busy` and `retry_of`. */
@@ -110,6 +114,13 @@ export class Conversation {
     } finally {
       this.#refresher.soon();
     }
+  }
+
+  async #readTurns() {
+    const page = await this.#list({ include: "input", cursor: this.#cursor });
+    const turns = await this.#catchUp(page.invocations);
+    this.#cursor = page.next_cursor;
+    return turns;
   }
 
   async #await(letter) {
@@ -194,7 +205,7 @@ export class Conversation {
   }
 
   async #readQuestions() {
-    const ended = new Set(this.turns.filter((turn) => turn.isOver));
+    const ended = new Set([...this.#known.values()].filter((turn) => turn.isOver));
     if (this.hasRoutes) {
       const options = this.#options({ session_id: this.session });
       this.#open = (await readListing("interrupts", MOST_QUESTIONS, options)).entries;
@@ -219,10 +230,6 @@ export class Conversation {
     this.#refresher.soon();
     this.page.moved();
     this.page.changed();
-  }
-
-  #read(query) {
-    return api.request(this.path, this.#options(query)).catch(unlessGone);
   }
 
   #list(query) {

@@ -5,7 +5,7 @@ import { callsIn, isMessage, messageNode, textOf } from "./messages.js";
 
 export const answersIn = (input) => [input?.resume].flat().filter((each) => typeof each?.interrupt_id === "string");
 
-export function messagesIn(input) {
+function messagesIn(input) {
   const given = input?.messages ?? input;
   if (typeof given === "string") return [{ role: "user", content: given }];
   return Array.isArray(given) && given.every(isMessage) ? given : [];

@@ -1,7 +1,8 @@
 // The scrolling view of a conversation. It follows the end until its reader scrolls away.
 
-import { arrange, button, el, notice } from "./dom.js";
+import { arrange, button, el, notice, problem } from "./dom.js";
 import { pending } from "./pending.js";
+import { wholeTranscript } from "./transcript.js";
 
 const NEAR_THE_END = 40; // pixels
 
@@ -13,8 +14,8 @@ export class Thread {
     "Talk to your agent",
     "Reload the page or restart the server in mid-answer, and the answer carries on.",
   );
-  #loading = el("p.notice.muted", {}, "Loading the conversation");
-  #divider = el("p.divider", {}, "The messages above are from the session's transcript. No run is stored for them.");
+  #standIn = el("p.notice.muted", {}, "Loading the conversation");
+  #whole;
   #list = el("div.turns");
   #scroller = el("div.scroller", { role: "log", ariaLabel: "Conversation", tabIndex: 0 }, this.#list);
   #back = button("Go to the end", () => this.#goBack(), ".to-the-end");
@@ -22,6 +23,7 @@ export class Thread {
 
   constructor(conversation, complain) {
     Object.assign(this, { conversation, complain });
+    this.#whole = conversation.hasRoutes && wholeTranscript(conversation, complain);
     this.#scroller.onscroll = () => this.#notePlace();
     const resizing = new ResizeObserver(() => this.#keepUp());
     resizing.observe(this.#scroller);
@@ -34,15 +36,19 @@ export class Thread {
     this.#keepUp();
   }
 
+  /** A conversation that could not be loaded has the reason in its place. */
+  fail(error) {
+    if (this.conversation.isLoaded) return this.complain(error);
+    this.#standIn = problem(error);
+    this.draw();
+  }
+
   draw() {
-    const { turns, transcript, hasEarlier, isLoaded, isBusy } = this.conversation;
+    const { turns, parts, hasEarlier, isLoaded, isBusy } = this.conversation;
     this.#notePlace();
     turns.forEach((turn, index) => turn.draw(turns[index - 1], turns[index + 1]));
-    const older = transcript?.nodes ?? [];
-    const isEmpty = !turns.length && !older.length;
-    const top = !isLoaded ? this.#loading : hasEarlier ? this.#earlier : isEmpty && this.#empty;
-    const nodes = [top, ...older, older.length && this.#divider, ...turns.map((turn) => turn.node)];
-    arrange(this.#list, nodes.filter(Boolean));
+    const top = !isLoaded ? this.#standIn : hasEarlier ? this.#earlier : !parts.length && this.#empty;
+    arrange(this.#list, [isLoaded && turns.length && this.#whole, top, ...parts.map((part) => part.node)].filter(Boolean));
     this.#scroller.ariaBusy = String(isBusy);
     this.#keepUp();
   }

@@ -3,7 +3,7 @@
 import { Answer } from "./answer.js";
 import { isFinished } from "./api.js";
 import { button, el, fill, json, link, problem } from "./dom.js";
-import { answersIn, inputNodes, messagesIn } from "./inputs.js";
+import { answersIn, inputNodes } from "./inputs.js";
 import { callsIn, foldedRow, isMessage, textOf } from "./messages.js";
 
 const OTHER_EVENTS_SHOWN = 5;
@@ -70,10 +70,6 @@ export class Turn {
 
   get replies() {
     return this.#answer.messages;
-  }
-
-  get messages() {
-    return [...(this.retryOf || this.wasRefused ? [] : messagesIn(this.input)), ...this.replies];
   }
 
   /** Takes what the server says of the invocation. Its status comes from its events, in step with its words. */

@@ -92,8 +92,7 @@ class Conversations:
         )
 
     async def add_to_session(self, session_id: str, cover: Json | None, items: list[tuple[str, Json]]) -> None:
-        added = Additions(cover, items)
-        if not await self._store.spare_in_memory.add_to_session(self._owner, session_id, added, self._max_bytes):
+        if not await self._store.spare_in_memory.add_to_session(self._owner, session_id, cover, items, self._max_bytes):
             message = f"The items that wait for the next turn would pass max_payload_bytes ({self._max_bytes})."
             raise AgentError("PAYLOAD_TOO_LARGE", message, 413)
 

@@ -133,7 +133,7 @@ class NextTurns:
 @dataclass(slots=True)
 class Additions:
     cover: Json | None
-    items: list[tuple[str, Json]]  # with their ids, oldest first
+    items: list[tuple[str, Json, str | None]]  # oldest first, each between its id and its reservation's name
 
 
 @dataclass(slots=True)
@@ -225,9 +225,11 @@ class MemoryListings(SchemaCalls):
     async def read_additions(self, owner: str, session_id: str) -> Additions:
         return await self._call("read_additions", _ADDITIONS, owner, session_id)
 
-    async def add_to_session(self, owner: str, session_id: str, added: Additions, max_bytes: int) -> bool:
-        items = msgspec.json.encode(added.items)
-        return await self._call("add_to_session", _BOOLEAN, owner, session_id, added.cover, items, max_bytes)
+    async def add_to_session(
+        self, owner: str, session_id: str, cover: Json | None, items: list[tuple[str, Json]], max_bytes: int
+    ) -> bool:
+        encoded = msgspec.json.encode(items)
+        return await self._call("add_to_session", _BOOLEAN, owner, session_id, cover, encoded, max_bytes)
 
     async def drop_additions(self, owner: str, session_id: str, ids: Sequence[str]) -> bool:
         return await self._call("drop_additions", _BOOLEAN, owner, session_id, msgspec.json.encode(ids))

@@ -106,4 +106,6 @@ def test_they_are_used_up_if_it_dies_just_after(start, db, pool):
         pool.submit(ask, client, user("a"), conversation=id)
         wait_until(lambda: db.execute("select from _results").rowcount)
         kill(server, db)
-    assert saw(ask(start()[1], user("b"), conversation=id, timeout=30)) == ["added", "a", "assistant", "b"]
+    _, client = start()
+    assert [item.role for item in client.conversations.items.list(id)] == ["assistant", "user", "user"]
+    assert saw(ask(client, user("b"), conversation=id, timeout=30)) == ["added", "a", "assistant", "b"]

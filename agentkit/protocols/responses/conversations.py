@@ -21,7 +21,7 @@ from agentkit.protocols.responses.errors import BadParameter
 from agentkit.protocols.responses.items import ORIGIN, Item, given_item
 from agentkit.protocols.responses.parameters import read_body, validated
 from agentkit.protocols.responses.reading import Reader, reply
-from agentkit.protocols.responses.reserving import drop_if_unused
+from agentkit.protocols.responses.reserving import drop_if_unused, unused_items
 from agentkit.protocols.responses.routing import Route
 from agentkit.service.conversations import Conversations, no_such_session
 from agentkit.service.options import TagName, TagValue
@@ -78,16 +78,16 @@ async def add_items(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
 
 async def list_items(request: AnyRequest, id: FromPath[str]) -> ASGIApp:
     query = parsing.read_query(request, listing.PageQuery)
-    return reply(await listing.page_of(_items(conversations_of(request), decoded_id(id)), query))
+    return reply(await listing.page_of(_items(request, decoded_id(id)), query))
 
 
 async def retrieve_item(request: AnyRequest, id: FromPath[str], item_id: FromPath[str]) -> ASGIApp:
-    return reply(await _find_item(conversations_of(request), decoded_id(id), item_id))
+    return reply(await _find_item(request, decoded_id(id), item_id))
 
 
 async def delete_item(request: AnyRequest, id: FromPath[str], item_id: FromPath[str]) -> ASGIApp:
     conversations, id = conversations_of(request), decoded_id(id)
-    await _find_item(conversations, id, item_id)
+    await _find_item(request, id, item_id)
     if not await drop_if_unused(invocations_of(request), conversations, id, item_id):
         raise BadParameter("item_id", "a turn has used this item, so it can go only with the whole conversation.")
     return _describe(id, await _cover(conversations, id))
@@ -110,7 +110,7 @@ async def _add(request: AnyRequest, id: str, given: list[Item], cover: dict[str,
     given = await Reader(request).resolve(given, "items")
     turns.messages_of(given, "items")  # what the next turn could not read is refused now
     waiting = (await conversations_of(request).read_additions(id)).items
-    items = _told_apart([_as_listed(item) for item in given], {name: json.loads(item) for name, item in waiting})
+    items = _told_apart([_as_listed(item) for item in given], {name: json.loads(item) for name, item, _ in waiting})
     texts = [(item["id"], parsing.encode_input(item, "An item")) for item in items]
     await conversations_of(request).add_to_session(id, json.dumps(cover) if cover else None, texts)
     return items
@@ -136,16 +136,17 @@ def _as_listed(item: Item) -> Item:
     return {"id": id, **given_item(turns.messages_of([item])[0]), **origin}
 
 
-async def _items(conversations: Conversations, id: str) -> AsyncIterator[Item]:
+async def _items(request: AnyRequest, id: str) -> AsyncIterator[Item]:
+    conversations = conversations_of(request)
     await _cover(conversations, id)
-    for _, item in reversed((await conversations.read_additions(id)).items):
-        yield json.loads(item)
+    for item in reversed((await unused_items(invocations_of(request), conversations, id)).values()):
+        yield item
     async for stored in listing.items_of_session(conversations, id):
         yield stored
 
 
-async def _find_item(conversations: Conversations, id: str, item_id: str) -> Item:
-    async for item in _items(conversations, id):
+async def _find_item(request: AnyRequest, id: str, item_id: str) -> Item:
+    async for item in _items(request, id):
         if item["id"] == item_id:
             return item
     raise AgentError("NOT_FOUND", "The conversation has no item with that id.", 404)

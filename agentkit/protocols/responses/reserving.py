@@ -34,7 +34,7 @@ class Reservation:
     async def take(self) -> list[Item]:
         """Waits for any request that has reserved them first, so that no turn runs ahead of the items."""
         while (reserved := await self._conversations.reserve_additions(self._session_id, self.name)).name != self.name:
-            if (is_used := await self._is_used(reserved.name)) or reserved.has_lapsed:
+            if (is_used := await _is_used(self._invocations, reserved.name)) or reserved.has_lapsed:
                 await self._conversations.end_reservation(self._session_id, reserved.name, is_used)
             else:
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -43,13 +43,17 @@ class Reservation:
     async def end(self) -> None:
         """Call it once the turn is stored, or is sure never to be."""
         try:
-            await self._conversations.end_reservation(self._session_id, self.name, await self._is_used(self.name))
+            is_used = await _is_used(self._invocations, self.name)
+            await self._conversations.end_reservation(self._session_id, self.name, is_used)
         except StoreError as error:  # the turn may be stored, so its request must not fail
             log.warning("A conversation's added items stay reserved until its next turn: %s", error)
 
-    async def _is_used(self, name: str) -> bool:
-        invocation = await self._invocations.look_up(UUID(name.partition(" ")[0]))
-        return invocation is not None and invocation.metadata.get(RESERVATION_TAG) == name
+
+async def unused_items(invocations: Invocations, conversations: Conversations, session_id: str) -> dict[str, Item]:
+    """By id, oldest first. Those of a stored turn are left out, even if its server has not got to remove them."""
+    items = (await conversations.read_additions(session_id)).items
+    used = {name for name in {name for _, _, name in items} if name and await _is_used(invocations, name)}
+    return {id: json.loads(item) for id, item, name in items if name not in used}
 
 
 async def drop_if_unused(invocations: Invocations, conversations: Conversations, session_id: str, item_id: str) -> bool:
@@ -60,3 +64,8 @@ async def drop_if_unused(invocations: Invocations, conversations: Conversations,
         return await conversations.drop_additions(session_id, [item_id])
     finally:
         await reservation.end()
+
+
+async def _is_used(invocations: Invocations, name: str) -> bool:
+    invocation = await invocations.look_up(UUID(name.partition(" ")[0]))
+    return invocation is not None and invocation.metadata.get(RESERVATION_TAG) == name

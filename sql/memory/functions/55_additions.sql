@@ -2,7 +2,7 @@
 -- The items stay out of the transcript, since only the handler can say whether its caller is trusted with them.
 
 
--- The cover, and the items in the order in which they came, each with its id.
+-- The cover, and the items in the order in which they came, each with its id and the name of its reservation.
 -- Locks: none.
 create or replace function read_additions(p_owner text, p_session_id text) returns json
 language plpgsql stable as $$
@@ -11,7 +11,9 @@ declare
 begin
     return json_build_object(
         'cover', (select cover::text from _sessions where key = v_session),
-        'items', array(select json_build_array(id, item) from _additions where session = v_session order by position)
+        'items', array(
+            select json_build_array(id, item, reserved_by) from _additions where session = v_session order by position
+        )
     );
 end $$;
 

@@ -13,6 +13,7 @@ from tests.support.model import Model
 from tests.support.ports import free_port
 from tests.support.postgres import connect, running_postgres
 from tests.support.quick_postgres import quick_postgres
+from tests.support.receiver import receiving
 from tests.support.servers import Servers, configures_agentkit
 
 # Several folders import these, so they are registered before any is collected.
@@ -111,6 +112,16 @@ def replicas(shared_serve):
 def model():
     with Model() as model:
         yield model
+
+
+def _receiver():
+    """A receiver of webhooks. `shared_receiver` lasts as long as the module, for the servers of `shared_serve`."""
+    with receiving() as running:
+        yield running
+
+
+receiver = pytest.fixture(_receiver, name="receiver")
+shared_receiver = pytest.fixture(_receiver, name="shared_receiver", scope="module")
 
 
 @pytest.fixture

@@ -11,21 +11,17 @@ from agentkit import AsyncClient, Client
 from agentkit.cli import main
 from agentkit.client import AgentInfo, CallError
 from tests.support.calls import get, new_id
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture(scope="module")
-def receiver():
-    with receiving() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def server(shared_serve, receiver):
-    return shared_serve("tests.agents.apps:app", schedules=True, webhook_urls=receiver.url, webhook_secret=SECRET)
+def server(shared_serve, shared_receiver):
+    return shared_serve(
+        "tests.agents.apps:app", schedules=True, webhook_urls=shared_receiver.url, webhook_secret=SECRET
+    )
 
 
 @pytest.fixture(params=[Client, AsyncClient])
@@ -53,14 +49,14 @@ def command(shared_url, server):
     return run
 
 
-async def test_a_client_names_an_agent_a_time_and_a_webhook(ask, receiver):
-    done = await ask("invoke", "hi", agent="reader", webhook=receiver.url)
+async def test_a_client_names_an_agent_a_time_and_a_webhook(ask, shared_receiver):
+    done = await ask("invoke", "hi", agent="reader", webhook=shared_receiver.url)
     delayed = await ask("submit", "hi", run_at=datetime.now(timezone.utc) + timedelta(days=1))
 
     assert [each.id for each in await ask("list", agent="reader")] == [done.id] and done.agent == "reader"
     assert (await ask("get", delayed.id)).waiting_for[0]["kind"] == "start"
     assert AgentInfo("single", 1, None, 1) in await ask("agents")
-    wait_until(lambda: receiver.posts_for(done.id))
+    wait_until(lambda: shared_receiver.posts_for(done.id))
     with pytest.raises(CallError, match=r"run_at.*timezone"):
         await ask("submit", "hi", run_at=datetime(2030, 1, 1))
 
@@ -77,9 +73,11 @@ async def test_a_client_keeps_schedules(ask):
             await ask("delete_schedule", bad)
 
 
-def test_the_commands_call_list_and_show_an_agent(command, server, shared_url, receiver):
+def test_the_commands_call_list_and_show_an_agent(command, server, shared_url, shared_receiver):
     options = ("--url", server.url, "--agent", "single", "--background")
-    id = command("invoke", "hi", *options, "--run-at", "2999-01-31 07:00+01:00", "--webhook", receiver.url).strip()
+    id = command(
+        "invoke", "hi", *options, "--run-at", "2999-01-31 07:00+01:00", "--webhook", shared_receiver.url
+    ).strip()
 
     assert get(server, id)["waiting_for"][0]["until"] == "2999-01-31T06:00:00Z"
     assert command("invocations", "list", "--agent", "single").splitlines()[1].startswith(id)
@@ -88,12 +86,12 @@ def test_the_commands_call_list_and_show_an_agent(command, server, shared_url, r
     ]
     assert "No live worker" not in command("invocations", "show", id)
 
-    receiver.statuses["/"] = [410]
+    shared_receiver.statuses["/"] = [410]
     command("invocations", "cancel", id)
     listing = ("invocations", "list", "--agent", "agentkit.webhook", "--status", "failed", "--json")
     (failed,) = wait_until(lambda: json.loads(command(*listing)))
     command("invocations", "retry", failed["id"])
-    wait_until(lambda: len(receiver.posts_for(id)) == 2)
+    wait_until(lambda: len(shared_receiver.posts_for(id)) == 2)
 
 
 def test_the_commands_keep_schedules_and_say_what_no_worker_runs(command):

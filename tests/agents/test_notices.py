@@ -9,16 +9,10 @@ from agentkit.errors import SetupError
 from agentkit.settings import Settings
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, events, get, new_id, script, submit, wait_for
 from tests.support.ports import free_port
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET
 from tests.support.waiting import wait_until
 
 REPORTING = "tests.agents.apps:reporting"
-
-
-@pytest.fixture
-def receiver():
-    with receiving() as receiver:
-        yield receiver
 
 
 @pytest.fixture

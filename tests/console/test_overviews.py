@@ -9,7 +9,7 @@ from agentkit.store.overview import COUNTED, SCHEDULES_A_PAGE
 from tests.console.pages import press, visit, visit_as
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, new_id
 from tests.support.postgres import connect
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -19,20 +19,14 @@ YEARLY = {"cron": "0 0 1 1 *"}
 
 
 @pytest.fixture(scope="module")
-def receiver():
-    with receiving() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def office(shared_serve, receiver):
-    webhooks = {"webhook_urls": receiver.url, "webhook_secret": SECRET}
+def office(shared_serve, shared_receiver):
+    webhooks = {"webhook_urls": shared_receiver.url, "webhook_secret": SECRET}
     return shared_serve("tests.console.office:app", console=True, schedules=True, operator_token=OPERATOR, **webhooks)
 
 
 @pytest.fixture
-def dev(serve, receiver):
-    return serve("tests.console.office:app", dev=True, webhook_urls=receiver.url, webhook_secret=SECRET)
+def dev(serve, shared_receiver):
+    return serve("tests.console.office:app", dev=True, webhook_urls=shared_receiver.url, webhook_secret=SECRET)
 
 
 def ask(server, token, method, path, **options):
@@ -147,9 +141,9 @@ def test_private_routes_need_a_caller_and_stay_out_of_the_openapi_document(offic
     assert [path for path in paths if "console" in path or path == "/"] == []
 
 
-def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiver):
-    receiver.statuses["/gone"] = [410, 410]
-    id = start(office, "ann", webhook=f"{receiver.url}/gone")
+def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, shared_receiver):
+    shared_receiver.statuses["/gone"] = [410, 410]
+    id = start(office, "ann", webhook=f"{shared_receiver.url}/gone")
     failed = {"agent": "agentkit.webhook", "status": "failed"}
     wait_until(lambda: ask(office, "ann", "GET", API, params=failed)["invocations"])
     visit_as(page, office, "bob", "webhooks")
@@ -159,7 +153,7 @@ def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiv
     expect(row(page, "/gone")).to_contain_text("The receiver answered 410")
     page.get_by_role("button", name="Retry").dblclick()
     expect(row(page, "/gone").locator(".badge")).to_have_text("failed")
-    assert len(receiver.posts_for(id)) == 2
+    assert len(shared_receiver.posts_for(id)) == 2
     press(page, "Retry")
     expect(row(page, "/gone").locator(".badge")).to_have_text("completed")
     press(page, "Refresh")
@@ -170,10 +164,10 @@ def test_a_failed_delivery_shows_why_and_is_sent_again_once(page, office, receiv
 
 
 def test_a_delivery_that_is_still_tried_or_has_run_out_of_time_shows_its_last_failure(
-    page, office, receiver, shared_url
+    page, office, shared_receiver, shared_url
 ):
-    receiver.statuses["/down"] = [500] * 100
-    start(office, "flooder", webhook=f"{receiver.url}/down")
+    shared_receiver.statuses["/down"] = [500] * 100
+    start(office, "flooder", webhook=f"{shared_receiver.url}/down")
     with connect(shared_url) as db:
         mine = "key in (select key from _invocations where owner = 'flooder' and agent = 'agentkit.webhook')"
         postpone = f"update _queue set wake_at = now() + interval '1 hour' where state = 'waiting' and {mine}"
@@ -189,17 +183,17 @@ def test_a_delivery_that_is_still_tried_or_has_run_out_of_time_shows_its_last_fa
     expect(row(page, "/down")).to_contain_text("The receiver answered 500.")
 
 
-def test_a_delivery_whose_try_was_cut_short_does_not_hold_up_the_others(page, serve, receiver, db):
-    settings = {"console": True, "webhook_urls": receiver.url, "webhook_secret": SECRET}
+def test_a_delivery_whose_try_was_cut_short_does_not_hold_up_the_others(page, serve, shared_receiver, db):
+    settings = {"console": True, "webhook_urls": shared_receiver.url, "webhook_secret": SECRET}
     first = serve("tests.console.office:app", **settings, **QUICK_TAKEOVER)
-    receiver.statuses |= {"/older": [500] * 100, "/slow": [503] * 100}
+    shared_receiver.statuses |= {"/older": [500] * 100, "/slow": [503] * 100}
     postpone = "update _queue set wake_at = now() + interval '1 hour' where state = 'waiting'"
-    start(first, "ann", webhook=f"{receiver.url}/older")
+    start(first, "ann", webhook=f"{shared_receiver.url}/older")
     wait_until(lambda: db.execute(postpone).rowcount)
-    id = start(first, "ann", webhook=f"{receiver.url}/slow")
-    wait_until(lambda: receiver.posts_for(id))
+    id = start(first, "ann", webhook=f"{shared_receiver.url}/slow")
+    wait_until(lambda: shared_receiver.posts_for(id))
     first.kill()
-    receiver.released.set()
+    shared_receiver.released.set()
     second = serve("tests.console.office:app", **settings)
     wait_until(lambda: db.execute(postpone).rowcount == 2)
     visit_as(page, second, "ann", "webhooks", view="trying")

@@ -9,7 +9,7 @@ from tests.conversations.dumps import tables_with
 from tests.conversations.users import SETTINGS, User
 from tests.support.calls import API, HANG, call, get, new_id, script, submit, wait_for
 from tests.support.postgres import connect
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET
 from tests.support.shared import error_of, python
 
 
@@ -53,12 +53,6 @@ def stubborn(word, path):
 
 def count(path, word):
     return path.read_text().count(word) if path.exists() else 0
-
-
-@pytest.fixture
-def receiver():
-    with receiving() as receiver:
-        yield receiver
 
 
 @pytest.fixture

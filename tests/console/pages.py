@@ -17,6 +17,15 @@ SIGHTS = {
     "Schedules": "new year",
     "Webhooks": "No delivery has failed",
 }
+# Takes an owner and the id of the parent.
+MANY_CHILDREN = """
+    with children as (
+        insert into _invocations (key, id, priority, owner, metadata, input, parent_id)
+        select nextval('_serial'), gen_random_uuid(), 0, %s, '{}', '1', %s from generate_series(1, 10001)
+        returning key
+    )
+    insert into _results (key, event_id, attempt, http_status, status) select key, 1, 0, 409, 'cancelled' from children
+"""
 
 
 def visit(page, server, place="chat", **parameters):

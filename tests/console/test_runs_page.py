@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import press, visit
+from tests.console.pages import MANY_CHILDREN, press, visit
 from tests.support.calls import API, HANG, QUICK_TAKEOVER, call, new_id, script, submit, wait_for
 from tests.support.postgres import connect
 from tests.support.waiting import wait_until
@@ -151,6 +151,23 @@ for child in [await context.spawn(str(n), {code(use)!r}, agent="scripted") for n
     expect(section(page, "Steps (60)").locator("details")).to_have_count(50)
     press(page, "Later")
     expect(section(page, "Steps (60)").locator("details")).to_have_count(10)
+
+
+def test_a_run_with_very_many_children_is_read_seldom_and_its_end_shows_at_once(page, server, shared_url):
+    id, readings = submit(server, HANG, agent="scripted"), []
+    with connect(shared_url) as db:
+        db.execute(MANY_CHILDREN, ["", id])
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    page.on("request", lambda request: request.url.endswith("/summary") and readings.append(request))
+    visit(page, server, f"invocations/{id}")
+    expect(section(page, "Children (the newest 10 of 10,001)").locator("td.id")).to_have_count(10)
+    expect(section(page, "Usage")).to_contain_text("This is only a part")
+    page.clock.run_for(900)
+    page.evaluate("fetch('api/pulse').then((reply) => reply.status)")  # any reading that was due has begun by now
+    server.http.post(f"{API}/{id}/cancel")
+    expect(status(page)).to_have_text("cancelled")
+    assert len(readings) == 2
 
 
 def test_many_attempts_make_a_short_timeline(page, server):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.console.pages import MANY_CHILDREN
 from tests.support.calls import API, call, get, new_id, script
 from tests.support.ports import free_port
 from tests.support.postgres import connect
@@ -19,14 +20,6 @@ SECRETIVE = code("""
 USE = """
     from agentkit.chat import Reply
     await Reply(context).usage("small", 100, 10, cached_tokens=40)
-"""
-MANY_CHILDREN = """
-    with children as (
-        insert into _invocations (key, id, priority, owner, metadata, input, parent_id)
-        select nextval('_serial'), gen_random_uuid(), 0, 'ann', '{}', '1', %s from generate_series(1, 10001)
-        returning key
-    )
-    insert into _results (key, event_id, attempt, http_status, status) select key, 1, 0, 409, 'cancelled' from children
 """
 
 
@@ -151,7 +144,7 @@ def test_usage_counts_what_the_view_does_and_says_when_descendants_are_left_out(
     id = run(server, "ann", script(*(("emit", {"type": "usage", **fields}) for fields in odd)))
     with connect(shared_url) as db:
         assert db.execute("select model from usage where invocation_id = %s", [id]).fetchall() == [{"model": "m"}]
-        db.execute(MANY_CHILDREN, [id])
+        db.execute(MANY_CHILDREN, ["ann", id])
     reply = read(server, id, "usage", "ann").json()
     assert [(row["model"], row["calls"]) for row in reply["usage"]] == [("m", 1)]
     assert reply["is_partial"]

@@ -14,6 +14,8 @@ import { Waits } from "./run-waits.js";
 import { addressOf, card, inspect, ownerName, valueWithTools, whenChanged } from "./runs.js";
 import { timeline } from "./timeline.js";
 
+const LONGEST_REST = 30_000; // milliseconds
+
 export async function showDetail(root, { id, owner }, signal) {
   const run = { id: idIn(id.replace(/%[\da-f]{2}/gi, " ")) ?? id, owner, signal, me: await api.me() };
   root.className = "page";
@@ -55,14 +57,21 @@ async function show(root, run) {
     below.map((part) => part.node),
   );
 
+  const following = api.follow(run.id, run.signal, (batch) => events.add(batch), run.owner);
   async function refresh() {
     for (let invocation = first; ; invocation = await read("attempts")) {
       await Promise.all([actions, state, output, ...above, ...below].map((part) => part.update(invocation)));
       if (api.isFinished(invocation.status)) return;
-      await api.pause(500, run.signal);
+      await rest(invocation.summary.children, following, run.signal);
     }
   }
-  await Promise.all([refresh(), api.follow(run.id, run.signal, (batch) => events.add(batch), run.owner)]);
+  await Promise.all([refresh(), following]);
+}
+
+/** Each reading counts all the children, so each adds a millisecond to the rest. The run's end cuts that short. */
+async function rest(children, ended, signal) {
+  await api.pause(500, signal);
+  if (children) await Promise.race([ended, api.pause(Math.min(children, LONGEST_REST), signal)]);
 }
 
 function valueCard(title, value, { id }) {

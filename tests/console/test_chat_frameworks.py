@@ -30,7 +30,9 @@ def project(framework, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(project, shared_serve, model):
-    return project.serve(shared_serve, 1, model.environment, console=True, stale_after=30)[0]
+    [server] = project.serve(shared_serve, 1, model.environment, console=True, stale_after=30)
+    yield server
+    server.kill()  # or it would take the other framework's turns
 
 
 @pytest.fixture

@@ -125,7 +125,9 @@ def test_no_turn_is_shown_while_what_could_move_it_is_still_loading(page, server
 
 
 def test_the_whole_transcript_has_what_a_turn_kept_and_did_not_say(page, server, session):
-    items = [*users(["Unsaid"]), {"type": "reasoning"}, 7]
+    unsaid = [str(number) for number in range(60)]
+    declined = {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No"}]}
+    items = [*users(unsaid), {"type": "reasoning"}, 7, declined]
     keeping = (
         f"from agentkit import AgentKitClient\nawait AgentKitClient(context).sessions.append({session!r}, {items})"
     )
@@ -133,7 +135,12 @@ def test_the_whole_transcript_has_what_a_turn_kept_and_did_not_say(page, server,
     show(page, server, session)
     whole = page.locator(".whole-transcript")
     whole.get_by_text("Whole transcript").click()
-    expect(whole.locator(".message")).to_have_text(["Unsaid"])
+    expect(whole.locator(".message")).to_have_count(48)
+    call(server, "Hello", session_id=session)
+    expect(page.locator(".turn[data-status=completed]")).to_have_count(2)
+    expect(whole.get_by_text("Whole transcript")).to_be_in_viewport()  # its reader is not taken to the end
+    press(page, "Show earlier messages")
+    expect(whole.locator(".message")).to_have_text([*unsaid, "No"])
     expect(page.locator(".strays")).to_have_count(0)
 
 

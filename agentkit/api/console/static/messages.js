@@ -17,7 +17,7 @@ export function textOf(content) {
 
 function textOfPart(part) {
   const kind = /image|file|audio/.exec(textOf(part?.type))?.[0];
-  return kind ? ` [${kind}] ` : textOf(part?.text ?? part);
+  return kind ? ` [${kind}] ` : textOf(part?.text ?? part?.refusal ?? part);
 }
 
 export function callsIn(value) {

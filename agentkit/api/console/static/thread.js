@@ -23,7 +23,7 @@ export class Thread {
 
   constructor(conversation, complain) {
     Object.assign(this, { conversation, complain });
-    this.#whole = conversation.hasRoutes && wholeTranscript(conversation, complain);
+    if (conversation.hasRoutes) this.#whole = wholeTranscript(conversation, complain, () => this.#measure());
     this.#scroller.onscroll = () => this.#notePlace();
     const resizing = new ResizeObserver(() => this.#keepUp());
     resizing.observe(this.#scroller);
@@ -48,7 +48,8 @@ export class Thread {
     this.#notePlace();
     turns.forEach((turn, index) => turn.draw(turns[index - 1], turns[index + 1]));
     const top = !isLoaded ? this.#standIn : hasEarlier ? this.#earlier : !parts.length && this.#empty;
-    arrange(this.#list, [isLoaded && turns.length && this.#whole, top, ...parts.map((part) => part.node)].filter(Boolean));
+    const nodes = [isLoaded && turns.length && this.#whole, top, ...parts.map((part) => part.node)];
+    arrange(this.#list, nodes.filter(Boolean));
     this.#scroller.ariaBusy = String(isBusy);
     this.#keepUp();
   }

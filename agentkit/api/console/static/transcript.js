@@ -1,7 +1,7 @@
 // A session's transcript. The server says which of its items no stored turn can have added, and where they belong.
 
 import { parse, request } from "./api.js";
-import { arrange, button, el, fill } from "./dom.js";
+import { arrange, button, el } from "./dom.js";
 import { foldedRow, isMessage, messageNode } from "./messages.js";
 import { pending } from "./pending.js";
 
@@ -61,7 +61,7 @@ export class Strays extends Transcript {
 }
 
 /** A folded part with every message, which is read anew each time that it is opened. */
-export function wholeTranscript(conversation, complain) {
+export function wholeTranscript(conversation, complain, onGrowth) {
   const summary = el("summary.caption", {}, "Whole transcript");
   const node = el("details.whole-transcript", {}, summary);
   node.ontoggle = () => arrange(node, node.open ? [summary, listOf(new Transcript(conversation, true))] : [summary]);
@@ -73,7 +73,8 @@ export function wholeTranscript(conversation, complain) {
     const draw = () => {
       const nodes = transcript.nodesOf(transcript.entries);
       const top = transcript.hasEarlier ? earlier : !nodes.length && el("p.caption", {}, "It has no messages.");
-      fill(list, top, nodes);
+      arrange(list, [top, ...nodes].filter(Boolean));
+      onGrowth();
     };
     const load = () =>
       pending(earlier, "Loading", () => transcript.loadEarlier().then(draw)).catch(

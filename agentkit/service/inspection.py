@@ -1,4 +1,4 @@
-"""What the console shows of one owner's invocation beyond the HTTP API, and who may see it."""
+"""What the console shows of one owner's invocations and sessions beyond the HTTP API, and who may see it."""
 
 from itertools import accumulate
 from uuid import UUID
@@ -8,6 +8,7 @@ import msgspec
 from agentkit.engine.worker import Worker
 from agentkit.errors import AgentError
 from agentkit.service.invocations import Invocations
+from agentkit.store.console_transcript import EntryPage, TranscriptQueries
 from agentkit.store.inspection import Descendant, InspectionQueries
 
 # Adding up usage means reading every event, so descendants count only up to these bounds.
@@ -53,6 +54,13 @@ class Inspection:
     async def owners(self, id: UUID) -> msgspec.Raw:
         """The transport must have checked that the caller is an operator."""
         return await self._queries.owners(id)
+
+    async def transcript(self, session_id: str, before: int, is_whole: bool) -> EntryPage:
+        caller = self._invocations
+        return await TranscriptQueries.beside(self._reads).read_within(
+            caller.reply_hold,
+            lambda reads: reads.page(caller.settings.memory_schema, caller.owner, session_id, before, is_whole),
+        )
 
     async def _descendants(self, id: UUID) -> list[Descendant]:
         """Nearest first, and one more than the bound at most. An id can be used again, so parents may form a ring."""

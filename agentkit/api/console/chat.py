@@ -4,12 +4,11 @@ from litestar.exceptions import NotFoundException
 from litestar.types import ASGIApp
 from pydantic import BaseModel, ConfigDict, Field
 
-from agentkit.api.binding import invocations_of
+from agentkit.api.binding import invocations_of, process_of
 from agentkit.api.console.private import private_get, settings_of
 from agentkit.api.parsing import AnyRequest, read_query
 from agentkit.api.replies import JsonReply
 from agentkit.service.options import SessionId
-from agentkit.store.console_transcript import TranscriptQueries
 from agentkit.store.sessions import LAST_POSITION
 
 
@@ -24,12 +23,7 @@ class _TranscriptQuery(BaseModel):
 @private_get("/transcript")
 async def transcript(request: AnyRequest) -> ASGIApp:
     """It shows what the session routes do, so it is off when they are."""
-    settings = settings_of(request)
-    if not settings.has_conversation_routes:
+    if not settings_of(request).has_conversation_routes:
         raise NotFoundException
-    query, caller = read_query(request, _TranscriptQuery), invocations_of(request)
-    page = await TranscriptQueries.beside(caller._worker.store.reads).read_within(
-        caller.reply_hold,
-        lambda reads: reads.page(settings.memory_schema, caller.owner, query.session_id, query.before, query.whole),
-    )
-    return JsonReply(page)
+    query, inspection = read_query(request, _TranscriptQuery), process_of(request).inspection(invocations_of(request))
+    return JsonReply(await inspection.transcript(query.session_id, query.before, query.whole))

@@ -44,6 +44,52 @@ def test_a_finish_passes_over_a_follower_that_was_being_cancelled(engine, rival,
     assert keys(reply["claims"]) == [third]
 
 
+def test_a_finish_that_has_a_follower_does_not_wait_for_a_further_one(engine, rival):
+    head, second = engine.start("s"), engine.enqueue("s")
+    with engine.db.transaction():
+        third = engine.enqueue("s")
+        (claim,) = rival.finish(ending(head), slots=1)["claims"]
+        with pytest.raises(psycopg.errors.LockNotAvailable):  # with no follower in sight, it has to wait
+            rival.finish(ending(claim), slots=1)
+    assert keys([claim, *rival.finish(ending(claim), slots=1)["claims"]]) == [second, third]
+
+
+def test_a_request_queues_behind_a_handover_without_waiting_for_it(engine, rival):
+    head, _ = engine.start("s"), engine.enqueue("s")
+    with engine.db.transaction():
+        (claim,) = engine.finish(ending(head), slots=1)["claims"]
+        reply = rival.accept(request("s"), slots=1)
+        assert (reply["claims"], rival.verdicts(request("s", on_busy="reject"))) == ([], ["busy"])
+    assert keys(engine.finish(ending(claim), slots=1)["claims"]) == keys(reply["receipts"])
+
+
+def test_a_finish_whose_only_follower_was_being_cancelled_is_sent_again(engine, rival, race):
+    head, second = engine.start("s"), engine.enqueue("s")
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        race(lambda: (engine.cancel(second), engine.enqueue("s")), lambda: rival.finish(ending(head), slots=1))
+    assert len(rival.finish(ending(head), slots=1)["claims"]) == 1
+
+
+@pytest.mark.parametrize("interrupts", [False, True])
+def test_a_cancel_that_waited_for_a_handover_holds_the_session_for_the_new_attempt(engine, rival, race, interrupts):
+    head, second = engine.start("s"), engine.enqueue("s")
+    race(
+        lambda: engine.finish(ending(head), slots=1),
+        lambda: rival.accept(request("s", on_busy="interrupt")) if interrupts else rival.cancel(second),
+    )
+    engine.enqueue("s")
+    assert (engine.status(head["key"]), engine.types(second)) == ("completed", ["run.started", "run.cancelled"])
+    assert engine.claim() == []
+
+
+def test_a_handover_that_waited_for_the_head_to_be_freed_starts_nothing(engine, rival, race):
+    head, second, _ = engine.start("s"), engine.enqueue("s"), engine.enqueue("s")
+    engine.cancel(head["key"])
+    engine.rewind(head["key"], "deadline", 5)
+    _, reply = race(lambda: engine.chore("free_stopped"), lambda: rival.finish(ending(head, None), slots=1))
+    assert (reply["claims"], keys(engine.claim())) == ([], [second])
+
+
 @pytest.mark.parametrize("session", [None, "s"])
 def test_of_cancel_and_finish_the_first_decides(engine, rival, race, session):
     claim = engine.start(session)

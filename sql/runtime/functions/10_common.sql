@@ -15,8 +15,9 @@
 -- delayed until then, and goes on as submitted. One of a capped agent always passes through ready: see 22_caps.sql.
 --
 -- Locks are taken in one order: advisory locks (sessions and the claim token) sorted by number, then rows of _queue
--- sorted by key. A session's lock guards which of its invocations is the head. A row's lock is the fence: a write by
--- an attempt counts only if the locked row is active and bears that attempt's number.
+-- sorted by key. A session's lock guards whether it has a head, and the order of its turns. Only lock_for_handover()
+-- lets the head change without it. A row's lock is the fence: a write by an attempt counts only if the locked row is
+-- active and bears that attempt's number.
 --
 -- A function that can start attempts takes an offer: the worker's id, its free slots, and a token that is stored on
 -- the rows it claims. A worker that missed the reply asks attempts_claimed() what the token got.

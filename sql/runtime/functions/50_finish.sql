@@ -3,7 +3,7 @@
 
 -- Removes rows from _queue and lets the next invocation of each session go: into the worker's slots if it offers
 -- any and may start it, else to ready. Returns the attempts it started.
--- The caller holds the sessions' and the rows' locks.
+-- The caller holds the sessions' and the rows' locks, or those of lock_for_handover().
 create or replace function vacate_queue(
     p_keys bigint[], p_worker text default null, p_token bigint default null, p_slots int default 0
 ) returns json
@@ -46,6 +46,37 @@ begin
 end $$;
 
 
+-- Locks the rows of a session's head and of the turn behind it. Returns false, with neither locked, if there is no such
+-- turn. With one, the session keeps a head whatever becomes of this one. So finishing can do without the session's
+-- lock, and need not wait for the commit of each further turn that arrives.
+-- Locks: the token, then rows.
+create or replace function lock_for_handover(p_key bigint, p_token bigint) returns boolean
+language plpgsql as $$
+declare
+    v_head record;
+begin
+    perform pg_advisory_xact_lock(p_token);
+    select owner, session_id, position into v_head from _queue head
+    where key = p_key and key < (  -- rows are locked in the order of their keys
+        select key from _queue
+        where session_id = head.session_id and owner = head.owner and state = 'blocked' and position > head.position
+        order by position limit 1
+    )
+    for update;
+    if not found then
+        return false;
+    end if;
+    perform from _queue
+    where session_id = v_head.session_id and owner = v_head.owner and state = 'blocked' and position > v_head.position
+    order by position limit 1 for update;
+    if not found then
+        -- It is too late to take the session's lock. The worker sends the batch again, as it does after a lock.
+        raise serialization_failure using message = 'the next turn ended while its row was being locked';
+    end if;
+    return true;
+end $$;
+
+
 -- Adds to p_claims the attempts that take over p_freed places under caps. Other workers are told of any that are left.
 create or replace function refill_places(p_claims json, p_freed int, p_worker text, p_token bigint, p_slots int)
 returns json
@@ -65,12 +96,13 @@ end $$;
 -- stopped only gives up its session. Any other is refused. The status 'waiting' is no result: see suspend().
 -- p_capped of the attempts had places under caps, which are given out again in the same commit.
 -- Returns the results it stored and the attempts it started.
--- Locks: sessions and the token, then rows, then caps.
+-- Locks: sessions, unless it hands one over, and the token; then rows, then caps.
 create or replace function finish_attempts(
     p_endings jsonb, p_worker text, p_token bigint, p_slots int, p_capped int default null
 ) returns json
 language plpgsql as $$
 declare
+    v_hands_over boolean := false;
     v_keys bigint[];
     v_hints text[];
     v_finished json;
@@ -79,7 +111,13 @@ declare
     v_now timestamptz;
     v_claims json;
 begin
-    perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
+    -- A worker offers a slot with each attempt that is in a session, so others are spared the search for a follower.
+    if p_slots > 0 and jsonb_array_length(p_endings) = 1 then
+        v_hands_over := lock_for_handover((p_endings #> '{0,key}')::bigint, p_token);
+    end if;
+    if not v_hands_over then
+        perform lock_sessions(array(select key from jsonb_to_recordset(p_endings) as e (key bigint)), p_token);
+    end if;
     v_now := clock_timestamp();
 
     -- Starting a query costs time for each of its steps and columns, and a lone call has nobody to share that with.

@@ -1,9 +1,13 @@
 """Each race is staged: one call stays uncommitted until the other is really waiting for one of its locks."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
 from tests.sql.engine import STALE_AFTER, WORKER, appending, ending, keys, request
+from tests.support.postgres import connect
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize(("input", "verdict"), [("[ ]", "existing"), ("2", "conflict")])
@@ -88,6 +92,22 @@ def test_a_handover_that_waited_for_the_head_to_be_freed_starts_nothing(engine, 
     engine.rewind(head["key"], "deadline", 5)
     _, reply = race(lambda: engine.chore("free_stopped"), lambda: rival.finish(ending(head, None), slots=1))
     assert (reply["claims"], keys(engine.claim())) == ([], [second])
+
+
+@pytest.mark.usefixtures("race")
+def test_a_batch_whose_session_is_erased_between_two_of_its_turns_strands_neither(engine, rival, database_url):
+    engine.start("s")
+    first = request("s")
+    batch = first, request("s"), request("t", on_busy="reject")  # with a policy, they are stored one by one
+    with connect(database_url) as user, ThreadPoolExecutor(1) as pool:
+        with user.transaction(force_rollback=True):
+            user.execute("select submit(%s, '1')", [first["id"]])  # holds the batch up once it has seen the head
+            accepting = pool.submit(rival.accept, *batch)
+            wait_until(lambda: engine.value("select pg_blocking_pids(%s)", rival.db.info.backend_pid))
+            engine.value("select erase('')")
+        assert isinstance(accepting.exception(), psycopg.errors.SerializationFailure)
+    rival.accept(*batch)
+    assert engine.column("select state::text from _queue order by key") == ["ready", "blocked", "ready"]
 
 
 @pytest.mark.parametrize("session", [None, "s"])

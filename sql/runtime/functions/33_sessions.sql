@@ -35,7 +35,11 @@ begin
     select distinct owner, session_id, v_now, v_now from unnest(v_owners, v_sessions) placed (owner, session_id)
     on conflict (session_id, owner) do update set used_at = excluded.used_at;
     foreach v_row in array v_blocked loop
-        if not session_has_head(v_row.owner, v_row.session_id) then
+        -- A head behind it, which a later request of the batch has become, would never let it go.
+        perform from _queue
+        where session_id = v_row.session_id and owner = v_row.owner and is_head(state) and position + 0 <= v_row.position;
+        continue when found;
+        if exists (select from _queue where key = v_row.key) then  -- or a later request has interrupted it
             -- See lock_unfinished_of(). The worker sends the batch again, as it does after a lock.
             raise serialization_failure using message = 'a session was erased while a turn was placed behind its head';
         end if;

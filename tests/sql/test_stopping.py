@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sql.engine import appending, ending, keys
+from tests.sql.engine import appending, ending, keys, request
 
 
 def error_of(engine, key):
@@ -102,3 +102,13 @@ def test_without_a_recover_handler_an_interrupted_invocation_fails_and_its_sessi
     assert [engine.chore("fail_unrecoverable") for _ in range(2)] == [1, 0]
     assert error_of(engine, head["key"]) == ("failed", 500, "INTERRUPTED")
     assert keys(engine.claim(can_recover=False)) == [follower]
+
+
+def test_a_follower_that_cancel_has_asked_to_stop_does_not_start_when_its_head_ends(engine):
+    head, asked = engine.start("s"), request("s")
+    (second,) = keys(engine.accept(asked)["receipts"])
+    third = engine.enqueue("s")
+    engine.value("select cancel(%s)", asked["id"])
+    assert engine.finish(ending(head), slots=1)["claims"] == engine.claim() == []
+    engine.chore("apply_cancel_requests")
+    assert (engine.types(second), keys(engine.claim())) == (["run.cancelled"], [third])

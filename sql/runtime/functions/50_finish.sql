@@ -30,8 +30,9 @@ begin
         select key, priority, position,
                -- As a subquery, it is called once, and only if there is a follower.
                p_slots > 0 and holder in ('', p_worker)
-               and agent = any((select agents_started_at_once(p_worker))::text[]) as startable
-        from _queue
+               and agent = any((select agents_started_at_once(p_worker))::text[])
+               and (select true from _cancel_requests where key = q.key limit 1) is null as startable
+        from _queue q
         where session_id = head.session_id and owner = head.owner and state = 'blocked'
           and position > head.position  -- true of every follower; it skips the index entries of past ones
         order by position

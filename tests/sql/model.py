@@ -107,6 +107,7 @@ class Model:
     def start(self, claim, worker):
         assert claim["key"] in self.startable()
         invocation = self.invocations[claim["key"]]
+        assert not invocation.is_doomed
         invocation.status, invocation.worker = "active", worker
         invocation.attempt += 1
         invocation.events.append((invocation.attempt, "run.started"))

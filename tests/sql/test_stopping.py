@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sql.engine import appending, ending, keys, request
+from tests.sql.engine import appending, ending, keys, request, spawning
 
 
 def error_of(engine, key):
@@ -112,3 +112,11 @@ def test_a_follower_that_cancel_has_asked_to_stop_does_not_start_when_its_head_e
     assert engine.finish(ending(head), slots=1)["claims"] == engine.claim() == []
     engine.chore("apply_cancel_requests")
     assert (engine.types(second), keys(engine.claim())) == (["run.cancelled"], [third])
+
+
+def test_a_child_whose_parent_has_ended_does_not_start_when_its_head_ends(engine):
+    head, parent = engine.start("s"), engine.start()
+    assert engine.update(parent, spawns=[spawning("child", request("s"))], slots=1)["claims"] == []
+    assert engine.finish(ending(head), ending(parent), slots=2)["claims"] == engine.claim() == []
+    assert engine.chore("apply_cancel_requests") == 1
+    assert engine.value("select count(*) from _queue") == 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import statistics
 import time
 from collections.abc import Iterator
@@ -36,6 +37,10 @@ def waiting(rig: Rig) -> Iterator[Figure]:
                 db.execute(_SUBMIT, [json.dumps(input), twentieth])
                 _until_waiting(url, done * twentieth)
                 memory.append(resident_mb(server))
+            # Killed, it would stay on record, and the next server alone would pay for notifying it.
+            server.signal(signal.SIGTERM)
+            server.wait()
+            assert scalar(db, "select count(*) from _workers") == 0
         each = 1e6 * (memory[-1] - memory[3]) / (16 * twentieth)
         detail = f"MB: {memory[3]:.0f} with a fifth of them, then {memory[-1]:.0f}"
         yield Figure(f"{20 * twentieth:,} waiting: memory for each", each, "B", Target("<", 50), detail)
